@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+func (a *app) applyCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "apply SOURCE",
+		Short: "Bring the bridge to the policy in one bundle, sweep, and exit",
+		Long: `Bring the bridge to the policy in one bundle, sweep, and exit.
+
+When apply returns, packets meet the new policy. If the policy or the bundle is
+refused, the old policy stands. Apply again after plugging a port, or run the
+daemon. SOURCE is -f FILE, --os-cloud NAME or --openstack.`,
+		Example: "  fwctl apply -f /etc/ovsfw/policy.yaml --bridge vmbr0",
+		Args:    cobra.NoArgs,
+	}
+	from := newEnforcingSource(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		return a.withPolicy(command.Context(), from, true, func(host *firewall.Host, p *policy.Policy) error {
+			applied, err := host.Apply(command.Context(), p)
+			if err != nil {
+				return err
+			}
+			a.warn(applied.Warnings)
+			return a.print(applied, func(out page) {
+				filtered := 0
+				for _, port := range applied.Ports {
+					if port.State == "filtered" {
+						filtered++
+					} else if port.Reason != "" {
+						out.linef("port %s: %s: %s", port.Name, port.State, port.Reason)
+					}
+				}
+				out.linef("%s: %s filtered; %s; %s cleared", a.config.Bridge, plural(filtered, "port"), flowSummary(applied.Flows), plural(applied.MarksCleared, "mark"))
+			})
+		})
+	}
+	return command
+}
+
+func flowSummary(count firewall.FlowCount) string {
+	if count.Added+count.Deleted == 0 {
+		return plural(count.Total, "flow") + ", unchanged"
+	}
+	return fmt.Sprintf("%s, %d added or changed, %d deleted", plural(count.Total, "flow"), count.Added, count.Deleted)
+}
+
+func (a *app) removeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "remove",
+		Short: "Take ovsfw off the bridge, which then forwards unfiltered",
+		Long: `Take ovsfw off the bridge, which then forwards unfiltered.
+
+This deletes ovsfw's flows, its conntrack entries and the last good policy.
+Other owners' flows stay. Stop the daemon first.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.withHost(command.Context(), func(host *firewall.Host) error {
+				deleted, err := host.Remove(command.Context())
+				if err != nil {
+					return err
+				}
+				return a.print(map[string]int{"flows_deleted": deleted}, func(out page) {
+					out.linef("%s: %s deleted; ovsfw filters nothing here", a.config.Bridge, plural(deleted, "flow"))
+				})
+			})
+		},
+	}
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+func (a *app) explainCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "explain [SOURCE] --from IP --to IP --protocol P [--port N]",
+		Short: "Say whether a connection is allowed, and why",
+		Long: `Say whether a connection is allowed, and why, at the sender and at the receiver.
+
+Explain names the rule that allows the connection, or the nearest one that does
+not. It also asks the switch, says so if that differs, and shows live conntrack
+entries. With no SOURCE it uses the last good policy. With -f FILE it needs no
+switch. The exit status is 0 for either verdict.`,
+		Example: "  fwctl explain --from web1 --to db1 --protocol tcp --port 5432\n  fwctl explain -f policy.yaml --from 10.19.0.35 --to node1 --protocol ipip",
+		Args:    cobra.NoArgs,
+	}
+	from, flags := newSource(command), command.Flags()
+	var question firewall.Question
+	flags.StringVar(&question.From, "from", "", "the sender: an `IP` address or a port's name")
+	flags.StringVar(&question.To, "to", "", "the receiver: an `IP` address or a port's name")
+	protocol := flags.String("protocol", "", "the `PROTOCOL`, by name or number")
+	flags.Uint16Var(&question.Port, "port", 0, "the destination port, `N`, for tcp, udp and sctp")
+	flags.Uint16Var(&question.SourcePort, "source-port", 0, "the source port, `N` (default: an ephemeral one)")
+	icmpType := flags.Uint8("icmp-type", 0, "the ICMP type, `N` (default: echo request)")
+	flags.Uint8Var(&question.ICMPCode, "icmp-code", 0, "the ICMP code, `N`")
+	ipv6 := flags.BoolP("ipv6", "6", false, "use the IPv6 addresses of named ports")
+	for _, name := range []string{"from", "to", "protocol"} {
+		_ = command.MarkFlagRequired(name)
+	}
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		number, err := policy.ParseProtocol(*protocol)
+		switch {
+		case err != nil:
+			return usageError{error: err}
+		case !number.Set:
+			return usagef("--protocol must name one protocol")
+		case policy.HasPorts(number.Value) != flags.Changed("port"):
+			return usagef("--port goes with tcp, udp and sctp, and they need it")
+		}
+		question.Protocol, question.ICMPType = number.Value, policy.Octet{Value: *icmpType, Set: flags.Changed("icmp-type")}
+		if *ipv6 {
+			question.Family = policy.IPv6
+		}
+		reached := false
+		answer := func(host *firewall.Host, p *policy.Policy) error {
+			reached = true
+			explanation, err := firewall.Explain(p, question)
+			if err != nil {
+				return usageError{error: err}
+			}
+			if host != nil {
+				if err := host.Verify(command.Context(), p, explanation); err != nil {
+					a.warn([]string{"the switch was not fully asked: " + err.Error()})
+				}
+			}
+			return a.print(explanation, func(out page) { printExplanation(out, explanation) })
+		}
+		if err := a.withPolicy(command.Context(), from, false, answer); reached || from.policy == nil {
+			return err
+		}
+		return answer(nil, from.policy)
+	}
+	return command
+}
+
+func printExplanation(out page, e *firewall.Explanation) {
+	out.linef("%s: %s", e.Verdict, e.Packet)
+	asked := false
+	for i, side := range []*firewall.Side{e.Sender, e.Receiver} {
+		role := []string{"sender", "receiver"}[i]
+		if side == nil {
+			out.linef("  %s: not a port of this policy, so not filtered here", role)
+			continue
+		}
+		out.linef("  %s %s: %s: %s", role, side.Port, side.Verdict, side.Reason)
+		if side.Mismatch != "" {
+			out.linef("    nearest rule, in group %s: %s (%s)", side.Group, side.Rule, side.Mismatch)
+		}
+		if asked = asked || side.Switch != ""; side.Switch != "" && side.Switch != side.Verdict {
+			out.linef("    %s the switch's flows would %s it; see \"fwctl status\" and \"fwctl plan\"", "DIFFERS:", side.Switch)
+		}
+	}
+	if !asked {
+		out.linef("  switch: not asked")
+	} else if !e.Differs {
+		out.linef("  switch: agrees")
+	}
+	for _, c := range e.Connections {
+		note := ""
+		if c.Marked {
+			note = `, marked invalid; see "fwctl sweep --dry-run"`
+		}
+		out.linef("  conntrack: %s in zone %d of %s%s", c.Tuple, c.Zone, c.Port, note)
+	}
+}

@@ -1,0 +1,179 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/internal/yamltree"
+	"github.com/ovsfw/ovsfw/openstack"
+)
+
+type checkReport struct {
+	Valid          bool     `json:"valid"`
+	Errors         []string `json:"errors"`
+	Warnings       []string `json:"warnings"`
+	SecurityGroups int      `json:"security_groups"`
+	Rules          int      `json:"rules"`
+	AddressGroups  int      `json:"address_groups"`
+	Ports          int      `json:"ports"`
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "check -f FILE",
+		Short:   "Validate a policy file",
+		Long:    "Validate a policy file, or a directory of them. This needs no switch and no root.\nEach error is printed as FILE:LINE:COLUMN, and the exit status is then 2.",
+		Example: "  fwctl check -f policy.yaml",
+		Args:    cobra.NoArgs,
+	}
+	var path string
+	addFileFlag(command, &path)
+	_ = command.MarkFlagRequired("file")
+	command.RunE = func(*cobra.Command, []string) error {
+		report := checkReport{Errors: []string{}, Warnings: []string{}}
+		p, err := loadFile(path)
+		if err != nil {
+			report.Errors = strings.Split(err.Error(), "\n")
+			return errors.Join(err, a.print(report, func(page) {}))
+		}
+		report.Valid, report.Warnings = true, append(report.Warnings, p.Notices...)
+		report.SecurityGroups, report.AddressGroups, report.Ports = len(p.SecurityGroups), len(p.AddressGroups), len(p.Ports)
+		for _, group := range p.SecurityGroups {
+			report.Rules += len(group.Rules)
+		}
+		a.warn(p.Notices)
+		return a.print(report, func(out page) {
+			out.linef("valid: %s with %s, %s, %s", plural(report.SecurityGroups, "security group"), plural(report.Rules, "rule"),
+				plural(report.AddressGroups, "address group"), plural(report.Ports, "port"))
+		})
+	}
+	return command
+}
+
+func (a *app) importCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "import FILE...",
+		Short: "Write a policy file from saved OpenStack output",
+		Long: `Write a policy file to standard output, from the JSON or YAML of
+"openstack security group show", "port show" and "address group show", or from
+replies of Neutron's API. "-", or no FILE at all, is standard input.`,
+		Example: "  openstack security group show web -f json > web.json\n  openstack port show web1 -f json > web1.json\n  fwctl import web.json web1.json > policy.yaml",
+	}
+	more := command.Flags().StringArrayP("file", "f", nil, "a `FILE` to import, as an argument is")
+	command.RunE = func(_ *cobra.Command, names []string) error {
+		if names = append(names, *more...); len(names) == 0 {
+			names = []string{"-"}
+		}
+		var importer openstack.Importer
+		for _, name := range names {
+			data, err := readInput(name)
+			if err != nil {
+				return usageError{error: err}
+			}
+			importer.Add(name, data)
+		}
+		p, err := importer.Policy()
+		if err != nil {
+			return usageError{err, true}
+		}
+		return a.printPolicy(p, "")
+	}
+	return command
+}
+
+func readInput(name string) ([]byte, error) {
+	if name == "-" {
+		return yamltree.ReadAll(os.Stdin)
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return yamltree.ReadAll(file)
+}
+
+func (a *app) printPolicy(p *policy.Policy, comment string) error {
+	a.warn(p.Notices)
+	marshal := policyfile.Marshal
+	if a.output == "json" {
+		marshal, comment = policyfile.MarshalJSON, ""
+	}
+	data, err := marshal(p)
+	if err == nil {
+		_, err = fmt.Fprintf(a.stdout, "%s%s", comment, data)
+	}
+	return err
+}
+
+func (a *app) exportCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "export [SOURCE]",
+		Short: "Write a policy file from a source, or a starter from the bridge's ports",
+		Long: `Write a policy file to standard output.
+
+With a cloud as SOURCE, it is the policy of the ports on this bridge. With no
+SOURCE, it is a starter file with each port whose MAC the switch knows.`,
+		Example: "  fwctl export --bridge vmbr0 > policy.yaml\n  fwctl export --os-cloud prod\n  fwctl export --last-good",
+		Args:    cobra.NoArgs,
+	}
+	from := newSource(command)
+	lastGood := command.Flags().Bool("last-good", false, "export the policy that was last enforced")
+	command.MarkFlagsMutuallyExclusive("last-good", "file", "os-cloud", "openstack")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		ctx := command.Context()
+		err := from.open(&a.config, false)
+		if *lastGood && err == nil {
+			from.policy, err = firewall.LastGood(ctx, a.config)
+		}
+		if err != nil {
+			return err
+		}
+		if from.policy != nil {
+			return a.printPolicy(from.policy, "")
+		}
+		return a.withHost(ctx, func(host *firewall.Host) error {
+			if from.cloud == nil {
+				return a.printStarter(host)
+			}
+			p, err := from.load(ctx, host)
+			if err != nil {
+				return err
+			}
+			return a.printPolicy(p, "")
+		})
+	}
+	return command
+}
+
+func (a *app) printStarter(host *firewall.Host) error {
+	p, skipped, err := host.Starter()
+	if err != nil {
+		return err
+	}
+	comment := "# Fill in each port's fixed_ips before you apply this: a port can send from no other address.\n"
+	for _, name := range skipped {
+		comment += fmt.Sprintf("# Interface %q has no attached-mac. To filter it, add a port with its interface and its VM's MAC.\n", name)
+	}
+	return a.printPolicy(p, comment)
+}
+
+func (a *app) schemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "schema",
+		Short:   "Print the policy file's JSON Schema, for editors",
+		Example: "  fwctl schema > policy.schema.json",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			_, err := fmt.Fprint(a.stdout, policyfile.Schema())
+			return err
+		},
+	}
+}

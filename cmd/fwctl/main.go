@@ -1,0 +1,65 @@
+// Command fwctl is ovsfw, a stateful security-group firewall for Open vSwitch.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/ovsfw/ovsfw/firewall"
+)
+
+// Exit statuses.
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// A usageError is the caller's to mend: bad flags or a bad policy. A located one starts with
+// its own file name.
+type usageError struct {
+	error
+	located bool
+}
+
+func usagef(format string, args ...any) error { return usageError{error: fmt.Errorf(format, args...)} }
+
+// errReported ends a command that has printed its own bad news.
+var errReported = errors.New("reported")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int {
+	a := &app{stdout: stdout, stderr: stderr}
+	root := a.rootCommand()
+	root.SetArgs(arguments)
+	command, err := root.ExecuteContextC(ctx)
+	var usage usageError
+	status, prefix := exitFailed, "fwctl: "
+	switch {
+	case err == nil:
+		return exitDone
+	case errors.Is(err, errReported):
+		return exitFailed
+	case !a.started:
+		status, err = exitUsage, fmt.Errorf("%s; see %q", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath()+" --help")
+	case errors.As(err, &usage) && usage.located:
+		status, prefix = exitUsage, ""
+	case errors.As(err, &usage), errors.As(err, new(*firewall.PolicyError)):
+		status = exitUsage
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		fmt.Fprintln(stderr, prefix+harmless(line))
+	}
+	return status
+}

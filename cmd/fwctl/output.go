@@ -1,0 +1,173 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/mattn/go-runewidth"
+	"golang.org/x/term"
+)
+
+// harmless escapes the control characters in users' text, so that it cannot drive a terminal.
+func harmless(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+// terminalWidth is 0 for anything but a terminal.
+func terminalWidth(w io.Writer) int {
+	file, ok := w.(*os.File)
+	if !ok || !term.IsTerminal(int(file.Fd())) {
+		return 0
+	}
+	if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+		return width
+	}
+	return 80
+}
+
+// A page writes text for people.
+type page struct {
+	io.Writer
+	// width is 0 if lines may have any length.
+	width  int
+	colour bool
+}
+
+func newPage(w io.Writer) page {
+	width := terminalWidth(w)
+	return page{w, width, width > 0 && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+}
+
+const (
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+)
+
+var colours = map[string]string{
+	"allow": green, "cleared": green, "filtered": green, "healthy": green, "+": green,
+	"drop": red, "closed": red, "unhealthy": red, "-": red, "problem:": red, "UNFILTERED:": red, "DIFFERS:": red,
+	"unknown": yellow, "would clear": yellow, "unfiltered": yellow, "waiting": yellow, "warning:": yellow,
+}
+
+// paint colours a word that has a colour of its own.
+func (p page) paint(word string) string {
+	if code := colours[word]; p.colour && code != "" {
+		return "\x1b[" + code + "m" + word + "\x1b[0m"
+	}
+	return word
+}
+
+// linef writes a line. Its string arguments may be users' text.
+func (p page) linef(format string, args ...any) {
+	for i, arg := range args {
+		if text, ok := arg.(string); ok {
+			args[i] = p.paint(harmless(text))
+		}
+	}
+	fmt.Fprintf(p, format+"\n", args...)
+}
+
+const columnGap = 2
+
+// table writes rows under a header. On a terminal the widest columns wrap until it fits.
+func (p page) table(header []string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	rows = append([][]string{header}, rows...)
+	widths := make([]int, len(header))
+	for _, row := range rows {
+		for i := range row {
+			row[i] = harmless(row[i])
+			widths[i] = max(widths[i], runewidth.StringWidth(row[i]))
+		}
+	}
+	total := columnGap * (len(widths) - 1)
+	for _, width := range widths {
+		total += width
+	}
+	for ; p.width > 0 && total > p.width && slices.Max(widths) > 2; total-- {
+		widths[slices.Index(widths, slices.Max(widths))]--
+	}
+	for _, row := range rows {
+		for slices.ContainsFunc(row, func(rest string) bool { return rest != "" }) {
+			var line strings.Builder
+			for i := range row {
+				var cell string
+				cell, row[i] = wrap(row[i], widths[i])
+				line.WriteString(p.paint(cell) + strings.Repeat(" ", widths[i]+columnGap-runewidth.StringWidth(cell)))
+			}
+			fmt.Fprintln(p, strings.TrimRight(line.String(), " "))
+		}
+	}
+}
+
+// wrap takes a line's worth from text, at a space if it can.
+func wrap(text string, width int) (line, rest string) {
+	line = runewidth.Truncate(text, width, "")
+	if space := strings.LastIndexByte(line, ' '); line != text && space > 0 && text[len(line)] != ' ' {
+		line = line[:space]
+	}
+	return line, strings.TrimLeft(text[len(line):], " ")
+}
+
+func rowsOf[T any](items []T, cells func(T) []string) [][]string {
+	rows := make([][]string, len(items))
+	for i, item := range items {
+		rows[i] = cells(item)
+	}
+	return rows
+}
+
+// print writes a command's result as JSON, or lets text write it for people.
+func (a *app) print(result any, text func(page)) error {
+	if a.output == "text" {
+		text(newPage(a.stdout))
+		return nil
+	}
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetEscapeHTML(false)
+	if !a.streaming {
+		encoder.SetIndent("", "  ")
+	}
+	return encoder.Encode(result)
+}
+
+func (a *app) warn(warnings []string) {
+	for _, warning := range warnings {
+		newPage(a.stderr).linef("%s %s", "warning:", warning)
+	}
+}
+
+// blankIfZero is a number in a table, where 0 means none.
+func blankIfZero[N uint16 | uint32](n N) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprint(n)
+}
+
+func plural(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	if stem, ok := strings.CutSuffix(noun, "y"); ok {
+		noun = stem + "ie"
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}

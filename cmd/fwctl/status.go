@@ -1,0 +1,64 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovsfw/ovsfw/firewall"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show ports, policy age, last error, drift and conntrack use",
+		Long: `Show ports, policy age, last error, drift and conntrack use.
+
+Status compares the bridge with the last good policy, with or without a daemon.
+It exits with status 1 if there is a problem.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			status := firewall.ReadStatus(command.Context(), a.config)
+			if err := a.print(status, func(out page) { printStatus(out, status) }); err != nil || status.Healthy {
+				return err
+			}
+			return errReported
+		},
+	}
+}
+
+func printStatus(out page, status *firewall.Status) {
+	out.linef("%s: %s", status.Bridge, map[bool]string{true: "healthy", false: "unhealthy"}[status.Healthy])
+	for _, problem := range status.Problems {
+		out.linef("%s %s", "problem:", problem)
+	}
+	for _, warning := range status.Warnings {
+		out.linef("%s %s", "warning:", warning)
+	}
+	if status.Source != "" {
+		out.linef("policy:  from %s, age %s", status.Source, time.Duration(status.PolicyAge)*time.Second)
+		out.linef("flows:   %d on the %s datapath, %d drifted", status.Flows, status.Datapath, status.Drift)
+	}
+	if d := status.Daemon; d == nil {
+		out.linef("daemon:  not running")
+	} else {
+		out.linef("daemon:  pid %d, up %s; %s, %s, %s cleared", d.PID, time.Since(d.Started).Round(time.Second),
+			plural(int(d.Commits), "commit"), plural(int(d.DriftRepairs), "drift repair"), plural(int(d.MarksCleared), "mark"))
+		if d.LastError != "" {
+			out.linef("last error: %s", d.LastError)
+		}
+	}
+	if len(status.Ports) > 0 {
+		out.linef("")
+	}
+	out.table([]string{"PORT", "INTERFACE", "STATE", "VLAN", "ZONE", "CONNECTIONS", "NOTE"}, rowsOf(status.Ports, func(p firewall.PortStatus) []string {
+		use := fmt.Sprint(p.Connections)
+		if p.Zone == 0 {
+			use = ""
+		} else if p.ConntrackLimit > 0 {
+			use += fmt.Sprint("/", p.ConntrackLimit)
+		}
+		return []string{p.Name, p.Interface, p.State, blankIfZero(p.VLAN), blankIfZero(p.Zone), use, p.Reason}
+	}))
+}

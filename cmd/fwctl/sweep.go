@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+type sweepSummary struct {
+	Marked int `json:"marked"`
+	// Cleared counts, in a dry run, those that would be.
+	Cleared int `json:"cleared"`
+	Kept    int `json:"kept"`
+	Unknown int `json:"unknown"`
+	Gone    int `json:"gone"`
+}
+
+type sweepReport struct {
+	DryRun  bool                  `json:"dry_run"`
+	Entries []firewall.Connection `json:"entries"`
+	Summary sweepSummary          `json:"summary"`
+}
+
+func (a *app) sweepCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "sweep [SOURCE]",
+		Short: "Clear wrong conntrack marks, and nothing else",
+		Long: `Clear wrong conntrack marks, and nothing else.
+
+A connection marked invalid stays dead even though the rules allow it. Sweep asks
+the bridge's flows about each marked entry, and clears the mark only if they
+allow the connection. It changes no flow, and leaves alone what it cannot judge.
+
+It works on a node that runs Neutron's own firewall, and needs no daemon, policy
+or credentials. With a SOURCE, that policy judges in place of the flows.`,
+		Example: "  fwctl sweep --dry-run\n  fwctl sweep --protocol ipip --port tap03cc0613-8d\n  fwctl sweep --interval 10s",
+		Args:    cobra.NoArgs,
+	}
+	from, flags := newSource(command), command.Flags()
+	var options firewall.SweepOptions
+	flags.BoolVarP(&options.DryRun, "dry-run", "n", false, "only show what would be cleared")
+	flags.StringSliceVar(&options.Ports, "port", nil, "only this port, by its `NAME`, interface or iface-id")
+	zones := flags.UintSlice("zone", nil, "only this conntrack `ZONE`")
+	protocols := flags.StringSlice("protocol", nil, "only this `PROTOCOL`, by name or number")
+	interval := flags.Duration("interval", 0, "keep sweeping, this far apart")
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+		if options.Zones, options.Protocols, err = parseSweepFilters(*zones, *protocols); err != nil {
+			return err
+		}
+		if *interval < 0 {
+			return usagef("--interval cannot be negative")
+		}
+		ctx := command.Context()
+		a.streaming = *interval > 0
+		for first := true; ; first = false {
+			switch err := a.sweepOnce(ctx, from, options, first); {
+			case *interval == 0 || first && err != nil:
+				return err
+			case err != nil && ctx.Err() == nil: // The switch may be restarting.
+				a.warn([]string{err.Error()})
+			}
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(*interval):
+			}
+		}
+	}
+	return command
+}
+
+func parseSweepFilters(zoneFlags []uint, protocolFlags []string) (zones []uint16, protocols []uint8, err error) {
+	for _, zone := range zoneFlags {
+		if zone > 65535 {
+			return nil, nil, usagef("--zone %d is not from 0 to 65535", zone)
+		}
+		zones = append(zones, uint16(zone))
+	}
+	for _, text := range protocolFlags {
+		protocol, err := policy.ParseProtocol(text)
+		if err != nil {
+			return nil, nil, usageError{error: err}
+		}
+		if !protocol.Set {
+			return zones, nil, nil
+		}
+		if protocols = append(protocols, protocol.Value); protocol.Value == policy.ICMP {
+			protocols = append(protocols, policy.ICMPv6)
+		}
+	}
+	return zones, protocols, nil
+}
+
+func (a *app) sweepOnce(ctx context.Context, from *source, options firewall.SweepOptions, evenIfEmpty bool) error {
+	if err := from.open(&a.config, false); err != nil {
+		return err
+	}
+	return a.withHost(ctx, func(host *firewall.Host) (err error) {
+		if options.Policy, err = from.load(ctx, host); err != nil {
+			return err
+		}
+		shown := time.Now()
+		options.Progress = func(done, total int) {
+			if time.Since(shown) > 2*time.Second {
+				shown = time.Now()
+				fmt.Fprintf(a.stderr, "judged %d of %d marked entries\n", done, total)
+			}
+		}
+		entries, err := host.Sweep(ctx, options)
+		if len(entries) == 0 && (err != nil || !evenIfEmpty) {
+			return err
+		}
+		report := sweepReport{options.DryRun, entries, summarise(entries)}
+		if printErr := a.print(report, report.print); err == nil {
+			err = printErr
+		}
+		return err
+	})
+}
+
+func summarise(entries []firewall.Connection) sweepSummary {
+	summary := sweepSummary{Marked: len(entries)}
+	for _, entry := range entries {
+		switch action := ctmark.Action(entry.Action); {
+		case action == ctmark.Cleared || action == ctmark.WouldClear:
+			summary.Cleared++
+		case action == ctmark.Gone:
+			summary.Gone++
+		case entry.Verdict == string(ctmark.Unknown):
+			summary.Unknown++
+		default:
+			summary.Kept++
+		}
+	}
+	return summary
+}
+
+func (r sweepReport) print(out page) {
+	out.table([]string{"PORT", "ZONE", "TUPLE", "VERDICT", "REASON", "ACTION"}, rowsOf(r.Entries, func(c firewall.Connection) []string {
+		return []string{c.Port, fmt.Sprint(c.Zone), c.Tuple, c.Verdict, c.Reason, c.Action}
+	}))
+	s, cleared := r.Summary, "cleared"
+	if r.DryRun {
+		cleared = "would be cleared (dry run)"
+	}
+	if s.Marked == 0 {
+		out.linef("No marked entries.")
+		return
+	}
+	out.linef("%s: %d %s, %d kept, %d could not be judged, %d gone", plural(s.Marked, "marked entry"), s.Cleared, cleared, s.Kept, s.Unknown, s.Gone)
+}

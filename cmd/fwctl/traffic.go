@@ -1,0 +1,99 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+func (a *app) connectionsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "connections [PORT...]",
+		Short:   "List live connections, each with the rule that admits it",
+		Long:    "List the live connections of the named ports, or of all, each with the rule that\nadmits it. The rules are the last good policy's, unless a source is named.",
+		Example: "  fwctl connections web1",
+	}
+	from := newSource(command)
+	ports := command.Flags().StringSlice("port", nil, "a port's `NAME`, interface or iface-id, as an argument is")
+	command.RunE = func(command *cobra.Command, names []string) error {
+		return a.withPolicy(command.Context(), from, false, func(host *firewall.Host, p *policy.Policy) error {
+			connections, err := host.Connections(command.Context(), p, append(names, *ports...))
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]any{"connections": connections}, func(out page) {
+				out.table([]string{"PORT", "CONNECTION", "VERDICT", "REASON"}, rowsOf(connections, func(c firewall.Connection) []string {
+					if c.Marked {
+						c.Reason += " (marked invalid)"
+					}
+					return []string{c.Port, c.Tuple, c.Verdict, c.Reason}
+				}))
+				out.linef("%s", plural(len(connections), "connection"))
+			})
+		})
+	}
+	return command
+}
+
+func (a *app) countersCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "counters",
+		Short: "Show what each rule has allowed, and each port has dropped",
+		Long: `Show the packets that each rule has allowed, and that each port has dropped:
+
+  spoofed  sent from an address that is not the port's, or as a router or DHCP server
+  invalid  fits no connection, such as a SYN-ACK without a SYN
+  revoked  belongs to a connection that the rules no longer allow
+  no_rule  no rule allows it`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.withPolicy(command.Context(), &source{}, false, func(host *firewall.Host, p *policy.Policy) error {
+				counters, err := host.Counters(command.Context(), p)
+				if err != nil {
+					return err
+				}
+				return a.print(counters, func(out page) {
+					out.table([]string{"GROUP", "RULE", "PACKETS", "BYTES"}, rowsOf(counters.Rules, func(r firewall.RuleCounter) []string {
+						return []string{r.Group, r.Rule, fmt.Sprint(r.Packets), fmt.Sprint(r.Bytes)}
+					}))
+					out.linef("")
+					out.table([]string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE"}, rowsOf(counters.Ports, func(p firewall.PortCounter) []string {
+						return []string{p.Name, fmt.Sprint(p.Drops["spoofed"]), fmt.Sprint(p.Drops["invalid"]), fmt.Sprint(p.Drops["revoked"]), fmt.Sprint(p.Drops["no_rule"])}
+					}))
+				})
+			})
+		},
+	}
+}
+
+func (a *app) watchCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "watch [PORT]",
+		Short: "Log dropped packets as they happen, with port and reason",
+		Long: `Log dropped packets as they happen, with port and reason, until interrupted.
+
+The datapath holds the copies to --rate. When nobody watches, nothing is copied.`,
+		Example: "  fwctl watch web1",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	rate := command.Flags().Uint16("rate", 20, "the most packets a second, `N`")
+	port := command.Flags().String("port", "", "a port's `NAME`, interface or iface-id, as the argument is")
+	command.RunE = func(command *cobra.Command, names []string) error {
+		if *rate == 0 {
+			return usagef("--rate must be at least 1")
+		}
+		a.streaming = true
+		return a.withPolicy(command.Context(), &source{}, false, func(host *firewall.Host, p *policy.Policy) error {
+			return host.Watch(command.Context(), p, append(names, *port)[0], int(*rate), func(drop firewall.Drop) {
+				_ = a.print(drop, func(out page) { // A closed pipe ends the process by itself.
+					out.linef("%s %s %s %s: %s", drop.Time.Format(time.TimeOnly+".000"), drop.Port, drop.Direction, drop.Reason, drop.Packet)
+				})
+			})
+		})
+	}
+	return command
+}

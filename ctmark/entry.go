@@ -1,0 +1,59 @@
+// Package ctmark reads conntrack entries and clears wrong "invalid" marks from them, in the
+// kernel and in Open vSwitch's userspace datapath. Its caller judges which marks are wrong.
+package ctmark
+
+import (
+	"context"
+	"net/netip"
+)
+
+// invalid is the one bit of the mark that this package reads and clears.
+const invalid = 0x1
+
+// Tuple is a connection as its first packet had it.
+type Tuple struct {
+	Protocol        uint8
+	Source          netip.Addr
+	Destination     netip.Addr
+	SourcePort      uint16
+	DestinationPort uint16
+	ICMPID          uint16
+	ICMPType        uint8
+	ICMPCode        uint8
+}
+
+// Entry is a tracked connection.
+type Entry struct {
+	Tuple
+	Zone uint16
+	Mark uint32
+
+	// The kernel's own identity for the entry, and its encoding of the tuple.
+	id       uint32
+	rawTuple string
+}
+
+// Marked reports whether the entry is marked invalid.
+func (e Entry) Marked() bool { return e.Mark&invalid != 0 }
+
+// Filter chooses entries. The zero value chooses all.
+type Filter struct {
+	MarkedOnly bool
+	// Zones, unless nil, are the only zones to look in.
+	Zones map[uint16]bool
+}
+
+func (f Filter) inZone(zone uint16) bool { return f.Zones == nil || f.Zones[zone] }
+
+func (f Filter) admits(e Entry) bool { return f.inZone(e.Zone) && (e.Marked() || !f.MarkedOnly) }
+
+// Table is a conntrack table. Get one from [Kernel] or [Userspace].
+type Table interface {
+	// Walk calls visit for each entry that the filter chooses.
+	Walk(ctx context.Context, filter Filter, visit func(Entry)) error
+	// Empty deletes every entry in the zones.
+	Empty(ctx context.Context, zones map[uint16]bool) error
+
+	// unmark clears the marks of those entries that are still there, and says what became of each.
+	unmark(ctx context.Context, entries []Entry) ([]Action, error)
+}

@@ -1,0 +1,173 @@
+package ctmark
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+
+	"github.com/mdlayher/netlink"
+	"github.com/ti-mo/conntrack"
+	"github.com/ti-mo/netfilter"
+	"golang.org/x/sys/unix"
+)
+
+// From linux/netfilter/nfnetlink_conntrack.h. ti-mo/conntrack keeps its own copies private, and
+// its calls can neither clear a mark, nor delete by ID, nor stream a dump.
+const (
+	messageUpdate = 0
+	messageGet    = 1
+	messageDelete = 2
+
+	attributeTuple    = 1
+	attributeMark     = 8
+	attributeID       = 12
+	attributeZone     = 18
+	attributeMarkMask = 21
+
+	netfilterHeaderSize = 4
+)
+
+type kernel struct{}
+
+// Kernel returns the conntrack table of the caller's network namespace.
+func Kernel() Table { return kernel{} }
+
+func request(kind netfilter.MessageType, flags netlink.HeaderFlags, family netfilter.ProtoFamily, attributes ...netfilter.Attribute) (netlink.Message, error) {
+	return netfilter.MarshalNetlink(netfilter.Header{
+		SubsystemID: netfilter.NFSubsysCTNetlink, MessageType: kind, Family: family, Flags: netlink.Request | flags,
+	}, attributes)
+}
+
+func number(kind uint16, value uint32) netfilter.Attribute {
+	return netfilter.Attribute{Type: kind, Data: netfilter.Uint32Bytes(value)}
+}
+
+func (kernel) Walk(ctx context.Context, filter Filter, visit func(Entry)) error {
+	var attributes []netfilter.Attribute
+	if filter.MarkedOnly {
+		attributes = append(attributes, number(attributeMark, invalid), number(attributeMarkMask, invalid))
+	}
+	// Only Linux 6.8 and later filter by zone, so each entry's zone is checked here as well.
+	for zone := range filter.Zones {
+		if len(filter.Zones) == 1 {
+			attributes = append(attributes, netfilter.Attribute{Type: attributeZone, Data: netfilter.Uint16Bytes(zone)})
+		}
+	}
+	dump, err := request(messageGet, netlink.Dump, netfilter.ProtoUnspec, attributes...)
+	if err != nil {
+		return err
+	}
+	return withNetlink(ctx, func(conn *socket) error {
+		return conn.exchange(dump, func(m netlink.Message) error {
+			var zone [2]byte
+			if copy(zone[:], attribute(m, attributeZone)); !filter.inZone(binary.BigEndian.Uint16(zone[:])) {
+				return nil
+			}
+			entry, err := decode(m)
+			if err == nil && filter.admits(entry) {
+				visit(entry)
+			}
+			return err
+		})
+	})
+}
+
+// attribute finds a top-level attribute without decoding the others.
+func attribute(m netlink.Message, kind uint16) []byte {
+	for rest := m.Data[min(netfilterHeaderSize, len(m.Data)):]; len(rest) >= unix.NLA_HDRLEN; {
+		length := int(binary.NativeEndian.Uint16(rest))
+		if length < unix.NLA_HDRLEN || length > len(rest) {
+			break
+		}
+		if binary.NativeEndian.Uint16(rest[2:])&^unix.NLA_F_NESTED == kind {
+			return rest[unix.NLA_HDRLEN:length]
+		}
+		rest = rest[min((length+3)&^3, len(rest)):]
+	}
+	return nil
+}
+
+func decode(m netlink.Message) (Entry, error) {
+	var event conntrack.Event
+	if err := event.Unmarshal(m); err != nil {
+		return Entry{}, err
+	}
+	if event.Flow == nil {
+		return Entry{}, errors.New("the reply is not a connection")
+	}
+	f, transport := event.Flow, event.Flow.TupleOrig.Proto
+	return Entry{
+		Tuple: Tuple{
+			Protocol: transport.Protocol, Source: f.TupleOrig.IP.SourceAddress, Destination: f.TupleOrig.IP.DestinationAddress,
+			SourcePort: transport.SourcePort, DestinationPort: transport.DestinationPort,
+			ICMPID: transport.ICMPID, ICMPType: transport.ICMPType, ICMPCode: transport.ICMPCode,
+		},
+		Zone: f.Zone, Mark: f.Mark, id: f.ID, rawTuple: string(attribute(m, attributeTuple)),
+	}, nil
+}
+
+// ask sends a request about one entry. Found is false if the entry is no longer there.
+func (e Entry) ask(conn *socket, kind netfilter.MessageType, handle func(netlink.Message) error, extra ...netfilter.Attribute) (found bool, err error) {
+	family := netfilter.ProtoIPv6
+	if e.Source.Is4() {
+		family = netfilter.ProtoIPv4
+	}
+	m, err := request(kind, netlink.Acknowledge, family, append(extra,
+		netfilter.Attribute{Type: attributeTuple | unix.NLA_F_NESTED, Data: []byte(e.rawTuple)},
+		netfilter.Attribute{Type: attributeZone, Data: netfilter.Uint16Bytes(e.Zone)})...)
+	if err == nil {
+		err = conn.exchange(m, handle)
+	}
+	if errors.Is(err, unix.ENOENT) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (kernel) unmark(ctx context.Context, entries []Entry) (actions []Action, err error) {
+	err = withNetlink(ctx, func(conn *socket) error {
+		for _, entry := range entries {
+			action, err := unmarkOne(conn, entry)
+			if err != nil {
+				return err
+			}
+			actions = append(actions, action)
+		}
+		return nil
+	})
+	return actions, err
+}
+
+func unmarkOne(conn *socket, entry Entry) (Action, error) {
+	// An update finds an entry by either of its tuples and ignores the ID, so it could hit a
+	// successor that runs the other way, and that nobody has judged.
+	var current Entry
+	found, err := entry.ask(conn, messageGet, func(m netlink.Message) (err error) {
+		current, err = decode(m)
+		return err
+	})
+	if found && current.id == entry.id && current.Tuple == entry.Tuple && current.Marked() {
+		if found, err = entry.ask(conn, messageUpdate, nil, number(attributeMark, 0), number(attributeMarkMask, invalid)); found {
+			return Cleared, nil
+		}
+	}
+	return Gone, err
+}
+
+func (k kernel) Empty(ctx context.Context, zones map[uint16]bool) error {
+	if len(zones) == 0 {
+		return nil
+	}
+	var entries []Entry
+	if err := k.Walk(ctx, Filter{Zones: zones}, func(e Entry) { entries = append(entries, e) }); err != nil {
+		return err
+	}
+	return withNetlink(ctx, func(conn *socket) error {
+		for _, entry := range entries {
+			if _, err := entry.ask(conn, messageDelete, nil, number(attributeID, entry.id)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,104 @@
+package ctmark
+
+import (
+	"cmp"
+	"context"
+	"slices"
+)
+
+// Verdict is what a judge finds about a connection.
+type Verdict string
+
+// The verdicts. Only Allowed clears a mark: freeing a denied connection would revive it.
+const (
+	Allowed Verdict = "allow"
+	Denied  Verdict = "drop"
+	Unknown Verdict = "unknown"
+)
+
+// Action is what a sweep did with an entry.
+type Action string
+
+// The actions.
+const (
+	Cleared    Action = "cleared"
+	WouldClear Action = "would clear"
+	Kept       Action = "kept"
+	// Gone is an entry that ended, healed or was replaced while the sweep ran.
+	Gone Action = "gone"
+)
+
+// Judgement is a verdict with the port that it is for, if known, and the reason.
+type Judgement struct {
+	Verdict Verdict
+	Port    string
+	Reason  string
+}
+
+// Result is what a sweep found and did about one marked entry.
+type Result struct {
+	Entry
+	Judgement
+	Action Action
+}
+
+// Sweep is one pass over the marked entries of a table.
+type Sweep struct {
+	// Judge decides an entry. With chosen false, the entry is left alone and not reported.
+	Judge func(ctx context.Context, entry Entry) (judgement Judgement, chosen bool, err error)
+	// Zones, unless nil, are the only zones to sweep.
+	Zones  map[uint16]bool
+	DryRun bool
+	// Progress, unless nil, is called after each entry.
+	Progress func(done, total int)
+}
+
+// batchSize bounds how long a judged entry waits for its mark to be cleared.
+const batchSize = 4096
+
+// Run sweeps the table. With an error, it returns the results so far.
+func (s Sweep) Run(ctx context.Context, table Table) ([]Result, error) {
+	var marked []Entry
+	if err := table.Walk(ctx, Filter{MarkedOnly: true, Zones: s.Zones}, func(e Entry) { marked = append(marked, e) }); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(marked, func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Zone, b.Zone), a.Source.Compare(b.Source), a.Destination.Compare(b.Destination),
+			cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.DestinationPort, b.DestinationPort), cmp.Compare(a.SourcePort, b.SourcePort))
+	})
+	results, done := make([]Result, 0, len(marked)), 0
+	for batch := range slices.Chunk(marked, batchSize) {
+		var wrong []Entry
+		var positions []int
+		for _, entry := range batch {
+			judgement, chosen, err := s.Judge(ctx, entry)
+			if err != nil {
+				return results, err
+			}
+			if chosen && judgement.Verdict == Allowed {
+				wrong, positions = append(wrong, entry), append(positions, len(results))
+			}
+			if chosen {
+				results = append(results, Result{entry, judgement, Kept})
+			}
+			if done++; s.Progress != nil {
+				s.Progress(done, len(marked))
+			}
+		}
+		actions, err := s.clear(ctx, table, wrong)
+		for i, action := range actions {
+			results[positions[i]].Action = action
+		}
+		if err != nil {
+			return results, err
+		}
+	}
+	return results, nil
+}
+
+func (s Sweep) clear(ctx context.Context, table Table, wrong []Entry) ([]Action, error) {
+	if s.DryRun || len(wrong) == 0 {
+		return slices.Repeat([]Action{WouldClear}, len(wrong)), nil
+	}
+	return table.unmark(ctx, wrong)
+}

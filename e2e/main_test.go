@@ -1,0 +1,69 @@
+// Package e2e tests fwctl with real packets on real switches, and against real Neutron. The tests
+// need root, and the packages that "make test" installs. A missing tool is a failure.
+//
+// "Case N" in a comment is a row of docs/testing.md.
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// fwctl is the binary under test.
+var fwctl = os.Getenv("OVSFW_FWCTL")
+
+func TestMain(m *testing.M) {
+	if fwctl != "" {
+		m.Run()
+		return
+	}
+	dir, err := os.MkdirTemp("", "ovsfw-e2e-")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		err = os.Chmod(dir, 0o755) // One test runs it as another user.
+	}
+	fwctl = filepath.Join(dir, "fwctl")
+	build := exec.Command("go", "build", "-o", fwctl, "../cmd/fwctl")
+	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	if err != nil || build.Run() != nil {
+		panic(fmt.Sprint("cannot build fwctl ", err))
+	}
+	m.Run()
+}
+
+// scale returns the size of a test: what the variable says, for a long run, or else usual.
+func scale(variable string, usual int) int {
+	if n, err := strconv.Atoi(os.Getenv(variable)); err == nil {
+		return n
+	}
+	return usual
+}
+
+// TestKernelDatapath runs the tests that depend on the datapath again, in a virtual machine
+// whose kernel has the openvswitch module.
+func TestKernelDatapath(t *testing.T) {
+	t.Parallel()
+	self := filepath.Join(t.TempDir(), "e2e.test")
+	build := exec.Command("go", "test", "-c", "-tags=kernel", "-o", self) // The tag adds tests that run only there.
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	tests := "^Test(Conntrack|Sweep|Incident|Random|Takeover|Watch|Flood(Reaches|Needs)|Learning)"
+	if chosen := os.Getenv("OVSFW_KERNEL_TESTS"); chosen != "" {
+		tests = chosen
+	}
+	guest := exec.Command("scripts/kernel-lab.sh", "env", "OVSFW_FWCTL="+fwctl, self, "-test.v", "-test.parallel=1", "-test.run="+tests)
+	guest.Env = append(os.Environ(), "LAB_SECONDS=1200")
+	output, err := guest.CombinedOutput()
+	report := strings.ReplaceAll(string(output), "--- ", "") // The guest's results are not this run's.
+	if err != nil || !strings.Contains(report, "PASS: Test") {
+		t.Fatalf("%v\n%s", err, report)
+	}
+	t.Log(report)
+}

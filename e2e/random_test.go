@@ -1,0 +1,207 @@
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/policytest"
+)
+
+// A randomWorld has the ports of policytest's policies on VLAN 5, and last an uplink.
+type randomWorld struct {
+	*host
+	*rand.Rand
+	vms []*lab.VM
+}
+
+const uplink = policytest.Ports
+
+func newRandomWorld(t *testing.T, seed uint64) *randomWorld {
+	w := &randomWorld{host: newHost(t), Rand: rand.New(rand.NewPCG(seed, uint64(scale("OVSFW_SEED", 1))))}
+	for n := byte(1); n <= policytest.Ports; n++ {
+		w.vms = append(w.vms, w.Plug(fmt.Sprint("vm", n), n, "tag=5"))
+	}
+	w.vms = append(w.vms, w.Plug("uplink", 200, ""))
+	return w
+}
+
+type probe struct {
+	from, to int
+	lab.Packet
+}
+
+// probes returns first packets, no two of which conntrack could take for one connection.
+func (w *randomWorld) probes(p *policy.Policy, count int) (probes []probe) {
+	type pair struct {
+		a, b     netip.Addr
+		protocol uint8
+	}
+	used := map[pair]bool{}
+	for len(probes) < count {
+		q, v6 := probe{from: w.IntN(len(w.vms)), to: w.IntN(len(w.vms))}, w.IntN(3) == 0
+		from, to := w.address(p, q.from, v6), w.address(p, q.to, v6)
+		if w.IntN(20) == 0 {
+			from.IP = w.address(p, uplink, v6).IP // Spoofed, unless from the uplink.
+		}
+		q.Packet = lab.Between(from, to, policytest.Pick(w.Rand, policytest.Protocols...), uint16(30000+len(probes)), policytest.PortNumber(w.Rand))
+		if q.Protocol == policy.ICMP {
+			q.ICMPType, q.ICMPCode = policytest.Pick[uint8](w.Rand, 8, 8, 13, 0), policytest.Pick[uint8](w.Rand, 0, 0, 1)
+			if v6 {
+				q.Protocol, q.ICMPType = policy.ICMPv6, policytest.Pick[uint8](w.Rand, 128, 128, 129)
+			}
+		} else if q.Protocol != policy.TCP && q.Protocol != policy.UDP { // The userspace datapath tracks SCTP without ports.
+			if used[pair{from.IP, to.IP, q.Protocol}] {
+				continue
+			}
+			used[pair{from.IP, to.IP, q.Protocol}], used[pair{to.IP, from.IP, q.Protocol}] = true, true
+		}
+		if q.from != q.to && from.IP != to.IP {
+			probes = append(probes, q)
+		}
+	}
+	return probes
+}
+
+func (w *randomWorld) address(p *policy.Policy, vm int, v6 bool) lab.Address {
+	for {
+		choice := policy.Address{Prefix: policy.HostPrefix(policytest.Pick(w.Rand, policytest.Outsiders...)), MAC: w.vms[vm].MAC}
+		if vm != uplink {
+			choice = policytest.Pick(w.Rand, p.Ports[vm].Addresses()...)
+		}
+		if choice.Prefix.Addr().Is6() == v6 {
+			return lab.Address{MAC: choice.MAC, IP: choice.Prefix.Addr()}
+		}
+	}
+}
+
+// send reports which of the probes arrive. It waits longer for those that are expected.
+func (w *randomWorld) send(probes []probe, expected []bool) (arrived []bool) {
+	tokens := make([]lab.Token, len(probes))
+	for i, q := range probes {
+		if q.from == uplink {
+			q.VLANs = []uint16{5}
+		}
+		if tokens[i] = w.vms[q.from].Send(q.Packet); expected[i] {
+			w.vms[q.to].Await(tokens[i])
+		}
+	}
+	lab.Drain()
+	for i, q := range probes {
+		arrived = append(arrived, w.vms[q.to].Copies(tokens[i]) > 0)
+	}
+	return arrived
+}
+
+func evaluate(p *policy.Policy, q probe, reply bool) bool {
+	index := policy.NewIndex(p)
+	allows := func(vm int, direction, back policy.Direction) bool {
+		switch {
+		case vm == uplink:
+			return true
+		case reply && index.Stateless(&p.Ports[vm]):
+			return index.Judge(&p.Ports[vm], back, q.Reply().Packet).Allow
+		}
+		return index.Judge(&p.Ports[vm], direction, q.Packet.Packet).Allow
+	}
+	return allows(q.from, policy.Egress, policy.Ingress) && allows(q.to, policy.Ingress, policy.Egress)
+}
+
+// round sends the probes and answers those that arrive. It returns what became of both.
+func (w *randomWorld) round(p *policy.Policy, probes []probe) (all []probe, got, want []bool) {
+	w.Run("ovs-appctl dpctl/flush-conntrack")
+	for _, q := range probes {
+		want = append(want, evaluate(p, q, false))
+	}
+	got = w.send(probes, want)
+	var replies []probe
+	for i, q := range probes {
+		_, isRequest := policy.ICMPReply(q.Protocol, q.ICMPType)
+		honest := q.from == uplink || p.Ports[q.from].Owns(q.Source)
+		if got[i] && honest && q.Protocol != policy.SCTP && (isRequest || !policy.IsICMP(q.Protocol)) {
+			replies, want = append(replies, probe{q.to, q.from, q.Reply()}), append(want, evaluate(p, q, true))
+		}
+	}
+	return slices.Concat(probes, replies), append(got, w.send(replies, want[len(probes):])...), want
+}
+
+// withoutOddCodes leaves out ICMP requests with a code, which only the kernel tracks.
+func withoutOddCodes(probes []probe) []probe {
+	return slices.DeleteFunc(probes, func(q probe) bool { return policy.IsICMP(q.Protocol) && q.ICMPCode != 0 && !lab.OnKernel })
+}
+
+// Case 23.
+func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
+	w := newRandomWorld(t, 2)
+	policies, counts := scale("OVSFW_POLICIES", 60), map[bool]int{}
+	if lab.OnKernel {
+		policies = 8
+	}
+	for n := range policies {
+		p := policytest.Random(w.Rand, true)
+		w.apply(p)
+		probes, got, want := w.round(p, withoutOddCodes(w.probes(p, 100)))
+		for i, q := range probes {
+			if counts[got[i]]++; got[i] != want[i] {
+				t.Errorf("policy %d: %s > %s: arrived %v, evaluator %v: %s", n, w.vms[q.from].Name, w.vms[q.to].Name, got[i], want[i], describe(q.Packet))
+			}
+		}
+		if t.Failed() {
+			t.Fatal(w.fwctl("export --last-good"))
+		}
+		equal(t, "flows that a second apply changes", w.apply(p).Flows.Added, 0)
+	}
+	t.Logf("%d policies: %d packets passed and %d were dropped", policies, counts[true], counts[false])
+	if min(counts[true], counts[false]) < 10*policies {
+		t.Error("the probes are too one-sided to mean much")
+	}
+}
+
+func TestExplainAgreesWithPackets(t *testing.T) {
+	w := newRandomWorld(t, 3)
+	for range 12 {
+		p := policytest.Random(w.Rand, true)
+		w.apply(p)
+		// Explain takes an address for its owner's, so it cannot be asked about a spoofed one.
+		probes := slices.DeleteFunc(withoutOddCodes(w.probes(p, 20)), func(q probe) bool { return q.from != uplink && !p.Ports[q.from].Owns(q.Source) })
+		_, arrived, _ := w.round(p, probes)
+		for i, q := range probes {
+			detail := fmt.Sprintf("--icmp-type %d --icmp-code %d", q.ICMPType, q.ICMPCode)
+			if policy.HasPorts(q.Protocol) {
+				detail = fmt.Sprintf("--port %d --source-port %d", q.DestinationPort, q.SourcePort)
+			}
+			e := jsonOf[firewall.Explanation](w.host, "explain --from %s --to %s --protocol %d %s", q.Source, q.Destination, q.Protocol, detail)
+			if (e.Verdict == "allow") != arrived[i] || e.Differs {
+				t.Errorf("%s arrived: %v, but explain says %s: %+v, %+v", q.Packet.Packet, arrived[i], e.Verdict, e.Sender, e.Receiver)
+			}
+		}
+	}
+}
+
+// The differences that docs/openstack.md lists are in TestDifferencesFromNeutron.
+func TestAgreesWithNeutronsDriver(t *testing.T) {
+	w := newRandomWorld(t, 4)
+	stock := w.StockDriver()
+	policies, packets := scale("OVSFW_POLICIES", 25), 0
+	for n := range policies {
+		p := policytest.Random(w.Rand, false)
+		p.PassFloods = true
+		probes := withoutOddCodes(w.probes(p, 120))
+		stock.Restart(p)
+		_, theirs, _ := w.round(p, probes)
+		w.Run("ovs-ofctl del-flows br-int")
+		w.apply(p)
+		all, ours, _ := w.round(p, probes)
+		for i, q := range all[:min(len(ours), len(theirs))] {
+			if packets++; ours[i] != theirs[i] {
+				t.Fatalf("policy %d: %s > %s: ovsfw %v, Neutron %v: %s\n%s", n, w.vms[q.from].Name, w.vms[q.to].Name, ours[i], theirs[i], describe(q.Packet), w.fwctl("export --last-good"))
+			}
+		}
+	}
+	t.Logf("%d policies and %d packets", policies, packets)
+}

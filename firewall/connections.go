@@ -1,0 +1,40 @@
+package firewall
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/judge"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Connections lists the live connections of the named ports, or of all, each with the rule of
+// the policy that admits it.
+func (h *Host) Connections(ctx context.Context, p *policy.Policy, names []string) ([]Connection, error) {
+	view, ports, err := h.judgedPorts(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	chosen, err := choosePorts(ports, names)
+	if err != nil {
+		return nil, err
+	}
+	return h.judgeConnections(ctx, view, ports, func(_ ctmark.Entry, ends []judge.End) bool { return chosen(ends) })
+}
+
+func (h *Host) judgeConnections(ctx context.Context, view *bridge.View, ports []*judge.Port, chosen func(ctmark.Entry, []judge.End) bool) ([]Connection, error) {
+	j, connections := judge.New(ports), []Connection{}
+	var judgeErr error
+	err := h.conntrack(view).Walk(ctx, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
+		if ends := j.Ends(entry); judgeErr == nil && chosen(entry, ends) {
+			var judgement ctmark.Judgement
+			judgement, judgeErr = j.Decide(ctx, entry, ends)
+			connections = append(connections, newConnection(entry, judgement))
+		}
+	})
+	slices.SortFunc(connections, func(a, b Connection) int { return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Tuple, b.Tuple)) })
+	return connections, cmp.Or(err, judgeErr)
+}

@@ -1,0 +1,234 @@
+// Package binding works out, from a policy and a view of a bridge, which interface is which
+// port, and what the bridge needs besides flows. It is pure.
+package binding
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// deadVLAN is where Neutron's agent parks ports that are down or not wired yet.
+const deadVLAN = 4095
+
+// Options are the choices that are not in a policy.
+type Options struct {
+	// Neutron says that every VM on the bridge belongs in the policy.
+	Neutron       bool
+	CloseNewPorts bool
+	Cookie        uint64
+	// FollowAgent replaces Cookie with the agent's, where there is an agent.
+	FollowAgent         bool
+	FirstZone, LastZone uint16
+}
+
+// The states of a port.
+const (
+	Filtered   = "filtered"
+	Unfiltered = "unfiltered"
+	Closed     = "closed"
+	Waiting    = "waiting"
+)
+
+// Port is a policy's port on one interface. A port that is waiting has no interface, and a VM
+// that the policy does not know has no Policy.
+type Port struct {
+	Policy    *policy.Port
+	Interface *bridge.Interface
+	State     string
+	Reason    string
+	VLAN      uint16
+	// Zone and InheritedZone are 0 if the port has none.
+	Zone, InheritedZone uint16
+}
+
+// Label is what people call the port.
+func (p *Port) Label() string {
+	if p.Policy == nil {
+		return p.Interface.Name
+	}
+	return p.Policy.Label()
+}
+
+// Binding is a policy laid over a bridge.
+type Binding struct {
+	Ports  []Port
+	Layout pipeline.Layout
+	Zones  Zones
+	// NoFlood says for each filtered or closed interface whether NORMAL must skip it.
+	NoFlood map[uint16]bool
+	// Faults are what cannot be enforced as written. None of them leaves a port more open.
+	Faults []string
+}
+
+type binder struct {
+	*Binding
+	policy  *policy.Policy
+	index   *policy.Index
+	costs   *pipeline.Costs
+	view    *bridge.View
+	options Options
+	agent   bool
+}
+
+// Bind lays a valid policy over a bridge, whose flows are summed up in survey and held.
+func Bind(p *policy.Policy, view *bridge.View, survey *pipeline.Survey, held pipeline.Ports, options Options) *Binding {
+	index := policy.NewIndex(p)
+	b := binder{
+		Binding: &Binding{NoFlood: map[uint16]bool{}},
+		policy:  p, index: index, costs: pipeline.NewCosts(index), view: view, options: options,
+		// After a restart of the switch the agent's flows are missing, but its controller is not.
+		agent: survey.Agent || options.Neutron && view.HasController,
+	}
+	b.Layout = pipeline.Layout{
+		Cookie: options.Cookie, CloseNewPorts: options.CloseNewPorts,
+		UnlearnedVLANs: view.UnlearnedVLANs, SpareZone: options.FirstZone,
+	}
+	if options.FollowAgent && survey.Agent {
+		b.Layout.Cookie = survey.AgentCookie
+	}
+	if !b.agent {
+		b.Layout.EntryPriority = survey.EntryPriority()
+	}
+	if view.MulticastSnooping && !p.PassFloods {
+		b.faultf(`multicast snooping delivers past "flood: filter"; turn off mcast_snooping_enable, or set "flood: pass"`)
+	}
+	b.findPorts()
+	b.findSharedMACs()
+	b.assignZones(held)
+	b.layOut()
+	return b.Binding
+}
+
+func (b *binder) faultf(format string, args ...any) {
+	b.Faults = append(b.Faults, fmt.Sprintf(format, args...))
+}
+
+func (b *binder) findPorts() {
+	finder, owners := newFinder(b.view), map[*bridge.Interface]int{}
+	for i := range b.policy.Ports {
+		port := &b.policy.Ports[i]
+		found := finder.find(port)
+		if len(found) == 0 {
+			b.Ports = append(b.Ports, Port{Policy: port, State: Waiting, Reason: "not plugged"})
+		}
+		for _, iface := range found {
+			if position, taken := owners[iface]; taken {
+				owner := &b.Ports[position]
+				b.refuse(owner, fmt.Sprintf("interface %s is also port %q", iface.Name, port.Label()))
+				continue
+			}
+			owners[iface] = len(b.Ports)
+			b.Ports = append(b.Ports, b.bind(port, iface))
+		}
+	}
+	for i := range b.view.Interfaces {
+		iface := &b.view.Interfaces[i]
+		// No VM is behind an internal port: those are the agent's DHCP servers and routers.
+		isVM := iface.ExternalIDs["iface-id"] != "" && iface.Type != "internal"
+		if _, named := owners[iface]; !named && b.options.Neutron && isVM && iface.OFPort != 0 {
+			b.Ports = append(b.Ports, Port{Interface: iface, State: Closed, Reason: "its policy is not known", VLAN: iface.Tag})
+		}
+	}
+}
+
+func (b *binder) refuse(port *Port, reason string) {
+	port.State, port.Reason = Closed, reason
+	b.faultf("port %q: %s", port.Label(), reason)
+}
+
+func (b *binder) bind(named *policy.Port, iface *bridge.Interface) Port {
+	port := Port{Policy: named, Interface: iface, State: Closed}
+	if iface.VLANMode == "access" {
+		port.VLAN = iface.Tag
+	}
+	switch {
+	case named.Closed != "":
+		port.Reason = named.Closed
+	case named.Unfiltered:
+		port.State = Unfiltered
+	case b.agent && (iface.Tag == 0 || iface.Tag == deadVLAN):
+		port.Reason = "Neutron's agent has not given it a VLAN"
+	case len(iface.Bond) > 0:
+		b.refuse(&port, fmt.Sprintf("interface %s is in a bond, which cannot be filtered", iface.Name))
+	case iface.VLANMode == "trunk" && len(iface.Trunks) > 0:
+		b.refuse(&port, fmt.Sprintf("interface %s has vlan_mode trunk with a list of trunks, which cannot be filtered; use access", iface.Name))
+	case iface.VLANMode != "trunk" && iface.VLANMode != "access":
+		b.refuse(&port, fmt.Sprintf("interface %s has vlan_mode %s, which cannot be filtered; use access", iface.Name, iface.VLANMode))
+	default:
+		port.State = Filtered
+		if err := b.costs.Check(named); err != nil {
+			b.refuse(&port, err.Error())
+		}
+	}
+	return port
+}
+
+// findSharedMACs closes nothing, or a newcomer could cut off a running VM. Each holder gets the
+// MAC's frames, under its own rules.
+func (b *binder) findSharedMACs() {
+	type station struct {
+		vlan uint16
+		mac  policy.MAC
+	}
+	holders := map[station]*policy.Port{}
+	for _, port := range b.Ports {
+		if port.State != Filtered && port.State != Unfiltered || port.Policy.MAC.IsZero() {
+			continue
+		}
+		at := station{port.VLAN, port.Policy.MAC}
+		if other := holders[at]; other != nil && other != port.Policy {
+			names := slices.Sorted(slices.Values([]string{other.Label(), port.Label()}))
+			b.faultf("ports %q and %q have the same MAC %s on VLAN %d", names[0], names[1], at.mac, at.vlan)
+		}
+		holders[at] = port.Policy
+	}
+}
+
+func (b *binder) layOut() {
+	for _, port := range b.Ports {
+		switch port.State {
+		case Filtered:
+			f := pipeline.Filtered{Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN, Zone: port.Zone, InheritedZone: port.InheritedZone}
+			if config := port.Interface.PortConfig; b.agent && (config["network_type"] == "vlan" || config["network_type"] == "flat") {
+				id, _ := strconv.ParseUint(config["segmentation_id"], 10, 12)
+				f.Provider, f.ProviderVLAN = true, uint16(id)
+			}
+			b.Layout.Filtered = append(b.Layout.Filtered, f)
+			b.NoFlood[f.OFPort] = !b.policy.PassFloods
+		case Closed:
+			b.Layout.Closed = append(b.Layout.Closed, pipeline.Closed{OFPort: port.Interface.OFPort, VLAN: port.VLAN, MAC: AttachedMAC(port.Interface)})
+			b.NoFlood[port.Interface.OFPort] = true
+		}
+	}
+	for i := range b.view.Interfaces {
+		iface := &b.view.Interfaces[i]
+		if _, managed := b.NoFlood[iface.OFPort]; !managed && iface.OFPort != 0 {
+			b.Layout.Open = append(b.Layout.Open, b.open(iface))
+		}
+	}
+}
+
+var modes = map[string]pipeline.Mode{
+	"trunk": pipeline.Trunk, "access": pipeline.Access, "dot1q-tunnel": pipeline.Dot1QTunnel,
+	"native-tagged": pipeline.Native, "native-untagged": pipeline.Native,
+}
+
+func (b *binder) open(iface *bridge.Interface) pipeline.Open {
+	open := pipeline.Open{OFPort: iface.OFPort, Mode: modes[iface.VLANMode], Tag: iface.Tag}
+	if open.Mode == pipeline.Trunk || open.Mode == pipeline.Native {
+		open.Trunks = iface.Trunks
+	}
+	if !iface.LACP {
+		open.Bond = iface.Bond
+	}
+	if b.agent {
+		open.Uplink = iface.Type == "patch" && open.Mode == pipeline.Trunk && iface.ExternalIDs["iface-id"] == ""
+		open.LocalMAC = AttachedMAC(iface)
+	}
+	return open
+}

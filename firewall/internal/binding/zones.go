@@ -1,0 +1,108 @@
+package binding
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Zones are recorded in the bridge's external_ids, as "ovsfw-zone-NUMBER" = "MAC NAME". There
+// they outlive our state directory, and the bridges of one datapath can see each other's.
+const zoneKeyPrefix = "ovsfw-zone-"
+
+// Zones is what must happen to conntrack zones around a commit.
+type Zones struct {
+	// Claimed have a new owner. They must be emptied and recorded before the commit.
+	Claimed map[uint16]string
+	// Released have lost their owner. No port gets one of them in the same commit.
+	Released map[uint16]bool
+	// Limits has every zone in use or released, with 0 for no limit.
+	Limits map[uint16]uint32
+}
+
+// ZoneKey is the key in external_ids that records a zone's owner.
+func ZoneKey(zone uint16) string { return zoneKeyPrefix + strconv.Itoa(int(zone)) }
+
+// RecordedZones returns the owner of each zone in a bridge's external_ids.
+func RecordedZones(externalIDs map[string]string) map[uint16]string {
+	owners := map[uint16]string{}
+	for key, owner := range externalIDs {
+		if number, ours := strings.CutPrefix(key, zoneKeyPrefix); ours {
+			if zone, err := strconv.ParseUint(number, 10, 16); err == nil {
+				owners[uint16(zone)] = owner
+			}
+		}
+	}
+	return owners
+}
+
+func ownerOf(port *policy.Port) string { return port.MAC.String() + " " + port.Name }
+
+func (b *binder) assignZones(held pipeline.Ports) {
+	b.Zones = Zones{map[uint16]string{}, map[uint16]bool{}, map[uint16]uint32{}}
+	zones, taken := b.keepZones()
+	var lacking []string
+	for _, port := range b.Ports {
+		if port.State == Filtered && !b.index.Stateless(port.Policy) && zones[ownerOf(port.Policy)] == 0 {
+			lacking = append(lacking, ownerOf(port.Policy))
+		}
+	}
+	slices.Sort(lacking)
+	// The first zone is the spare. Starting from a hash, a port gets the same zone on a bridge
+	// that was made anew, and seldom one that another port has just left.
+	size := uint32(b.options.LastZone - b.options.FirstZone)
+	for _, owner := range slices.Compact(lacking) {
+		start := crc32.ChecksumIEEE([]byte(owner)) % size
+		for step := range size {
+			if zone := b.options.FirstZone + 1 + uint16((start+step)%size); !taken[zone] {
+				zones[owner], taken[zone], b.Zones.Claimed[zone] = zone, true, owner
+				break
+			}
+		}
+	}
+	for i := range b.Ports {
+		port := &b.Ports[i]
+		if port.State != Filtered || b.index.Stateless(port.Policy) {
+			continue
+		}
+		if port.Zone = zones[ownerOf(port.Policy)]; port.Zone == 0 {
+			b.refuse(port, fmt.Sprintf("no conntrack zone from %d to %d is free", b.options.FirstZone, b.options.LastZone))
+			continue
+		}
+		b.Zones.Limits[port.Zone] = cmp.Or(port.Policy.ConntrackLimit, b.policy.ConntrackLimit)
+		port.InheritedZone = cmp.Or(held.PredecessorZones[port.Interface.OFPort], held.InheritedZones[port.Zone])
+	}
+}
+
+// keepZones leaves a port its zone for as long as it is in the policy, plugged or not.
+func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
+	zones, taken = map[string]uint16{}, map[uint16]bool{}
+	for _, neighbour := range b.view.Neighbours {
+		for zone := range RecordedZones(neighbour) {
+			taken[zone] = true
+		}
+	}
+	wanted := map[string]bool{}
+	for i := range b.policy.Ports {
+		port := &b.policy.Ports[i]
+		wanted[ownerOf(port)] = !port.Unfiltered && !b.index.Stateless(port)
+	}
+	recorded := RecordedZones(b.view.ExternalIDs)
+	for _, zone := range slices.Sorted(maps.Keys(recorded)) {
+		owner := recorded[zone]
+		if wanted[owner] && zones[owner] == 0 && zone > b.options.FirstZone && zone <= b.options.LastZone {
+			zones[owner] = zone
+		} else {
+			b.Zones.Released[zone], b.Zones.Limits[zone] = true, 0
+		}
+		taken[zone] = true
+	}
+	return zones, taken
+}

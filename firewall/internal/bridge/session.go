@@ -1,0 +1,190 @@
+package bridge
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// OpenFlow 1.0 and the Nicira extensions to it, as far as ovs-ofctl cannot stand in: it neither
+// orders a monitor's events against a commit, nor changes many ports at once.
+const (
+	openFlow10 = 1
+	headerSize = 8
+
+	typeHello          = 0
+	typeError          = 1
+	typeEchoRequest    = 2
+	typeEchoReply      = 3
+	typeVendor         = 4
+	typeSetConfig      = 9
+	typePortStatus     = 12
+	typePortMod        = 15
+	typeStatsRequest   = 16
+	typeStatsReply     = 17
+	typeBarrierRequest = 18
+	typeBarrierReply   = 19
+
+	nicira               = 0x2320
+	niciraPacketInFormat = 16
+	niciraPacketIn       = 17
+	niciraControllerID   = 20
+	niciraMonitorPaused  = 22
+	niciraMonitorResumed = 23
+	niciraFlushZone      = 29
+
+	statsPortDescription = 13
+	statsVendor          = 0xffff
+
+	// With controller ID 0 we would be sent other controllers' packets, and table misses.
+	idleControllerID = 0x6676
+)
+
+var wire = binary.BigEndian
+
+type message struct {
+	kind uint8
+	body []byte
+}
+
+func vendor(subtype uint32, body ...byte) message {
+	return message{typeVendor, append(wire.AppendUint32(wire.AppendUint32(nil, nicira), subtype), body...)}
+}
+
+// A session is one OpenFlow connection. One goroutine at a time may ask it questions.
+type session struct {
+	conn    net.Conn
+	replies chan message
+	closed  chan struct{}
+	gone    chan struct{}
+	wake    func()
+
+	onPacket     atomic.Pointer[func([]byte)]
+	tableChanges [256]atomic.Int64
+	missed       atomic.Bool
+	portsChanged atomic.Bool
+}
+
+func openSession(ctx context.Context, path string, controllerID uint16, wake func()) (*session, error) {
+	conn, err := dial(ctx, path, "ovs-vswitchd")
+	if err != nil {
+		return nil, err
+	}
+	s := &session{conn: conn, wake: wake, replies: make(chan message), closed: make(chan struct{}), gone: make(chan struct{})}
+	go s.receive()
+	_, err = s.ask(ctx, message{kind: typeHello},
+		vendor(niciraControllerID, wire.AppendUint16(make([]byte, 6), controllerID)...),
+		vendor(niciraPacketInFormat, 0, 0, 0, 1),
+		message{typeSetConfig, []byte{0, 0, 0, 128}}, // A miss length turns events on.
+	)
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session) close() {
+	close(s.closed)
+	_ = s.conn.Close()
+	<-s.gone
+}
+
+func (s *session) send(xid uint32, messages ...message) error {
+	var out []byte
+	for _, m := range messages {
+		out = wire.AppendUint32(wire.AppendUint16(append(out, openFlow10, m.kind), uint16(headerSize+len(m.body))), xid)
+		out = append(out, m.body...)
+	}
+	if err := s.conn.SetWriteDeadline(time.Now().Add(replyTimeout)); err != nil {
+		return err
+	}
+	_, err := s.conn.Write(out)
+	return err
+}
+
+var errSwitchGone = absentError("the connection to ovs-vswitchd is lost")
+
+// ask returns the replies to the messages. By then every earlier event has been counted.
+func (s *session) ask(ctx context.Context, messages ...message) ([]message, error) {
+	if s.send(1, append(messages, message{kind: typeBarrierRequest})...) != nil {
+		return nil, errSwitchGone
+	}
+	timeout := time.NewTimer(replyTimeout)
+	defer timeout.Stop()
+	var replies []message
+	for {
+		select {
+		case reply := <-s.replies:
+			if reply.kind != typeBarrierReply {
+				replies = append(replies, reply)
+			} else if i := slices.IndexFunc(replies, func(m message) bool { return m.kind == typeError }); i >= 0 {
+				return nil, fmt.Errorf("ovs-vswitchd answered with OpenFlow error %.4x", replies[i].body)
+			} else {
+				return replies, nil
+			}
+		case <-s.gone:
+			return nil, errSwitchGone
+		case <-timeout.C:
+			return nil, errors.New("ovs-vswitchd does not answer")
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (s *session) receive() {
+	defer s.wake()
+	defer close(s.gone)
+	in := bufio.NewReader(s.conn)
+	for {
+		var header [headerSize]byte
+		if _, err := io.ReadFull(in, header[:]); err != nil || wire.Uint16(header[2:]) < headerSize {
+			return
+		}
+		m := message{header[1], make([]byte, wire.Uint16(header[2:])-headerSize)}
+		if _, err := io.ReadFull(in, m.body); err != nil {
+			return
+		}
+		switch {
+		case m.kind == typeEchoRequest:
+			_ = s.send(wire.Uint32(header[4:]), message{typeEchoReply, m.body}) // The next read sees a failure.
+		case !s.isEvent(m):
+			select {
+			case s.replies <- m:
+			case <-s.closed:
+				return
+			}
+		}
+	}
+}
+
+// isEvent handles m if it is not a reply.
+func (s *session) isEvent(m message) bool {
+	switch {
+	case m.kind == typePortStatus:
+		s.portsChanged.Store(true)
+	case m.kind == typeStatsReply && len(m.body) >= vendorStatsSize && wire.Uint16(m.body) == statsVendor:
+		s.countUpdates(m.body[vendorStatsSize:])
+	case m.kind == typeVendor && len(m.body) >= 8:
+		switch wire.Uint32(m.body[4:]) {
+		case niciraMonitorPaused, niciraMonitorResumed:
+			s.missed.Store(true)
+		case niciraPacketIn:
+			if handle := s.onPacket.Load(); handle != nil {
+				(*handle)(m.body[8:])
+			}
+		}
+	default:
+		return m.kind != typeStatsReply && m.kind != typeBarrierReply && m.kind != typeError
+	}
+	s.wake()
+	return true
+}

@@ -1,0 +1,171 @@
+package flow
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/digitalocean/go-openvswitch/ovs"
+)
+
+// Actions is a list of actions, spelled exactly as "ovs-ofctl -O OpenFlow14" prints them.
+type Actions string
+
+// Actions without arguments.
+const (
+	Drop    Actions = "drop"
+	Normal  Actions = "NORMAL"
+	PopVLAN Actions = "pop_vlan"
+)
+
+// SetMark and ClearMark change the lowest bit of ct_mark inside [Commit], and no other.
+var (
+	SetMark   = marshal(ovs.Load("0x1", "NXM_NX_CT_MARK[0]"))
+	ClearMark = marshal(ovs.Load("0", "NXM_NX_CT_MARK[0]"))
+)
+
+// SourceToDestination addresses a frame to its own sender.
+var SourceToDestination = marshal(ovs.Move("NXM_OF_ETH_SRC[]", "NXM_OF_ETH_DST[]"))
+
+func marshal(action ovs.Action) Actions {
+	text, err := action.MarshalText()
+	if err != nil {
+		panic(err) // Only an empty argument fails, and arguments come from this file alone.
+	}
+	return Actions(text)
+}
+
+// Contains reports whether part occurs in a.
+func (a Actions) Contains(part Actions) bool { return strings.Contains(string(a), string(part)) }
+
+// Do joins actions. No action at all is a drop.
+func Do(actions ...Actions) Actions {
+	var joined strings.Builder
+	size := len(actions)
+	for _, action := range actions {
+		size += len(action)
+	}
+	joined.Grow(size)
+	for _, action := range actions {
+		if action != "" && joined.Len() > 0 {
+			joined.WriteByte(',')
+		}
+		joined.WriteString(string(action))
+	}
+	if joined.Len() == 0 {
+		return Drop
+	}
+	return Actions(joined.String())
+}
+
+var resubmits = func() (all [255]Actions) {
+	for table := 1; table < len(all); table++ {
+		all[table] = marshal(ovs.Resubmit(0, table))
+	}
+	return all
+}()
+
+// Resubmit runs another table, and then carries on.
+func Resubmit(table uint8) Actions { return resubmits[table] }
+
+// ResubmitAsConnection looks the packet up as if it were the first of its connection.
+func ResubmitAsConnection(table uint8) Actions {
+	return Actions(fmt.Sprintf("resubmit(,%d,ct)", table))
+}
+
+// Clone runs actions on a copy of the packet.
+func Clone(actions ...Actions) Actions { return "clone(" + Do(actions...) + ")" }
+
+// Output sends the packet to a port, unless it came from there.
+func Output(port uint16) Actions {
+	if port == LocalPort {
+		return "LOCAL"
+	}
+	return marshal(ovs.Output(int(port)))
+}
+
+// PushVLAN tags the frame.
+func PushVLAN(vlan uint16) Actions {
+	return Do("push_vlan:0x8100", marshal(ovs.SetField(strconv.Itoa(int(vlan|vlanPresent)), "vlan_vid")))
+}
+
+// Track looks the packet up in conntrack, and continues with a copy of it in table.
+func Track(zone Bits, table uint8) Actions {
+	return marshal(ovs.ConnectionTracking(fmt.Sprintf("table=%d,zone=%s", table, zone.subfield())))
+}
+
+// Commit records the packet's connection. Mark is [SetMark], [ClearMark] or empty.
+func Commit(zone Bits, mark Actions) Actions {
+	arguments := "commit,zone=" + zone.subfield()
+	if mark != "" {
+		arguments += ",exec(" + string(mark) + ")"
+	}
+	return marshal(ovs.ConnectionTracking(arguments))
+}
+
+// CommitAsOriginator replaces the connection with one that this packet opens.
+func CommitAsOriginator(zone Bits) Actions {
+	return marshal(ovs.ConnectionTracking("commit,force,zone=" + zone.subfield()))
+}
+
+// Bits is part of a 32-bit register, or all of it.
+type Bits struct{ Register, Offset, Width uint8 }
+
+func (b Bits) mask() uint64 { return (1<<b.Width - 1) << b.Offset }
+
+func (b Bits) subfield() string {
+	name := "NXM_NX_REG" + strconv.Itoa(int(b.Register))
+	switch b.Width {
+	case 32:
+		return name + "[]"
+	case 1:
+		return fmt.Sprintf("%s[%d]", name, b.Offset)
+	}
+	return fmt.Sprintf("%s[%d..%d]", name, b.Offset, b.Offset+b.Width-1)
+}
+
+// With returns the whole register's value when these bits hold value and the others are clear.
+func (b Bits) With(value uint32) uint32 { return value << b.Offset }
+
+// Set stores value in the bits.
+func (b Bits) Set(value uint32) Actions {
+	if b.Width == 32 {
+		return marshal(ovs.SetField(hex(uint64(value)), "reg"+strconv.Itoa(int(b.Register))))
+	}
+	return marshal(ovs.Load(hex(uint64(value)), b.subfield()))
+}
+
+// CopyFrom stores other bits of the same width in b.
+func (b Bits) CopyFrom(source Bits) Actions {
+	return marshal(ovs.Move(source.subfield(), b.subfield()))
+}
+
+// SetToVLAN stores the frame's VLAN ID, or 0, in 12 bits.
+func (b Bits) SetToVLAN() Actions { return marshal(ovs.Move("NXM_OF_VLAN_TCI[0..11]", b.subfield())) }
+
+// SetToFirstLive stores the first of the ports that is up.
+func (b Bits) SetToFirstLive(ports []uint16) Actions {
+	numbers := make([]string, len(ports))
+	for i, port := range ports {
+		numbers[i] = strconv.Itoa(int(port))
+	}
+	return Actions("bundle_load(eth_src,0,active_backup,ofport," + b.subfield() + ",members:" + strings.Join(numbers, ",") + ")")
+}
+
+// Output sends the packet to the port whose number the bits hold.
+func (b Bits) Output() Actions { return marshal(ovs.OutputField(b.subfield())) }
+
+// Wide is a 64-bit register: number n overlays the 32-bit registers 2n and 2n+1.
+type Wide uint8
+
+// Set stores value in the register.
+func (w Wide) Set(value uint64) Actions {
+	return marshal(ovs.SetField(hex(value), "xreg"+strconv.Itoa(int(w))))
+}
+
+func hex(value uint64) string {
+	if value == 0 {
+		return "0"
+	}
+	return "0x" + strconv.FormatUint(value, 16)
+}

@@ -1,0 +1,148 @@
+// Package flow holds OpenFlow flows as values that can be compared, and turns the difference
+// between two sets of them into one ordered bundle.
+package flow
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/digitalocean/go-openvswitch/ovs"
+)
+
+// Key is what identifies a flow in a switch.
+type Key struct {
+	Table    uint8
+	Priority uint16
+	Match    Match
+}
+
+// Flow is a flow as a switch reports it.
+type Flow struct {
+	Key
+	Cookie  uint64
+	Actions Actions
+	// Expires is set for a flow with a time-out.
+	Expires bool
+	Packets uint64
+	Bytes   uint64
+}
+
+// Set is the flows of one owner.
+type Set struct {
+	Cookie uint64
+	Flows  map[Key]Actions
+}
+
+// NewSet collects flows from a switch. Those that no Set could hold, for their time-out or their
+// odd cookie, get a tag before their actions, so that a diff replaces or deletes them.
+func NewSet(flows []Flow, cookie uint64) Set {
+	set := Set{Cookie: cookie, Flows: make(map[Key]Actions, len(flows))}
+	for _, f := range flows {
+		if f.Cookie != cookie || f.Expires {
+			f.Actions = "stray:" + f.Actions
+		}
+		set.Flows[f.Key] = f.Actions
+	}
+	return set
+}
+
+// Bundle is one atomic change.
+type Bundle struct {
+	// Add has the flows that allow before those that drop or mark by ct_mark.
+	Add    []Flow
+	Delete []Key
+}
+
+// Len is the number of flows that the bundle changes.
+func (b Bundle) Len() int { return len(b.Add) + len(b.Delete) }
+
+// Diff returns the bundle that turns held into want.
+func Diff(held, want Set) Bundle {
+	var b Bundle
+	kept := 0
+	for key, actions := range want.Flows {
+		current, found := held.Flows[key]
+		if found {
+			kept++
+		}
+		if current != actions || held.Cookie != want.Cookie {
+			b.Add = append(b.Add, Flow{Key: key, Cookie: want.Cookie, Actions: actions})
+		}
+	}
+	if kept < len(held.Flows) {
+		for key := range held.Flows {
+			if _, wanted := want.Flows[key]; !wanted {
+				b.Delete = append(b.Delete, key)
+			}
+		}
+	}
+	var ranks [3][]Flow
+	for _, f := range b.Add {
+		rank := f.markRank()
+		ranks[rank] = append(ranks[rank], f)
+	}
+	for _, flows := range ranks {
+		slices.SortFunc(flows, func(a, b Flow) int { return compareKeys(a.Key, b.Key) })
+	}
+	b.Add = slices.Concat(ranks[:]...)
+	slices.SortFunc(b.Delete, compareKeys)
+	return b
+}
+
+// markRank orders a bundle: ordinary flows, those that clear the mark, those that obey or set it.
+func (f Flow) markRank() int {
+	_, _, matchesMark := f.Match.get(ctMark)
+	switch {
+	case f.Actions.Contains(ClearMark):
+		return 1
+	case matchesMark || f.Actions.Contains(SetMark):
+		return 2
+	}
+	return 0
+}
+
+func compareKeys(a, b Key) int {
+	return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Match, b.Match))
+}
+
+// MarshalText writes the bundle as input for "ovs-ofctl --bundle add-flows".
+func (b Bundle) MarshalText() ([]byte, error) {
+	var out bytes.Buffer
+	for _, f := range b.Add {
+		line, err := f.text()
+		if err != nil {
+			return nil, err
+		}
+		out.WriteString("add " + line + "\n")
+	}
+	for _, key := range b.Delete {
+		line, err := Flow{Key: key, Actions: Drop}.text()
+		if err != nil {
+			return nil, err
+		}
+		// A deletion names neither time-out nor actions, which the library always writes last.
+		out.WriteString("delete_strict " + line[:strings.LastIndex(line, ",idle_timeout=")] + "\n")
+	}
+	return out.Bytes(), nil
+}
+
+func (f Flow) text() (string, error) {
+	protocol, matches := f.Match.library()
+	text, err := (&ovs.Flow{
+		Table: int(f.Table), Priority: int(f.Priority), Cookie: f.Cookie,
+		Protocol: protocol, Matches: matches, Actions: []ovs.Action{verbatim(f.Actions)},
+	}).MarshalText()
+	if err != nil {
+		return "", fmt.Errorf("flow in table %d: %w", f.Table, err)
+	}
+	return string(text), nil
+}
+
+// verbatim is text that is already in the switch's syntax.
+type verbatim string
+
+func (v verbatim) MarshalText() ([]byte, error) { return []byte(v), nil }
+func (v verbatim) GoString() string             { return string(v) }

@@ -1,0 +1,69 @@
+package pipeline
+
+import "github.com/ovsfw/ovsfw/firewall/internal/flow"
+
+// Priorities in table 60, between the agent's forwarding (up to 20) and its DHCP (from 101).
+const (
+	priorityFiltered = 100
+	priorityClosed   = 99
+)
+
+// handBack returns the packet to table 60, where only other owners' flows and NORMAL match it now.
+var handBack = flow.Do(handedBack.Set(1), flow.Resubmit(tableClassify))
+
+// classify fills tables 0 and 60. Each flow there matches handedBack, which marks it as ours.
+func (c *compiler) classify() {
+	fresh := flow.Any.Is(handedBack, 0)
+	if c.EntryPriority > 0 {
+		c.add(tableEntry, c.EntryPriority, fresh, flow.Resubmit(tableClassify))
+	}
+	toSource := flow.Do(regPath.Set(fromFiltered.With(1)), flow.Resubmit(tableSource))
+	for _, f := range c.Filtered {
+		c.add(tableClassify, priorityFiltered, fresh.InPort(f.OFPort), f.enter(), regVLAN.Set(uint32(f.VLAN)), toSource)
+	}
+	for _, closed := range c.Closed {
+		c.add(tableClassify, priorityClosed, fresh.InPort(closed.OFPort), flow.Drop)
+	}
+	for _, open := range c.Open {
+		c.classifyOpen(open, fresh.InPort(open.OFPort))
+	}
+	c.add(tableClassify, 85, fresh.InPort(flow.ControllerPort), onOwnVLAN)
+	if c.CloseNewPorts {
+		c.add(tableClassify, 80, fresh, flow.Drop)
+	} else {
+		c.add(tableClassify, 80, fresh, onOwnVLAN)
+	}
+	c.add(tableClassify, 0, flow.Any.Is(handedBack, 1), flow.Normal)
+}
+
+var onOwnVLAN = flow.Do(regVLAN.Set(0), flow.Bits{Register: regVLAN.Register, Width: 12}.SetToVLAN(), flow.Resubmit(TableHandOver))
+
+// classifyOpen puts an unfiltered port's frames on the VLAN that NORMAL would, and drops those
+// that NORMAL would drop: delivery to filtered ports does not pass through NORMAL.
+func (c *compiler) classifyOpen(open Open, from flow.Match) {
+	onTag := flow.Do(regVLAN.Set(uint32(open.Tag)), flow.Resubmit(TableHandOver))
+	if open.Mode != Trunk {
+		c.add(tableClassify, 87, from.VLAN(0), onTag)
+	}
+	switch {
+	case open.Mode == Dot1QTunnel:
+		c.add(tableClassify, 85, from, fromTunnel.Set(1), onTag)
+		return
+	case open.Mode != Access && len(open.Trunks) == 0:
+		c.add(tableClassify, 85, from, onOwnVLAN)
+		return
+	case open.Mode != Trunk: // Earlier tables may have tagged the frame with the port's own VLAN.
+		c.add(tableClassify, 87, from.VLAN(open.Tag), onTag)
+	}
+	for trunks := open.Trunks; len(trunks) > 0; {
+		run := 1
+		for run < len(trunks) && trunks[run] == trunks[run-1]+1 {
+			run++
+		}
+		for _, block := range flow.Blocks(trunks[0], trunks[run-1]) {
+			c.add(tableClassify, 86, from.VLANs(block), onOwnVLAN)
+		}
+		trunks = trunks[run:]
+	}
+	c.add(tableClassify, 85, from, flow.Drop)
+}

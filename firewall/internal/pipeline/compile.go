@@ -1,0 +1,97 @@
+package pipeline
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+const (
+	maxFlows = 1_000_000
+	// An OpenFlow message has 64 KiB, and each output takes 16 bytes of it.
+	maxFloodedPorts = 4000
+)
+
+type compiler struct {
+	*Layout
+	policy *policy.Policy
+	index  *policy.Index
+	costs  *Costs
+	flows  map[flow.Key]flow.Actions
+	// groups are those that filtered ports use, and names is what each ID stands for.
+	groups map[string]flow.Actions
+	names  map[uint64]policy.Remote
+	err    error
+}
+
+// Compile returns every flow that enforces a valid policy. It depends on its arguments alone,
+// and not on the order of anything in them.
+func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
+	layout.Filtered = slices.SortedFunc(slices.Values(layout.Filtered), func(a, b Filtered) int { return cmp.Compare(a.OFPort, b.OFPort) })
+	layout.Open = slices.SortedFunc(slices.Values(layout.Open), func(a, b Open) int { return cmp.Compare(a.OFPort, b.OFPort) })
+	index := policy.NewIndex(p)
+	c := &compiler{
+		Layout: &layout, policy: p, index: index, costs: NewCosts(index),
+		flows:  make(map[flow.Key]flow.Actions, estimate(p, &layout)),
+		groups: map[string]flow.Actions{}, names: map[uint64]policy.Remote{},
+	}
+	c.classify()
+	c.checkSources()
+	c.track()
+	c.decide(egressSide)
+	c.decide(ingressSide)
+	c.turnRound()
+	c.portGroups()
+	c.rules()
+	c.handOver()
+	c.flood()
+	c.admitArrivals()
+	c.deliver()
+	c.countDrops()
+	return flow.Set{Cookie: layout.Cookie, Flows: c.flows}, c.err
+}
+
+// estimate guesses the number of flows, because growing the map would double a compile's time.
+func estimate(p *policy.Policy, layout *Layout) int {
+	count := 200 + 22*len(layout.Filtered) + 4*len(layout.Open)
+	for _, group := range p.SecurityGroups {
+		count += 2 * (len(group.Rules) + len(group.Members))
+	}
+	return min(count, maxFlows)
+}
+
+func (c *compiler) add(table uint8, priority uint16, match flow.Match, actions ...flow.Actions) {
+	key := flow.Key{Table: table, Priority: priority, Match: match}
+	switch {
+	case len(c.flows) >= maxFlows:
+		c.failf("the policy needs more than %d flows", maxFlows)
+	case len(actions) == 1:
+		c.flows[key] = actions[0]
+	default:
+		c.flows[key] = flow.Do(actions...)
+	}
+}
+
+func (c *compiler) failf(format string, args ...any) {
+	if c.err == nil {
+		c.err = fmt.Errorf(format, args...)
+	}
+}
+
+func (f *Filtered) match() flow.Match { return flow.Any.Is(regPort, uint32(f.OFPort)) }
+
+// enter makes this the port being judged.
+func (f *Filtered) enter() flow.Actions {
+	zone := uint32(f.Zone)
+	return flow.Do(regPort.Set(uint32(f.OFPort)), regZones.Set(regZone.With(zone)|regOwnZone.With(zone)))
+}
+
+func bit(set bool) uint32 {
+	if set {
+		return 1
+	}
+	return 0
+}

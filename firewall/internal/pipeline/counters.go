@@ -1,0 +1,90 @@
+package pipeline
+
+import (
+	"fmt"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+func drop(reason Reason) flow.Actions {
+	return flow.Do(regReason.Set(uint32(reason)), flow.Resubmit(tableDrops))
+}
+
+// countDrops gives each port a flow, and so a counter, for each reason. A flooded copy that a
+// port does not want is no fault, and is not counted.
+func (c *compiler) countDrops() {
+	for _, f := range c.Filtered {
+		port := f.match().Is(flooding, 0)
+		for reason := Spoofed; reason <= NoRule; reason++ {
+			c.add(tableDrops, 50, port.Is(regReason, uint32(reason)), flow.Resubmit(tableWatch))
+		}
+	}
+}
+
+// Drops returns the packets dropped, by port number and reason.
+func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
+	drops := map[uint16]map[Reason]uint64{}
+	for _, f := range dump {
+		port, _ := f.Match.Matched(regPort)
+		reason, _ := f.Match.Matched(regReason)
+		if f.Table != tableDrops || Reason(reason).String() == "" {
+			continue
+		}
+		if drops[uint16(port)] == nil {
+			drops[uint16(port)] = map[Reason]uint64{}
+		}
+		drops[uint16(port)][Reason(reason)] = f.Packets
+	}
+	return drops
+}
+
+// Traffic is what a rule has allowed.
+type Traffic struct{ Packets, Bytes uint64 }
+
+// RuleTraffic returns what each rule has allowed, replies included, by group name and position.
+// A packet that several rules allow counts for one of them.
+func RuleTraffic(p *policy.Policy, dump []flow.Flow) map[string][]Traffic {
+	counted := map[flow.Key]Traffic{}
+	for _, f := range dump {
+		if f.Packets > 0 {
+			counted[f.Key] = Traffic{f.Packets, f.Bytes}
+		}
+	}
+	traffic := map[string][]Traffic{}
+	for i := range p.SecurityGroups {
+		rules := make([]Traffic, len(p.SecurityGroups[i].Rules))
+		ruleFlows(&p.SecurityGroups[i], func(key flow.Key, rule int) bool {
+			rules[rule].Packets += counted[key].Packets
+			rules[rule].Bytes += counted[key].Bytes
+			delete(counted, key)
+			return true
+		})
+		traffic[p.SecurityGroups[i].Name] = rules
+	}
+	return traffic
+}
+
+// WatchID is the controller ID, and the meter, by which "fwctl watch" gets dropped packets.
+const WatchID = 0x6677
+
+var watchActions = flow.Actions(fmt.Sprintf("meter:%d,controller(max_len=128,id=%d)", WatchID, WatchID))
+
+// WatchFlow returns the flow that copies dropped packets to a watcher for some seconds, in
+// ovs-ofctl's syntax. Port 0 stands for all ports.
+func WatchFlow(port uint16, seconds int) string {
+	match := ""
+	if port != 0 {
+		match = fmt.Sprintf("reg%d=%d,", regPort.Register, port)
+	}
+	return fmt.Sprintf("table=%d,hard_timeout=%d,%sactions=%s", tableWatch, seconds, match, watchActions)
+}
+
+// Dropped reads the registers that came with a watched packet.
+func Dropped(registers [16]uint32) (port uint16, reason Reason, direction policy.Direction) {
+	direction = policy.Egress
+	if registers[regPath.Register]&fromFiltered.With(1) == 0 || registers[regVerdict.Register]&arriving.With(1) != 0 {
+		direction = policy.Ingress
+	}
+	return uint16(registers[regPort.Register]), Reason(registers[regReason.Register]), direction
+}

@@ -1,0 +1,99 @@
+package pipeline
+
+import (
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+)
+
+// lookupsPerCopy is what a flooded copy costs besides its rules.
+const lookupsPerCopy = 10
+
+// flood copies multicast to the filtered ports that allow it. NORMAL serves all other ports, and
+// skips these because they are set to no-flood. Copies are judged without conntrack.
+func (c *compiler) flood() {
+	if c.policy.PassFloods {
+		return
+	}
+	c.add(TableHandOver, 50, flow.Any.ToMulticast(), flow.Clone(handBack), flooding.Set(1), regZones.Set(0), flow.Resubmit(tableFlood))
+	byVLAN := map[uint16][]*Filtered{}
+	for i := range c.Filtered {
+		byVLAN[c.Filtered[i].VLAN] = append(byVLAN[c.Filtered[i].VLAN], &c.Filtered[i])
+	}
+	for vlan, ports := range byVLAN {
+		if len(ports) > maxFloodedPorts {
+			c.failf("VLAN %d has %d filtered ports, and \"flood: filter\" can serve %d", vlan, len(ports), maxFloodedPorts)
+		}
+		onVLAN := flow.Any.Is(regVLAN, uint32(vlan))
+		// Rules speak only of IP, so one verdict on any other frame holds for all ports.
+		c.add(tableFlood, 40, onVLAN, c.audience(onVLAN, 0, ports))
+		c.floodIP(onVLAN, ports)
+	}
+	c.floodFromBonds()
+}
+
+// audience returns the actions that judge a frame as port number id, for all of the ports.
+func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flow.Actions {
+	outputs := make([]flow.Actions, len(ports))
+	for i, f := range ports {
+		outputs[i] = flow.Output(f.OFPort)
+	}
+	c.add(tableOutput, 50, onVLAN.Is(flooding, 1).Is(regPort, uint32(id)), outputs...)
+	return flow.Do(regPort.Set(uint32(id)), flow.Resubmit(tableArrival))
+}
+
+// floodIP judges a packet once for all ports that have the same groups.
+func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
+	var alike [][]*Filtered
+	positions := map[string]int{}
+	for _, f := range ports {
+		groups := strings.Join(groupsOf(f.Port), "\n")
+		if _, seen := positions[groups]; !seen {
+			positions[groups] = len(alike)
+			alike = append(alike, nil)
+		}
+		alike[positions[groups]] = append(alike[positions[groups]], f)
+	}
+	batches, spent := [][]flow.Actions{nil}, 0
+	for _, same := range alike {
+		cost, _ := c.costs.of(same[0].Port)
+		if spent += cost + lookupsPerCopy; spent > maxLookups {
+			batches, spent = append(batches, nil), cost+lookupsPerCopy
+		}
+		last := len(batches) - 1
+		batches[last] = append(batches[last], c.audience(onVLAN, same[0].OFPort, same))
+	}
+	// A pass through conntrack gives each further batch a budget of lookups of its own.
+	for i := 1; i < len(batches); i++ {
+		batches[0] = append(batches[0], floodBatch.Set(uint32(i)), regZone.Set(uint32(c.SpareZone)), flow.Track(regZone, tableFlood))
+		batches[i] = append([]flow.Actions{regZones.Set(0)}, batches[i]...)
+	}
+	for i, batch := range batches {
+		for _, ip := range ipFamilies {
+			c.add(tableFlood, 50, onVLAN.Is(floodBatch, uint32(i)).Ethertype(ip), batch...)
+		}
+	}
+}
+
+// floodFromBonds does what NORMAL does for a bond without LACP. The switch at its far end floods
+// to every member, and sends our own floods back: take one member's copy, and no echo.
+func (c *compiler) floodFromBonds() {
+	checking, bonded := flow.Any.Is(bondCheck, bondChecking), false
+	for _, open := range c.Open {
+		if len(open.Bond) == 0 {
+			continue
+		}
+		bonded = true
+		c.add(tableFlood, 70, flow.Any.InPort(open.OFPort).Is(bondCheck, bondUnchecked),
+			regLiveMember.SetToFirstLive(open.Bond), bondCheck.Set(bondChecking), flow.Resubmit(tableFlood))
+		c.add(tableFlood, 90, checking.InPort(open.OFPort).Is(regLiveMember, uint32(open.OFPort)),
+			bondCheck.Set(bondChecked), flow.Resubmit(tableFlood))
+	}
+	if !bonded {
+		return
+	}
+	c.add(tableFlood, 80, checking, flow.Drop)
+	for _, f := range c.Filtered {
+		c.add(tableFlood, 100, checking.Is(regVLAN, uint32(f.VLAN)).FromMAC(f.Port.MAC), flow.Drop)
+	}
+}

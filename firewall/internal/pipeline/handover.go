@@ -1,0 +1,83 @@
+package pipeline
+
+import (
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+type station struct {
+	vlan uint16
+	mac  policy.MAC
+}
+
+// handOver fills table 73: a frame for a filtered port goes to that port's ingress tables, and
+// any other goes back to ordinary forwarding.
+func (c *compiler) handOver() {
+	for at, holders := range c.stations() {
+		var receive []flow.Actions
+		for _, f := range holders {
+			receive = append(receive, f.enter(), flow.Resubmit(tableArrival))
+		}
+		to, first := flow.Any.ToMAC(at.mac), holders[0]
+		onVLAN := to.Is(regVLAN, uint32(at.vlan))
+		c.add(TableHandOver, 100, onVLAN, receive...)
+		if copies := c.copyToUplinks(first); copies != "" {
+			c.add(TableHandOver, 105, onVLAN.Untagged(), copies, flow.Do(receive...))
+		}
+		// A distributed router's frames reach this bridge with the provider's tag, or with none.
+		if first.Provider && first.ProviderVLAN != at.vlan {
+			provider := to.Is(regVLAN, uint32(first.ProviderVLAN)).VLAN(first.ProviderVLAN)
+			c.add(TableHandOver, 95, provider, regVLAN.Set(uint32(at.vlan)), flow.Do(receive...))
+		}
+		// NORMAL must not get the frame if it could deliver it: an untagged port receives every
+		// VLAN, and a frame on VLAN 0 may be from an access port that was plugged in since.
+		if at.vlan != 0 {
+			to = to.Is(regVLAN, 0)
+		}
+		c.add(TableHandOver, 90, to, flow.Drop)
+	}
+	for _, closed := range c.Closed {
+		if closed.VLAN != 0 && !closed.MAC.IsZero() {
+			c.add(TableHandOver, 90, flow.Any.ToMAC(closed.MAC).Is(regVLAN, uint32(closed.VLAN)), flow.Drop)
+		}
+	}
+	c.add(TableHandOver, 0, flow.Any, handBack)
+}
+
+// stations returns the ports that answer to each MAC. Several may share a pair's MAC, as VRRP
+// routers do, but a pair never draws the traffic of another port's own MAC.
+func (c *compiler) stations() map[station][]*Filtered {
+	stations := make(map[station][]*Filtered, len(c.Filtered))
+	for i := range c.Filtered {
+		f := &c.Filtered[i]
+		at := station{f.VLAN, f.Port.MAC}
+		stations[at] = append(stations[at], f)
+	}
+	for i := range c.Filtered {
+		f := &c.Filtered[i]
+		for _, pair := range f.Port.AddressPairs {
+			at := station{f.VLAN, pair.MAC}
+			owned := len(stations[at]) > 0 && stations[at][0].Port.MAC == pair.MAC
+			if !pair.MAC.IsZero() && !pair.MAC.IsMulticast() && !owned && !slices.Contains(stations[at], f) {
+				stations[at] = append(stations[at], f)
+			}
+		}
+	}
+	return stations
+}
+
+// copyToUplinks serves a migrating VM's local peers: it is plugged on two hosts and runs on one.
+func (c *compiler) copyToUplinks(f *Filtered) flow.Actions {
+	if !f.Port.Migrating || f.VLAN == 0 {
+		return ""
+	}
+	actions := []flow.Actions{flow.PushVLAN(f.VLAN)}
+	for _, open := range c.Open {
+		if open.Uplink {
+			actions = append(actions, flow.Output(open.OFPort))
+		}
+	}
+	return flow.Clone(actions...)
+}

@@ -1,0 +1,68 @@
+package pipeline
+
+import "github.com/ovsfw/ovsfw/firewall/policy"
+
+// Layout is where a policy's ports are on a bridge, and what else is there.
+type Layout struct {
+	Filtered []Filtered
+	Closed   []Closed
+	Open     []Open
+
+	Cookie uint64
+	// EntryPriority is that of the flow from table 0 to 60, or 0 if someone else provides one.
+	EntryPriority uint16
+	// CloseNewPorts drops what comes from ports that are in none of the lists.
+	CloseNewPorts bool
+	// UnlearnedVLANs are those in which the bridge does no MAC learning.
+	UnlearnedVLANs []uint16
+	// SpareZone is a conntrack zone that holds no connections.
+	SpareZone uint16
+}
+
+// Filtered is an interface whose packets the policy decides. A policy port may have several.
+type Filtered struct {
+	Port   *policy.Port
+	OFPort uint16
+	// VLAN is 0 for an untagged port.
+	VLAN uint16
+	// Zone is 0 for a stateless port.
+	Zone uint16
+	// InheritedZone, unless 0, is where the previous firewall kept the port's connections.
+	InheritedZone uint16
+	// Provider is set on a VLAN or flat network, whose ID (0 if flat) is ProviderVLAN.
+	Provider     bool
+	ProviderVLAN uint16
+}
+
+// Closed is an interface that passes nothing. VLAN and MAC may be zero.
+type Closed struct {
+	OFPort uint16
+	VLAN   uint16
+	MAC    policy.MAC
+}
+
+// Open is an unfiltered interface.
+type Open struct {
+	OFPort uint16
+	Mode   Mode
+	Tag    uint16
+	// Trunks are the VLANs of a trunk or native port, sorted; none means all.
+	Trunks []uint16
+	// Uplink marks a patch port to one of the agent's other bridges.
+	Uplink bool
+	// LocalMAC, unless zero, belongs to this port even when frames from elsewhere carry it.
+	LocalMAC policy.MAC
+	// Bond lists the members of a bond without LACP, the active one first.
+	Bond []uint16
+}
+
+// Mode is how an unfiltered port treats VLANs.
+type Mode uint8
+
+// The modes. Native stands for both native-tagged and native-untagged.
+const (
+	Trunk Mode = iota
+	Access
+	Native
+	Dot1QTunnel
+)

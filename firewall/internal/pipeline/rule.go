@@ -1,0 +1,115 @@
+package pipeline
+
+import (
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// A clause is a rule in one family without its destination ports, as it matches the packets
+// of the side that opens a connection, and the replies. Reply is empty if there can be none.
+type clause struct{ request, reply flow.Match }
+
+type portClause struct {
+	clause
+	ports flow.Block
+}
+
+// ruleFlows yields the flows of a group's rules, each with its rule's position, until yield
+// returns false. They overlap freely, as they all have one action.
+func ruleFlows(group *policy.SecurityGroup, yield func(key flow.Key, rule int) bool) {
+	emit := func(c clause, rule int) bool {
+		return yield(flow.Key{Table: tableRequests, Priority: 50, Match: c.request}, rule) &&
+			(c.reply == "" || group.Stateless || yield(flow.Key{Table: tableReplies, Priority: 50, Match: c.reply}, rule))
+	}
+	type scope struct {
+		direction policy.Direction
+		remote    policy.Remote
+	}
+	scopes := map[scope]flow.Match{}
+	withPorts := make(map[portClause]int, len(group.Rules))
+	widest := uint16(0xffff)
+	for i := range group.Rules {
+		rule := &group.Rules[i]
+		s := scope{rule.Direction, rule.Remote()}
+		if scopes[s] == "" {
+			scopes[s] = groupMatch(group, s.direction).IsWide(regRemote, idOf(s.remote))
+		}
+		for _, c := range clauses(rule, scopes[s]) {
+			if len(rule.Ports) == 0 && !emit(c, i) {
+				return
+			}
+			for _, block := range blocks(rule.Ports) {
+				if _, repeated := withPorts[portClause{c, block}]; !repeated && len(withPorts) <= maxFlows {
+					withPorts[portClause{c, block}] = i
+					widest &= block.Mask
+				}
+			}
+		}
+	}
+	for c, rule := range withPorts {
+		// Ranges that overlap would otherwise cost a flow for each of their many small blocks.
+		// A map that overflowed is emitted whole, so that the compiler refuses it.
+		covered := false
+		for wider := c; wider.ports.Mask != widest && !covered && len(withPorts) <= maxFlows; {
+			wider.ports = wider.ports.Wider()
+			_, covered = withPorts[wider]
+		}
+		if !covered && !emit(clause{c.request.ToPorts(c.ports), c.reply.FromPorts(c.ports)}, rule) {
+			return
+		}
+	}
+}
+
+func blocks(ranges []policy.PortRange) []flow.Block {
+	var all []flow.Block
+	for _, r := range ranges {
+		all = append(all, flow.Blocks(r.First, r.Last)...)
+	}
+	return all
+}
+
+func clauses(rule *policy.Rule, scope flow.Match) []clause {
+	var all []clause
+	for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
+		if !rule.Covers(family) {
+			continue
+		}
+		c := headers(rule, family, scope)
+		if len(rule.SourcePorts) == 0 {
+			all = append(all, c)
+		}
+		for _, block := range blocks(rule.SourcePorts) {
+			all = append(all, clause{c.request.FromPorts(block), c.reply.ToPorts(block)})
+		}
+	}
+	return all
+}
+
+func headers(rule *policy.Rule, family policy.Family, scope flow.Match) clause {
+	ethertype := flow.IPv4
+	if family == policy.IPv6 {
+		ethertype = flow.IPv6
+	}
+	match, protocol := scope.Ethertype(ethertype), rule.ProtocolIn(family)
+	if protocol.Set {
+		match = match.Protocol(ethertype, protocol.Value)
+	}
+	c := clause{match, match}
+	if prefix := rule.RemotePrefix; prefix.IsValid() && rule.Direction == policy.Ingress {
+		c = clause{match.From(prefix), match.To(prefix)}
+	} else if prefix.IsValid() {
+		c = clause{match.To(prefix), match.From(prefix)}
+	}
+	if !rule.ICMPType.Set {
+		return c
+	}
+	replyType, answered := policy.ICMPReply(protocol.Value, rule.ICMPType.Value)
+	c = clause{c.request.ICMP(ethertype, rule.ICMPType.Value), c.reply.ICMP(ethertype, replyType)}
+	if rule.ICMPCode.Set {
+		c = clause{c.request.ICMPCode(rule.ICMPCode.Value), c.reply.ICMPCode(rule.ICMPCode.Value)}
+	}
+	if !answered {
+		c.reply = ""
+	}
+	return c
+}

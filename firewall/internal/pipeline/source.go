@@ -1,0 +1,85 @@
+package pipeline
+
+import (
+	"net/netip"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// ICMPv6 types.
+const (
+	listenerQuery          = 130
+	listenerReport         = 131
+	listenerDone           = 132
+	routerSolicitation     = 133
+	routerAdvertisement    = 134
+	neighbourSolicitation  = 135
+	neighbourAdvertisement = 136
+	redirect               = 137
+	listenerReportV2       = 143
+)
+
+var (
+	dhcpRequest   = udp(flow.IPv4, 68, 67)
+	dhcpReply     = udp(flow.IPv4, 67, 68)
+	dhcpv6Request = udp(flow.IPv6, 546, 547)
+	dhcpv6Reply   = udp(flow.IPv6, 547, 546)
+
+	noIPv4 = policy.HostPrefix(netip.IPv4Unspecified())
+	noIPv6 = policy.HostPrefix(netip.IPv6Unspecified())
+)
+
+func udp(ethertype, source, destination uint16) flow.Match {
+	return flow.Any.Protocol(ethertype, policy.UDP).FromPorts(flow.One(source)).ToPorts(flow.One(destination))
+}
+
+func icmpv6(messageType uint8) flow.Match { return flow.Any.ICMP(flow.IPv6, messageType) }
+
+// checkSources fills table 71 and its helpers: anti-spoofing, and what a VM may send without a rule.
+func (c *compiler) checkSources() {
+	accept := flow.Resubmit(TableHandOver)
+
+	c.add(tableSource, 110, flow.Any.Tagged().VLAN(0), flow.PopVLAN, flow.Resubmit(tableSource)) // Priority tag only.
+	c.add(tableSource, 100, flow.Any.Tagged(), drop(Spoofed))
+	for _, f := range c.Filtered {
+		port := f.match()
+		for _, source := range f.Port.Sources() {
+			sender := port.FromMAC(source.MAC)
+			c.add(tableSource, 65, sender.From(source.Prefix), flow.Resubmit(tableAddressed))
+			if source.Prefix.Addr().Is4() {
+				c.add(tableSource, 65, sender.ARPFrom(source.Prefix), flow.Resubmit(tableARPSender))
+			} else {
+				c.add(tableAdvertised, 50, port.Advertises(source.Prefix), accept)
+			}
+			c.add(tableSource, 50, sender, flow.Resubmit(tableUnaddressed))
+			c.add(tableARPSender, 50, port.ARPFromMAC(source.MAC), accept)
+		}
+	}
+	for _, table := range []uint8{tableSource, tableARPSender, tableAdvertised} {
+		c.add(table, 0, flow.Any, drop(Spoofed))
+	}
+
+	c.add(tableAddressed, 50, dhcpRequest, accept)
+	c.add(tableAddressed, 50, dhcpv6Request, accept)
+	for _, messageType := range []uint8{listenerQuery, listenerReport, listenerDone, listenerReportV2, routerSolicitation, neighbourSolicitation} {
+		c.add(tableAddressed, 50, icmpv6(messageType), accept)
+	}
+	c.add(tableAddressed, 50, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
+	c.add(tableAddressed, 0, flow.Any, regVerdict.Set(0), flow.Resubmit(tableTrack))
+
+	c.add(tableUnaddressed, 50, dhcpRequest.From(noIPv4), accept)
+	for _, messageType := range []uint8{listenerReport, listenerReportV2, neighbourSolicitation} {
+		c.add(tableUnaddressed, 50, icmpv6(messageType).From(noIPv6), accept)
+	}
+	c.add(tableUnaddressed, 50, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
+	c.add(tableUnaddressed, 50, flow.Any.ARPFrom(noIPv4), flow.Resubmit(tableARPSender))
+	c.add(tableUnaddressed, 50, flow.Any.Ethertype(flow.RARP), accept)
+	for _, ethertype := range c.policy.PermittedEthertypes {
+		c.add(tableUnaddressed, 50, flow.Any.Ethertype(ethertype), accept)
+	}
+	for _, ethertype := range []uint16{flow.IPv4, flow.IPv6, flow.ARP} {
+		c.add(tableUnaddressed, 10, flow.Any.Ethertype(ethertype), drop(Spoofed))
+	}
+	c.add(tableUnaddressed, 0, flow.Any, drop(NoRule))
+}

@@ -1,0 +1,150 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Packet is the first packet of a connection.
+type Packet struct {
+	Protocol        uint8
+	Source          netip.Addr
+	Destination     netip.Addr
+	SourcePort      uint16
+	DestinationPort uint16
+	ICMPType        uint8
+	ICMPCode        uint8
+	// PeerMAC is the MAC at the far end, as the judged port sees it, if that is known.
+	PeerMAC MAC
+}
+
+func (p Packet) String() string {
+	name := ProtocolName(p.Protocol)
+	switch {
+	case HasPorts(p.Protocol):
+		return fmt.Sprintf("%s %s > %s", name,
+			netip.AddrPortFrom(p.Source, p.SourcePort), netip.AddrPortFrom(p.Destination, p.DestinationPort))
+	case IsICMP(p.Protocol):
+		return fmt.Sprintf("%s %s > %s type %d code %d", name, p.Source, p.Destination, p.ICMPType, p.ICMPCode)
+	}
+	return fmt.Sprintf("%s %s > %s", name, p.Source, p.Destination)
+}
+
+// Verdict is what one port does to a packet, and why.
+type Verdict struct {
+	Allow  bool
+	Reason string
+	// Group and Rule are the rule that allows the packet, if one does.
+	Group *SecurityGroup
+	Rule  *Rule
+	// NoRule is set if the packet is dropped only for want of a rule.
+	NoRule bool
+}
+
+// Judge says whether a port lets a new connection out (egress) or in (ingress).
+func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
+	switch {
+	case port.Closed != "":
+		return Verdict{Reason: "the port is closed: " + port.Closed}
+	case port.Unfiltered:
+		return Verdict{Allow: true, Reason: "the port has no port security"}
+	}
+	implicit := implicitIngress
+	if direction == Egress {
+		implicit = implicitEgress
+	}
+	if verdict, decided := implicit(port, packet); decided {
+		return verdict
+	}
+	if !x.Stateless(port) {
+		if verdict, dropped := untrackable(port, direction, packet); dropped {
+			return verdict
+		}
+	}
+	for _, name := range port.SecurityGroups {
+		group := x.groups[name]
+		for i := range group.Rules {
+			if rule := &group.Rules[i]; x.mismatch(rule, direction, packet) == 0 {
+				reason := fmt.Sprintf("group %s allows %s", group.Label(), x.Describe(rule))
+				return Verdict{Allow: true, Reason: reason, Group: group, Rule: rule}
+			}
+		}
+	}
+	return Verdict{Reason: fmt.Sprintf("no %s rule allows it", direction), NoRule: true}
+}
+
+// Nearest returns the port's rule that comes closest to allowing a packet, with what stands in
+// the way as its Reason. Rule is nil if the port has no rules.
+func (x *Index) Nearest(port *Port, direction Direction, packet Packet) Verdict {
+	var nearest Verdict
+	var least mismatch
+	for _, name := range port.SecurityGroups {
+		group := x.groups[name]
+		for i := range group.Rules {
+			if m := x.mismatch(&group.Rules[i], direction, packet); nearest.Rule == nil || m < least {
+				least, nearest = m, Verdict{Group: group, Rule: &group.Rules[i]}
+			}
+		}
+	}
+	nearest.Reason = least.String()
+	return nearest
+}
+
+// A mismatch has a bit for each part of a rule that a packet fails. Smaller is nearer.
+type mismatch uint8
+
+const (
+	wrongRemote mismatch = 1 << iota
+	wrongPort
+	wrongICMP
+	wrongProtocol
+	wrongFamily
+	wrongDirection
+)
+
+func (m mismatch) String() string {
+	var parts []string
+	for bit, name := range []string{"remote address", "port", "ICMP type or code", "protocol", "IP version", "direction"} {
+		if m&(1<<bit) != 0 {
+			parts = append(parts, name)
+		}
+	}
+	return "wrong " + strings.Join(parts, " and ")
+}
+
+func (x *Index) mismatch(rule *Rule, direction Direction, packet Packet) mismatch {
+	var m mismatch
+	family, peer := FamilyOf(packet.Source), packet.Source
+	if direction == Egress {
+		peer = packet.Destination
+	}
+	if rule.Direction != direction {
+		m |= wrongDirection
+	}
+	if !rule.Covers(family) {
+		m |= wrongFamily
+	}
+	switch {
+	case !rule.ProtocolIn(family).admits(packet.Protocol):
+		m |= wrongProtocol
+	case !inRanges(rule.Ports, packet.DestinationPort) || !inRanges(rule.SourcePorts, packet.SourcePort):
+		m |= wrongPort
+	case !rule.ICMPType.admits(packet.ICMPType) || !rule.ICMPCode.admits(packet.ICMPCode):
+		m |= wrongICMP
+	}
+	if rule.RemotePrefix.IsValid() && !rule.RemotePrefix.Contains(peer) {
+		m |= wrongRemote
+	}
+	if remote := rule.Remote(); remote.Name != "" && !x.isMember(remote, peer, packet.PeerMAC) {
+		m |= wrongRemote
+	}
+	return m
+}
+
+func inRanges(ranges []PortRange, port uint16) bool {
+	return len(ranges) == 0 || slices.ContainsFunc(ranges, func(r PortRange) bool {
+		return r.First <= port && port <= r.Last
+	})
+}

@@ -1,0 +1,169 @@
+package policy
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+)
+
+// Remote names a security group or an address group whose addresses a rule allows.
+type Remote struct {
+	Name           string
+	IsAddressGroup bool
+}
+
+// Remote returns the group that the rule names, or the zero value.
+func (r *Rule) Remote() Remote {
+	if r.RemoteAddressGroup != "" {
+		return Remote{r.RemoteAddressGroup, true}
+	}
+	return Remote{Name: r.RemoteGroup}
+}
+
+// Index answers questions about one valid policy. It is not safe for concurrent use.
+type Index struct {
+	groups        map[string]*SecurityGroup
+	addressGroups map[string]*AddressGroup
+	portsOf       map[string][]*Port
+	sets          map[Remote]*addressSet
+}
+
+// NewIndex indexes p, which must not change afterwards.
+func NewIndex(p *Policy) *Index {
+	x := &Index{
+		groups:        make(map[string]*SecurityGroup, len(p.SecurityGroups)),
+		addressGroups: make(map[string]*AddressGroup, len(p.AddressGroups)),
+		portsOf:       map[string][]*Port{},
+		sets:          map[Remote]*addressSet{},
+	}
+	for i := range p.SecurityGroups {
+		x.groups[p.SecurityGroups[i].Name] = &p.SecurityGroups[i]
+	}
+	for i := range p.AddressGroups {
+		x.addressGroups[p.AddressGroups[i].Name] = &p.AddressGroups[i]
+	}
+	for i := range p.Ports {
+		for _, group := range p.Ports[i].SecurityGroups {
+			x.portsOf[group] = append(x.portsOf[group], &p.Ports[i])
+		}
+	}
+	return x
+}
+
+// Group returns the security group of that name, or nil.
+func (x *Index) Group(name string) *SecurityGroup { return x.groups[name] }
+
+// Describe puts a rule in one line, in the names that people know.
+func (x *Index) Describe(rule *Rule) string { return rule.describe(x.label(rule.Remote())) }
+
+func (x *Index) label(remote Remote) string {
+	if group := x.addressGroups[remote.Name]; group != nil && remote.IsAddressGroup {
+		return group.Label()
+	}
+	if group := x.groups[remote.Name]; group != nil && !remote.IsAddressGroup {
+		return group.Label()
+	}
+	return remote.Name
+}
+
+// Stateless reports whether the port's packets bypass conntrack.
+func (x *Index) Stateless(port *Port) bool {
+	stateful, stateless := x.groupsByKind(port)
+	return stateful == nil && stateless != nil
+}
+
+// groupsByKind returns one of the port's groups of each kind. A stateful group without rules
+// does not count: Neutron tells its driver a group's kind only through the rules.
+func (x *Index) groupsByKind(port *Port) (stateful, stateless *SecurityGroup) {
+	for _, name := range port.SecurityGroups {
+		switch group := x.groups[name]; {
+		case group == nil:
+		case group.Stateless:
+			stateless = group
+		case len(group.Rules) > 0:
+			stateful = group
+		}
+	}
+	return stateful, stateless
+}
+
+// Members returns a remote's addresses, in no order and maybe with repeats. One that has a MAC
+// counts only in frames from or to that MAC.
+//
+// That is the case for the prefixes of a MAC that claims more than any one network holds, such
+// as a router's 0.0.0.0/0 or two halves of it. They would otherwise make everyone a member.
+func (x *Index) Members(remote Remote) []Address {
+	var members []Address
+	if remote.IsAddressGroup {
+		if group := x.addressGroups[remote.Name]; group != nil {
+			for _, prefix := range group.Addresses {
+				members = append(members, Address{Prefix: prefix})
+			}
+		}
+	} else if group := x.groups[remote.Name]; group != nil {
+		members = slices.Clone(group.Members)
+		for _, port := range x.portsOf[remote.Name] {
+			members = append(members, port.Addresses()...)
+		}
+	}
+	wide := wideClaims(members)
+	for i := range members {
+		member := &members[i]
+		member.Prefix = member.Prefix.Masked()
+		if member.Prefix.IsSingleIP() || !wide[claimOf(*member)] {
+			member.MAC = MAC{}
+		}
+	}
+	return members
+}
+
+type claim struct {
+	mac MAC
+	is4 bool
+}
+
+func claimOf(a Address) claim { return claim{a.MAC, a.Prefix.Addr().Is4()} }
+
+// wideClaims finds the MACs whose prefixes add up to twice an IPv4 /8 or an IPv6 /16, or more.
+func wideClaims(members []Address) map[claim]bool {
+	shares, seen, wide := map[claim]float64{}, map[Address]bool{}, map[claim]bool{}
+	for _, member := range members {
+		if member.Prefix.IsSingleIP() || seen[member] {
+			continue
+		}
+		seen[member] = true
+		holder, largestNetwork := claimOf(member), 16
+		if holder.is4 {
+			largestNetwork = 8
+		}
+		shares[holder] += math.Ldexp(1, largestNetwork-member.Prefix.Bits())
+		wide[holder] = shares[holder] >= 2
+	}
+	return wide
+}
+
+type addressSet struct {
+	members map[Address]bool
+	lengths []int
+}
+
+func (x *Index) isMember(remote Remote, ip netip.Addr, mac MAC) bool {
+	set := x.sets[remote]
+	if set == nil {
+		set = &addressSet{members: map[Address]bool{}}
+		for _, member := range x.Members(remote) {
+			set.members[member] = true
+			if !slices.Contains(set.lengths, member.Prefix.Bits()) {
+				set.lengths = append(set.lengths, member.Prefix.Bits())
+			}
+		}
+		x.sets[remote] = set
+	}
+	for _, bits := range set.lengths {
+		prefix, err := ip.Prefix(bits)
+		if err == nil && (set.members[Address{Prefix: prefix}] || set.members[Address{prefix, mac}]) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,141 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// Direction is seen from the VM.
+type Direction string
+
+// The two directions.
+const (
+	Ingress Direction = "ingress"
+	Egress  Direction = "egress"
+)
+
+// Family is the IP version that a rule covers.
+type Family string
+
+// The families, spelled as in a policy file.
+const (
+	IPv4 Family = "IPv4"
+	IPv6 Family = "IPv6"
+	Both Family = "both"
+)
+
+// FamilyOf returns IPv4 or IPv6.
+func FamilyOf(ip netip.Addr) Family {
+	if ip.Is4() {
+		return IPv4
+	}
+	return IPv6
+}
+
+// PortRange includes both of its ends.
+type PortRange struct {
+	First uint16 `json:"first"`
+	Last  uint16 `json:"last"`
+}
+
+func (r PortRange) String() string {
+	if r.First == r.Last {
+		return strconv.Itoa(int(r.First))
+	}
+	return fmt.Sprintf("%d-%d", r.First, r.Last)
+}
+
+// Rule allows connections. What it leaves unset matches anything. It has one remote at most.
+type Rule struct {
+	// ID is Neutron's, if the rule came from there.
+	ID          string    `json:"id,omitempty"`
+	Description string    `json:"description,omitempty"`
+	Direction   Direction `json:"direction"`
+	Family      Family    `json:"family"`
+	Protocol    Octet     `json:"protocol,omitzero"`
+
+	Ports       []PortRange `json:"ports,omitempty"`
+	SourcePorts []PortRange `json:"source_ports,omitempty"`
+	ICMPType    Octet       `json:"icmp_type,omitzero"`
+	ICMPCode    Octet       `json:"icmp_code,omitzero"`
+
+	RemotePrefix       netip.Prefix `json:"remote_prefix,omitzero"`
+	RemoteGroup        string       `json:"remote_group,omitempty"`
+	RemoteAddressGroup string       `json:"remote_address_group,omitempty"`
+}
+
+// ImpliedFamily is the family of a rule that states none: its prefix's, its protocol's, or IPv4.
+func (r *Rule) ImpliedFamily() Family {
+	switch {
+	case r.RemotePrefix.IsValid():
+		return FamilyOf(r.RemotePrefix.Addr())
+	case r.Protocol.Set && strings.HasPrefix(protocolNames[r.Protocol.Value], "ipv6-"):
+		return IPv6
+	}
+	return IPv4
+}
+
+// Covers reports whether the rule can match packets of a family, IPv4 or IPv6.
+func (r *Rule) Covers(family Family) bool {
+	if r.RemotePrefix.IsValid() && FamilyOf(r.RemotePrefix.Addr()) != family {
+		return false
+	}
+	if r.Protocol == Exactly(ICMPv6) && family == IPv4 {
+		return false
+	}
+	return r.Family == family || r.Family == Both
+}
+
+// ProtocolIn returns the protocol that the rule matches in a family: ICMP on IPv6 is ICMPv6.
+func (r *Rule) ProtocolIn(family Family) Octet {
+	if family == IPv6 && r.Protocol == Exactly(ICMP) {
+		return Exactly(ICMPv6)
+	}
+	return r.Protocol
+}
+
+// describe puts the rule in one line, calling its remote group by the given name.
+func (r *Rule) describe(remote string) string {
+	words := []string{string(r.Direction), string(r.Family), "any"}
+	if r.Family == Both {
+		words[1] = "IPv4+IPv6"
+	}
+	if r.Protocol.Set {
+		words[2] = ProtocolName(r.ProtocolIn(r.Family).Value)
+	}
+	if len(r.Ports) > 0 {
+		words = append(words, joinRanges(r.Ports))
+	}
+	if len(r.SourcePorts) > 0 {
+		words = append(words, "source port", joinRanges(r.SourcePorts))
+	}
+	if r.ICMPType.Set {
+		words = append(words, "type", strconv.Itoa(int(r.ICMPType.Value)))
+	}
+	if r.ICMPCode.Set {
+		words = append(words, "code", strconv.Itoa(int(r.ICMPCode.Value)))
+	}
+	preposition := "from"
+	if r.Direction == Egress {
+		preposition = "to"
+	}
+	switch {
+	case r.RemoteGroup != "":
+		words = append(words, preposition, "group", remote)
+	case r.RemoteAddressGroup != "":
+		words = append(words, preposition, "address group", remote)
+	case r.RemotePrefix.Bits() > 0:
+		words = append(words, preposition, FormatPrefix(r.RemotePrefix.Masked()))
+	}
+	return strings.Join(words, " ")
+}
+
+func joinRanges(ranges []PortRange) string {
+	texts := make([]string, len(ranges))
+	for i, r := range ranges {
+		texts[i] = r.String()
+	}
+	return strings.Join(texts, ",")
+}

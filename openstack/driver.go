@@ -1,0 +1,146 @@
+package openstack
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/rootsocket"
+)
+
+// driverRoute carries version 1 of the protocol, which docs/openstack.md describes.
+const (
+	driverRoute    = "POST /v1/sync"
+	maxDriverBytes = 64 << 20
+)
+
+// Enforcer is the daemon, as the driver socket sees it.
+type Enforcer interface {
+	// Enforce returns when the policy is on the switch.
+	Enforce(context.Context, *policy.Policy) error
+	// Current returns the latest policy, or nil.
+	Current() *policy.Policy
+	// PortIDs returns the iface-ids on the bridge, sorted, or nil if they are not known yet.
+	PortIDs() []string
+}
+
+// A syncRequest is all that the agent has told the driver since it started. So a daemon that
+// has restarted needs no other message, and a request can be repeated.
+type syncRequest struct {
+	Ports               []neutronPort                          `json:"ports"`
+	Trusted             []value                                `json:"trusted"`
+	Removed             []value                                `json:"removed"`
+	Rules               map[string][]neutronRule               `json:"rules"`
+	Members             map[string]map[string][]neutronAddress `json:"members"`
+	PermittedEthertypes []value                                `json:"permitted_ethertypes"`
+}
+
+// ServeDriver takes policies from Neutron's agent on a socket at path, until stop is called.
+func ServeDriver(path string, settings policy.Settings, enforcer Enforcer) (stop func(), err error) {
+	var one sync.Mutex
+	routes := http.NewServeMux()
+	routes.HandleFunc(driverRoute, func(w http.ResponseWriter, r *http.Request) {
+		var request syncRequest
+		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxDriverBytes)).Decode(&request); err != nil {
+			http.Error(w, "malformed request: "+err.Error(), http.StatusBadRequest)
+			return
+		}
+		one.Lock()
+		defer one.Unlock()
+		if err := enforcer.Enforce(r.Context(), request.policy(settings, enforcer.Current(), enforcer.PortIDs())); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		w.WriteHeader(http.StatusNoContent)
+	})
+	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, fmt.Sprintf("this fwctl serves only %q; upgrade it before the driver", driverRoute), http.StatusNotFound)
+	})
+	return rootsocket.Serve(path, routes)
+}
+
+// policy lays the request over the previous policy. An agent that has restarted tells its driver
+// about ports bit by bit, and those that it has yet to mention keep what they had.
+func (r *syncRequest) policy(settings policy.Settings, previous *policy.Policy, plugged []string) *policy.Policy {
+	b := &builder{Policy: policy.Policy{Settings: settings}}
+	r.addEthertypes(b)
+	mentioned := map[value]bool{"": true}
+	for _, id := range r.Trusted {
+		r.Ports = append(r.Ports, neutronPort{ID: id, PortSecurity: "false"})
+	}
+	for i := range r.Ports {
+		if !mentioned[r.Ports[i].ID] {
+			b.addPort(&r.Ports[i])
+		}
+		mentioned[r.Ports[i].ID] = true
+	}
+	for _, id := range r.Removed {
+		mentioned[id] = true
+	}
+	if previous == nil {
+		previous = &policy.Policy{}
+	}
+	for _, port := range previous.Ports {
+		if _, live := slices.BinarySearch(plugged, port.Name); !mentioned[value(port.Name)] && (live || plugged == nil) {
+			b.Ports = append(b.Ports, port)
+		}
+	}
+	before := policy.NewIndex(previous)
+	for missing := b.missing(); len(missing) > 0; missing = b.missing() {
+		for _, remote := range missing {
+			r.addGroup(b, remote, before)
+		}
+	}
+	return b.finish()
+}
+
+func (r *syncRequest) addEthertypes(b *builder) {
+	for _, text := range r.PermittedEthertypes {
+		ethertype, err := policy.ParseEthertype(string(text))
+		if err == nil {
+			err = (&policy.Policy{Settings: policy.Settings{PermittedEthertypes: []uint16{ethertype}}}).Validate()
+		}
+		if err != nil {
+			b.malformedf("permitted_ethertypes: %v", err)
+		} else {
+			b.PermittedEthertypes = append(slices.Clip(b.PermittedEthertypes), ethertype)
+		}
+	}
+}
+
+func (r *syncRequest) addGroup(b *builder, remote policy.Remote, before *policy.Index) {
+	families, hasMembers := r.Members[remote.Name]
+	var members []neutronAddress
+	for _, family := range slices.Sorted(maps.Keys(families)) {
+		members = append(members, families[family]...)
+	}
+	if remote.IsAddressGroup {
+		addresses, group := b.addresses("address group", remote.Name, members), policy.AddressGroup{Name: remote.Name}
+		if !hasMembers {
+			addresses = before.Members(remote)
+		}
+		for _, address := range addresses {
+			group.Addresses = append(group.Addresses, address.Prefix)
+		}
+		b.AddressGroups = append(b.AddressGroups, group)
+		return
+	}
+	rules, hasRules := r.Rules[remote.Name]
+	from := neutronGroup{ID: value(remote.Name), Rules: rules}
+	if len(rules) > 0 {
+		from.Stateful = rules[0].Stateful
+	}
+	b.addGroup(from, members)
+	group, old := &b.SecurityGroups[len(b.SecurityGroups)-1], before.Group(remote.Name)
+	if old != nil && !hasRules {
+		group.Rules, group.Stateless = old.Rules, old.Stateless
+	}
+	if old != nil && !hasMembers {
+		group.Members = old.Members
+	}
+}

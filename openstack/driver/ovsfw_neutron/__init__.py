@@ -1,0 +1,1 @@
+"""Neutron's side of ovsfw: set ``firewall_driver = ovsfw``."""
