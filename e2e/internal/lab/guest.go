@@ -20,7 +20,7 @@ type Guest struct {
 func (s *Switch) PlugGuest(name string, n byte, portSettings string) *Guest {
 	s.T.Helper()
 	g := &Guest{NewNamespace(s.T), Numbered(n), name}
-	s.Run("ip link add %s up type veth peer name eth0 address %s netns %d", name, g.MAC, g.thread)
+	s.Run("ip link add name %s up type veth peer name eth0 address %s netns %d", name, g.MAC, g.thread)
 	g.Feed(fmt.Sprintf("addr add %s/24 dev eth0\nlink set eth0 up mtu 1400\n", g.IP), "ip", "-batch", "-")
 	if !OnKernel { // The userspace datapath does not finish offloaded checksums.
 		g.Run("ethtool -K eth0 tx off")
@@ -31,7 +31,7 @@ func (s *Switch) PlugGuest(name string, n byte, portSettings string) *Guest {
 
 // Link joins two namespaces with a veth pair that has one name at both ends.
 func (n *Namespace) Link(name string, other *Namespace) {
-	n.Run("ip link add %s up type veth peer name %[1]s netns %d", name, other.thread)
+	n.Run("ip link add name %s up type veth peer name %[1]s netns %d", name, other.thread)
 	other.Run("ip link set %s up", name)
 }
 
