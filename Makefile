@@ -1,0 +1,74 @@
+PREFIX  ?= /usr/local
+VERSION ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' openstack/driver/pyproject.toml)
+ARCHS   ?= amd64 arm64
+
+export PATH := $(PATH):/usr/sbin:/sbin
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env) env 'PATH=$(PATH)'
+BUILD   := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+NEED    := e2e/scripts/need.sh
+NFPM    := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+
+SWITCH  := openvswitch-switch iproute2 ethtool
+KERNEL  := qemu-system-x86 busybox-static cpio kmod conntrack iputils-ping
+NEUTRON := python3-neutron python3-keystone python3-openstackclient rabbitmq-server curl jq
+SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresources python3-webtest \
+           ncat iputils-arping tcpdump
+WHEEL   := python3-build python3-setuptools python3-wheel
+
+.PHONY: build demo test bench lint fuzz install package clean
+
+build:
+	$(BUILD) -o bin/fwctl ./cmd/fwctl
+
+demo: build
+	@$(NEED) $(SWITCH)
+	go build -o bin/demo ./e2e/demo
+	@$(AS_ROOT) bin/demo bin/fwctl
+
+test:
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(SUITE) $(WHEEL)
+	go test -race $$(go list ./... | grep -v /e2e)
+	@$(AS_ROOT) go test -count=1 -timeout=25m -parallel=3 $(TESTFLAGS) ./e2e/...
+
+bench: build
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(WHEEL) ovn-central ovn-host
+	CGO_ENABLED=0 go build -o bin/bench ./e2e/bench
+	@$(AS_ROOT) bin/bench -fwctl $(CURDIR)/bin/fwctl $(BENCH)
+
+# golangci-lint, ruff and mypy must be on PATH; .ci/run shows one way to get them.
+lint:
+	@$(NEED) shellcheck
+	go build ./...
+	go vet -tags=kernel ./...
+	golangci-lint run
+	ruff check .
+	ruff format --check .
+	mypy openstack/driver/ovsfw_neutron e2e/scripts
+	shellcheck .ci/run e2e/scripts/*.sh packaging/*.sh
+
+FUZZTIME ?= 20s
+fuzz:
+	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run='^$$' -fuzz="^$$name$$" -fuzztime=$(FUZZTIME) "$$(dirname "$$file")"; done
+
+install: build
+	install -D -m 0755 bin/fwctl "$(DESTDIR)$(PREFIX)/bin/fwctl"
+
+package: build
+	@$(NEED) $(WHEEL)
+	rm -rf dist && mkdir -p dist/stage/man
+	bin/fwctl man dist/stage/man && gzip -9n dist/stage/man/*
+	for shell in bash zsh fish; do bin/fwctl completion $$shell >dist/stage/fwctl.$$shell; done
+	set -e; for arch in $(ARCHS); do \
+		GOARCH=$$arch $(BUILD) -o dist/fwctl-linux-$$arch ./cmd/fwctl; \
+		cp dist/fwctl-linux-$$arch dist/stage/fwctl; \
+		for format in deb rpm; do \
+			ARCH=$$arch VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t dist; \
+		done; \
+	done
+	cp -r openstack/driver dist/stage/driver
+	/usr/bin/python3 -m build --wheel --no-isolation --outdir dist dist/stage/driver >/dev/null
+	rm -r dist/stage
+
+clean:
+	rm -rf bin dist

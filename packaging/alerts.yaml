@@ -1,0 +1,33 @@
+# Prometheus alerts for "fwctl daemon --metrics-address", scraped as the job "ovsfw".
+groups:
+  - name: ovsfw
+    rules:
+      - alert: OvsfwDown
+        expr: up{job="ovsfw"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The daemon is down. The flows stand, but nothing follows changes."}
+      - alert: OvsfwUnhealthy
+        expr: ovsfw_healthy == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Run fwctl status on {{ $labels.instance }}."}
+      - alert: OvsfwPolicyStale
+        # In driver mode the age grows between changes; drop this alert there.
+        expr: ovsfw_policy_age_seconds > 600
+        labels: {severity: warning}
+        annotations: {summary: "The source has not confirmed the policy for ten minutes."}
+      - alert: OvsfwDrift
+        expr: increase(ovsfw_drift_repairs_total[15m]) > 5
+        labels: {severity: warning}
+        annotations: {summary: "Something else keeps changing the firewall's flows."}
+      - alert: OvsfwPortClosed
+        expr: ovsfw_ports{state="closed"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A port passes nothing. fwctl status says why."}
+      - alert: OvsfwConntrackFull
+        expr: ovsfw_port_conntrack_full == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "Port {{ $labels.port }} is at its limit, and loses new connections."}

@@ -1,0 +1,31 @@
+name: ovsfw
+arch: ${ARCH}
+version: ${VERSION}
+section: net
+maintainer: The ovsfw project
+license: Apache-2.0
+description: |
+  Stateful security-group firewall for Open vSwitch
+  fwctl turns a policy file, or Neutron's security groups, into one atomic change
+  of a bridge's flows, and clears wrong conntrack marks.
+overrides:
+  # Not a dependency: the switch may run in a container, and "fwctl check" needs none.
+  deb: {suggests: [openvswitch-switch]}
+  rpm: {suggests: [openvswitch]}
+contents:
+  - {src: dist/stage/fwctl, dst: /usr/bin/fwctl}
+  - {src: packaging/ovsfw.service, dst: /usr/lib/systemd/system/ovsfw.service}
+  - {src: packaging/ovsfw.env, dst: /etc/ovsfw/ovsfw.env, type: config|noreplace, file_info: {mode: 0600}}
+  - {dst: /etc/ovsfw/policy.d, type: dir}
+  - {src: dist/stage/man/*, dst: /usr/share/man/man8/}
+  - {src: dist/stage/fwctl.bash, dst: /usr/share/bash-completion/completions/fwctl}
+  - {src: dist/stage/fwctl.fish, dst: /usr/share/fish/vendor_completions.d/fwctl.fish}
+  - {src: dist/stage/fwctl.zsh, dst: /usr/share/zsh/vendor-completions/_fwctl, packager: deb}
+  - {src: dist/stage/fwctl.zsh, dst: /usr/share/zsh/site-functions/_fwctl, packager: rpm}
+  - {src: firewall/policyfile/schema.json, dst: /usr/share/ovsfw/policy.schema.json}
+  - {src: packaging/alerts.yaml, dst: /usr/share/ovsfw/alerts.yaml}
+  - {src: packaging/examples/*, dst: /usr/share/ovsfw/examples/}
+  - {src: docs/*.md, dst: /usr/share/doc/ovsfw/}
+  - {src: LICENSE, dst: /usr/share/doc/ovsfw/copyright}
+scripts:
+  postinstall: packaging/postinstall.sh
