@@ -188,13 +188,16 @@ func TestConntrackIsBypassedByStatelessPorts(t *testing.T) {
 	w.drops(w.out, w.a, tcp(w.out, w.a, 81))
 	equal(t, "entries", len(w.Conntrack(w.a.IP.String()+",")), 0)
 	w.drops(w.out, w.b, synAck(w.b).With(func(p *lab.Packet) { p.Flags |= lab.RST }))
-	w.awaitDrops("b", "invalid", 1)
+	w.awaitDrop("b", "invalid")
 }
 
 func TestConntrackCannotBePrimedFromOutside(t *testing.T) {
 	w := newWorld(t)
-	w.apply(spec{a: anyOut + in("udp", 53)})
-	attack := packet(w.out, w.a, policy.UDP, 53, 161)
-	w.drops(w.out, w.a, attack.Reply().With(func(p *lab.Packet) { p.From, p.To = w.out.MAC, w.a.MAC }))
-	w.drops(w.out, w.a, attack)
+	w.apply(spec{a: anyOut + in("udp", 53), portA: "allowed_address_pairs: [10.0.0.250]"})
+	for own, peer := range map[string]string{"10.0.0.1": "10.0.0.100", "10.0.0.250": "10.0.0.100", "fe80::f816:3eff:fe00:1": "fe80::99"} {
+		attack := addressed(sourced(packet(w.out, w.a, policy.UDP, 53, 161), peer), own)
+		w.drops(w.out, w.a, toMAC(fromMAC(attack.Reply(), w.out.MAC), w.a.MAC))
+		w.drops(w.out, w.a, attack)
+	}
+	w.passes(w.out, w.a, sourced(udp(w.out, w.a, 53), "10.0.0.250")) // Another holder of the pair's address.
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"syscall"
 	"testing"
 
@@ -11,7 +10,7 @@ import (
 // edit replaces the daemon's file, and waits for the commit.
 func (h *host) edit(daemon *lab.Process, write func()) {
 	h.t.Helper()
-	commits := func() int { return strings.Count(daemon.Stderr.String(), "msg=committed") }
+	commits := func() int { return daemon.Stderr.Count("msg=committed") }
 	before := commits()
 	write()
 	lab.Until(h.t, "the edit is committed", func() bool { return commits() > before })

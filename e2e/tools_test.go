@@ -13,11 +13,11 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 )
 
-func (h *host) awaitDrops(port, reason string, want uint64) {
+func (h *host) awaitDrop(port, reason string) {
 	h.t.Helper()
-	lab.Eventually(h.t, fmt.Sprintf("%s has %d %s drops", port, want, reason), func() error {
+	lab.Eventually(h.t, fmt.Sprintf("%s has one %s drop", port, reason), func() error {
 		ports := jsonOf[firewall.Counters](h, "counters").Ports
-		if !slices.ContainsFunc(ports, func(p firewall.PortCounter) bool { return p.Name == port && p.Drops[reason] == want }) {
+		if !slices.ContainsFunc(ports, func(p firewall.PortCounter) bool { return p.Name == port && p.Drops[reason] == 1 }) {
 			return fmt.Errorf("%+v", ports)
 		}
 		return nil
@@ -28,7 +28,7 @@ func TestFailuresAreClearAndChangeNothing(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: in("tcp", 22)})
 	flows, good := w.Flows(), w.WriteFile("good.yaml", spec{}.String())
-	bad := w.WriteFile("bad.yaml", "version: 1\nports:\n  - name: a\n    mac_adress: x\n    security_groups: [nope]\n")
+	bad := w.WriteFile("bad.yaml", "version: 1\nports:\n  - name: a\n    mac_addr: x\n    security_groups: [nope]\n")
 	contains(t, w.fails(2, bad+":4:5: unknown key", w.command("apply -f %s", bad)), bad+":5:23: ")
 
 	oneLine := func(words string, command []string) {
@@ -130,8 +130,8 @@ func TestExplainConnectionsAndCounters(t *testing.T) {
 	contains(t, w.fwctl("explain --from b --to a --protocol tcp --port 22"), "allow: ", "sender b: allow", rule, "switch: agrees", "conntrack: tcp 10.0.0.2:40000")
 	contains(t, w.fwctl("explain --from 10.0.0.100 --to a --protocol tcp --port 22"), "drop: ", "nearest rule, in group a: "+rule+" (wrong remote address)")
 	contains(t, w.fwctl("connections a"), "tcp 10.0.0.2:40000 > 10.0.0.1:22", "group a allows "+rule, "1 connection")
-	w.awaitDrops("a", "no_rule", 1)
-	w.awaitDrops("b", "spoofed", 1)
+	w.awaitDrop("a", "no_rule")
+	w.awaitDrop("b", "spoofed")
 	lab.Until(t, "the rule has counted its three packets", func() bool {
 		return slices.ContainsFunc(jsonOf[firewall.Counters](w.host, "counters").Rules, func(r firewall.RuleCounter) bool { return r.Rule == rule && r.Packets == 3 })
 	})
@@ -141,7 +141,7 @@ func TestExplainConnectionsAndCounters(t *testing.T) {
 	w.fails(1, "drifted", w.command("status"))
 	w.apply(spec{b: anyOut})
 	w.drops(w.b, w.a, ssh)
-	w.awaitDrops("a", "revoked", 1)
+	w.awaitDrop("a", "revoked")
 }
 
 func TestWatchLogsDropsAtABoundedRate(t *testing.T) {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -68,6 +69,14 @@ func (s spec) policy(t *testing.T) *policy.Policy {
 	lab.Must(t, err)
 	return p
 }
+
+func loadPolicy(t *testing.T, path string) *policy.Policy {
+	p, err := policyfile.Load(path)
+	lab.Must(t, err)
+	return p
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
 // file writes a spec, YAML or a policy, and returns the path.
 func (h *host) file(content any) string {

@@ -71,7 +71,7 @@ func (h *Host) Apply(ctx context.Context, p *policy.Policy) (*Applied, error) {
 		return nil, err
 	}
 	store := h.config.store()
-	storeErr := errors.Join(store.Recover(), store.Stage(in.record))
+	storeErr := errors.Join(store.Recover(), in.stage(store, in.record.Encode()))
 	if err := h.commit(ctx, in, false); err != nil {
 		if !errors.Is(err, errUnconfirmed) {
 			store.Discard()
@@ -82,6 +82,9 @@ func (h *Host) Apply(ctx context.Context, p *policy.Policy) (*Applied, error) {
 		storeErr = store.Keep()
 	}
 	applied := &Applied{Flows: in.count(), Ports: in.ports(), Warnings: append(h.warnings(in), in.bound.Faults...)}
+	for _, name := range in.becomingUnfiltered() {
+		applied.Warnings = append(applied.Warnings, fmt.Sprintf("interface %s is no longer filtered", name))
+	}
 	if _, err = h.finish(ctx, in, true); err == nil {
 		err = h.bridge.Settle(ctx, in.view)
 	}
@@ -104,6 +107,13 @@ func (h *Host) Remove(ctx context.Context) (int, error) {
 	defer unlock()
 	if err := errors.Join(h.bridge.CatchUp(ctx), h.look(ctx)); err != nil {
 		return 0, err
+	}
+	if record, _ := h.config.store().Load(true); record != nil { // The flags outlive flows that were wiped.
+		if last, err := h.bind(record); err == nil {
+			for number := range last.bound.NoFlood {
+				h.held.Managed[number] = true
+			}
+		}
 	}
 	// Under an empty policy no port keeps a flag or a zone.
 	in, err := h.bind(Config{}.record(&policy.Policy{}))

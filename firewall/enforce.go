@@ -84,12 +84,24 @@ func (h *Host) prepareNew(record *state.Record, known func(fault string) bool) (
 
 func noFaultKnown(string) bool { return false }
 
+// stage stores the policy before its commit. If it cannot, a restart must not undo the change.
+func (in *intent) stage(store state.Store, encoded []byte) error {
+	err := store.Stage(encoded)
+	if err != nil && in.bundle.Len() > 0 {
+		store.SetAside()
+	}
+	return err
+}
+
 // commit sends the bundle, with what must come before it. With restoring, the ports have no
 // traffic to lose, and are shut off from floods first.
 func (h *Host) commit(ctx context.Context, in *intent, restoring bool) error {
 	claimed, records := map[uint16]bool{}, map[string]string{}
 	for zone, owner := range in.bound.Zones.Claimed {
 		claimed[zone], records[binding.ZoneKey(zone)] = true, owner
+	}
+	for zone, owner := range in.bound.Zones.Renamed {
+		records[binding.ZoneKey(zone)] = owner
 	}
 	if err := h.conntrack(in.view).Empty(ctx, claimed); err != nil {
 		return err
@@ -105,6 +117,15 @@ func (h *Host) commit(ctx context.Context, in *intent, restoring bool) error {
 	}
 	maps.DeleteFunc(flags, func(_ uint16, port bridge.PortState) bool { return port.NoFlood && !restoring && h.survey.Forwards })
 	_ = h.bridge.SetNoFlood(ctx, flags) // A port may have just left; finish sees to any that remain.
+	// NORMAL must not know a MAC that table 73 is about to forget. The VM may teach it again
+	// until the bundle is in, so it is forgotten on both sides of it. Tidy reports a failure.
+	forget := func() {
+		if pipeline.ForgetsMAC(in.bundle) {
+			_, _ = h.bridge.ForgetMACs(ctx, in.mislearned())
+		}
+	}
+	forget()
+	defer forget()
 
 	if err := h.bridge.Commit(ctx, in.bundle); isRefusal(err) {
 		for number, port := range flags {

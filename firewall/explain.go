@@ -176,6 +176,9 @@ func findEndpoint(p *policy.Policy, text string) (endpoint, error) {
 			}
 			found.port, found.mac = port, port.MAC
 		}
+		if found.port != nil && slices.Contains(port.FixedIPs, ip) && slices.Contains(found.port.FixedIPs, ip) {
+			return found, fmt.Errorf("ports %q and %q both have the address %s; give a port's name", found.port.Label(), port.Label(), ip)
+		}
 		for _, source := range port.Sources() {
 			if source.Prefix.Contains(found.address) && source.Prefix.Bits() > longest {
 				found.port, found.mac, longest = port, source.MAC, source.Prefix.Bits()
@@ -199,7 +202,9 @@ func (h *Host) Verify(ctx context.Context, p *policy.Policy, e *Explanation) err
 	}
 	for _, side := range e.sides() {
 		i := slices.IndexFunc(in.bound.Ports, func(b binding.Port) bool { return b.Policy == side.port })
-		if port := in.bound.Ports[i]; port.State == binding.Closed && port.Policy.Closed == "" {
+		if i < 0 {
+			side.Switch, side.Reason = verdictWord(false), side.Reason+"; but the port is closed: another port names its interface"
+		} else if port := in.bound.Ports[i]; port.State == binding.Closed && port.Policy.Closed == "" {
 			side.Switch, side.Reason = verdictWord(false), side.Reason+"; but the port is closed: "+port.Reason
 		} else if port.State == binding.Filtered || port.State == binding.Unfiltered {
 			verdict, err := judge.NewProbe(h.bridge, port.Interface, stateOf(side.packet)).Allows(ctx, side.direction, side.mac, side.packet)

@@ -254,14 +254,14 @@ func (l *loop) knownFault(fault string) bool {
 }
 
 func (l *loop) accept(ctx context.Context, offered *offer) error {
-	store, staging := l.config.store(), make(chan error, 1)
-	go func() { staging <- store.Stage(offered.record) }() // Encoding takes about as long as compiling.
+	store, encoded := l.config.store(), make(chan []byte, 1)
+	go func() { encoded <- offered.record.Encode() }() // This takes about as long as compiling.
 	in, err := l.prepareWith(func() (*intent, error) { return l.host.prepareNew(offered.record, l.knownFault) })
-	storeErr, committed := <-staging, false
-	if err == nil {
-		err = l.carryOut(ctx, in, false, func() { committed = true })
+	if err != nil {
+		return err
 	}
-	if !committed {
+	storeErr, committed := in.stage(store, <-encoded), false
+	if err = l.carryOut(ctx, in, false, func() { committed = true }); !committed {
 		if !errors.Is(err, errUnconfirmed) {
 			store.Discard()
 		}
@@ -293,7 +293,7 @@ func (l *loop) storeAgain() {
 	if !failing && store.Holds(record) {
 		return
 	}
-	err := store.Stage(record)
+	err := store.Stage(record.Encode())
 	if err == nil {
 		err = store.Keep()
 	}

@@ -36,8 +36,7 @@ func (d *Daemon) serve() (stop func(), err error) {
 	})
 	routes.HandleFunc("GET "+routePolicy, func(w http.ResponseWriter, _ *http.Request) {
 		if record := d.enforced(); record != nil {
-			data, _ := record.Encode()
-			_, _ = w.Write(data)
+			_, _ = w.Write(record.Encode())
 		}
 	})
 	return rootsocket.Serve(d.config.socket(), routes)

@@ -11,6 +11,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // Status is the health of a bridge.
@@ -82,12 +83,26 @@ func (h *Host) warnings(in *intent) []string {
 	if h.survey.Bypasses > 0 && in.bound.Layout.EntryPriority > 0 {
 		warnings = append(warnings, fmt.Sprintf("%d flows of other owners in table 0 forward packets before the firewall sees them", h.survey.Bypasses))
 	}
+	if actions := h.survey.Overridden(); actions != "" && in.bound.Layout.EntryPriority > 0 {
+		warnings = append(warnings, fmt.Sprintf("another owner's catch-all flow in table 0 (actions=%.80s) gets no packets: ovsfw forwards with NORMAL", actions))
+	}
+	if in.view.Userspace && hasSCTPPorts(in.record.Policy) {
+		warnings = append(warnings, "the userspace datapath may track SCTP by addresses alone; port rules then hold only for a peer's first association")
+	}
 	for _, port := range in.bound.Ports {
 		if port.State == binding.Closed && port.Policy != nil && port.Policy.Closed != "" {
 			warnings = append(warnings, fmt.Sprintf("port %q is closed: %s", port.Label(), port.Reason))
 		}
 	}
 	return warnings
+}
+
+func hasSCTPPorts(p *policy.Policy) bool {
+	return slices.ContainsFunc(p.SecurityGroups, func(group policy.SecurityGroup) bool {
+		return !group.Stateless && slices.ContainsFunc(group.Rules, func(rule policy.Rule) bool {
+			return rule.Protocol == policy.Exactly(policy.SCTP) && len(rule.Ports) > 0
+		})
+	})
 }
 
 func (in *intent) problems() []string {

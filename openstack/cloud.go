@@ -3,6 +3,7 @@ package openstack
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"reflect"
@@ -77,17 +78,64 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 	}
 	next := now.policy(c.settings)
 	shrinks := c.policy == nil || slices.ContainsFunc(policy.Changes(c.policy, next), func(change policy.Change) bool { return change.Action == "remove" })
-	if now, err = c.confirm(ctx, now, shrinks); err != nil {
+	first := now
+	if now, err = c.confirm(ctx, first, shrinks); err != nil {
 		return nil, err
 	}
-	if token := c.network.Token(); shrinks || token != c.sighted {
+	if token := c.network.Token(); shrinks || now != first || token != c.sighted {
 		if err := c.checkSight(ctx); err != nil {
 			return nil, err
 		}
 		c.sighted = token
 	}
-	c.last, c.policy = now, now.policy(c.settings)
+	if err := now.checkWhole(c.last); err != nil {
+		return nil, err
+	}
+	if now != first {
+		next = now.policy(c.settings)
+	}
+	c.last, c.policy = now, next
 	return c.policy, nil
+}
+
+// checkWhole finds replies that would erase rules. Neutron deletes no group that is in use.
+func (s *snapshot) checkWhole(last *snapshot) error {
+	for _, group := range s.groups {
+		if group.Rules == nil {
+			return fmt.Errorf("the reply has security group %s without its rules", group.ID)
+		}
+	}
+	if last == nil {
+		return nil
+	}
+	known := last.groupIDs()
+	for id := range s.groupIDs() {
+		delete(known, id)
+	}
+	var used []value
+	for _, port := range s.ports {
+		used = append(used, port.SecurityGroups...)
+	}
+	for _, group := range s.groups {
+		for _, rule := range group.Rules {
+			used = append(used, rule.RemoteAddressGroup)
+		}
+	}
+	if i := slices.IndexFunc(used, func(id value) bool { return known[id] }); i >= 0 {
+		return fmt.Errorf("the reply leaves out group %s, which is still in use", used[i])
+	}
+	return nil
+}
+
+func (s *snapshot) groupIDs() map[value]bool {
+	ids := map[value]bool{}
+	for _, group := range s.groups {
+		ids[group.ID] = true
+	}
+	for _, group := range s.addressGroups {
+		ids[group.ID] = true
+	}
+	return ids
 }
 
 // confirm guards against a snapshot that mixes two moments, and so a policy that never existed:

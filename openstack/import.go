@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -83,6 +84,8 @@ var (
 	}
 	// A slip in one of these keys would leave out a limit, and so widen a rule.
 	narrowingKeys = []string{"protocol", "ethertype", "port_range_min", "port_range_max", "remote_ip_prefix", "remote_group_id", "remote_address_group_id"}
+	// Neutron keeps adding keys, so others are ignored unless they look like a limit.
+	narrows = regexp.MustCompile(`^(remote|port|proto|icmp|ether|cidr|(dst|src)_)`)
 )
 
 func (im *Importer) fields(node *yaml.Node) map[string]*yaml.Node {
@@ -169,6 +172,8 @@ func (im *Importer) readRule(node *yaml.Node) (rule neutronRule) {
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		if nearest := yamltree.Nearest(key, narrowingKeys); nearest != "" && fields[nearest] == nil && !slices.Contains(narrowingKeys, key) {
 			im.failf(fields[key], "unknown key %.64q in a rule; did you mean %q?", key, nearest)
+		} else if narrows.MatchString(key) && !slices.Contains(narrowingKeys, key) && !yamltree.IsNull(fields[key]) {
+			im.failf(fields[key], "unknown key %.64q in a rule; Neutron's are %s", key, strings.Join(narrowingKeys, ", "))
 		}
 	}
 	im.decode(node, fields, &rule, func(b *builder) {

@@ -16,11 +16,12 @@ type value string
 
 func (v *value) UnmarshalJSON(data []byte) error {
 	text := string(data)
-	if text == "null" {
+	switch quoted := data[0] == '"'; {
+	case text == "null":
 		text = ""
-	} else if data[0] == '"' && !strings.Contains(text, `\`) {
+	case quoted && !strings.Contains(text, `\`):
 		text = text[1 : len(text)-1]
-	} else if data[0] == '"' {
+	case quoted:
 		if err := json.Unmarshal(data, &text); err != nil {
 			return err
 		}

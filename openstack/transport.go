@@ -21,11 +21,16 @@ type Bus struct {
 
 type broker struct{ address, user, password string }
 
-var configLine = regexp.MustCompile(`(?m)^\s*transport_url\s*[=:]\s*["']?([^\s"']+)`)
+var (
+	configLine = regexp.MustCompile(`(?m)^\s*transport_url\s*[=:]\s*["']?([^\s"']+)`)
+	tlsLine    = regexp.MustCompile(`(?m)^\s*(ssl|ssl_ca_file|ssl_cert_file|ssl_key_file)[ \t]*[=:][ \t]*["']?([^\s"']+)`)
+)
 
 // ParseBus reads a transport URL in oslo.messaging's syntax, or the first one in the text of a
-// neutron.conf. Its errors never cite the text, which holds a password.
+// neutron.conf with its TLS options. Its errors never cite the text, which holds a password.
 func ParseBus(text string) (*Bus, error) {
+	_, section, _ := strings.Cut(text, "[oslo_messaging_rabbit]")
+	section, _, _ = strings.Cut(section, "\n[")
 	if line := configLine.FindStringSubmatch(text); line != nil {
 		text = line[1]
 	}
@@ -39,6 +44,9 @@ func ParseBus(text string) (*Bus, error) {
 	virtualHost, pathErr := url.PathUnescape(path)
 	if queryErr != nil || pathErr != nil || strings.Contains(path+rawQuery, "@") {
 		return nil, errors.New("the transport URL is malformed after its hosts; write / and ? in a password as %2F and %3F")
+	}
+	for _, option := range tlsLine.FindAllStringSubmatch(section, -1) {
+		query.Add(option[1], option[2]) // The URL's own come first, and win.
 	}
 	bus, port := &Bus{virtualHost: cmp.Or(virtualHost, "/")}, "5672"
 	if secure, err := strconv.ParseBool(cmp.Or(query.Get("ssl"), "false")); err != nil {

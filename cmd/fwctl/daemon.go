@@ -1,20 +1,12 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"log/slog"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
-	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/firewall/policyfile"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
@@ -23,7 +15,7 @@ type daemonFlags struct {
 	options                     firewall.DaemonOptions
 	watch                       openstack.WatchOptions
 	transportURL, transportFile string
-	metricsAddress              string
+	metricsAddress, socketOwner string
 	shadow                      bool
 }
 
@@ -46,6 +38,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 	}
 	f, flags := &daemonFlags{source: newEnforcingSource(command)}, command.Flags()
 	flags.StringVar(&f.driverSocket, "driver-socket", "", "take the policy from Neutron's agent, on the socket `PATH`")
+	flags.StringVar(&f.socketOwner, "driver-socket-owner", "", "give that socket to the agent's `USER` (default: root alone)")
 	flags.DurationVar(&f.watch.Interval, "poll-interval", 2*time.Second, "the time between polls of Neutron")
 	flags.DurationVar(&f.watch.SafetyNet, "bus-poll-interval", time.Minute, "the same, while the message bus is up")
 	flags.StringVar(&f.transportURL, "transport-url", "", "be woken by Neutron's RabbitMQ at this `URL`, in oslo's syntax")
@@ -66,6 +59,9 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 			return err
 		}
 		if f.shadow {
+			if err := f.readAccess(); err != nil {
+				return err
+			}
 			return a.runShadow(command.Context(), f)
 		}
 		return a.runDaemon(command.Context(), f)
@@ -73,18 +69,26 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 	return command
 }
 
-func (f *daemonFlags) check(config *firewall.Config) (err error) {
+func (f *daemonFlags) check(config *firewall.Config) error {
 	if err := f.configure(config, true); err != nil {
 		return err
 	}
-	if min(f.watch.Interval, f.watch.SafetyNet, f.options.Resync) <= 0 || f.file == "-" {
+	switch f.watch.Log = config.Log; {
+	case min(f.watch.Interval, f.watch.SafetyNet, f.options.Resync) <= 0 || f.file == "-":
 		return usagef("the daemon needs intervals above 0, and cannot follow standard input")
-	}
-	if f.watch.Log = config.Log; f.transportURL == "" && f.transportFile == "" {
-		return nil
-	}
-	if f.cloud == nil {
+	case f.transportURL+f.transportFile != "" && config.Source != firewall.Neutron:
 		return usagef("the message bus goes with --os-cloud or --openstack")
+	case f.socketOwner != "" && f.driverSocket == "":
+		return usagef("--driver-socket-owner goes with --driver-socket")
+	}
+	return nil
+}
+
+// readAccess reads the files that say how to reach Neutron and its bus.
+func (f *daemonFlags) readAccess() error {
+	err := f.openCloud()
+	if err != nil || f.transportURL+f.transportFile == "" {
+		return err
 	}
 	text := []byte(f.transportURL)
 	if f.transportFile != "" {
@@ -97,64 +101,4 @@ func (f *daemonFlags) check(config *firewall.Config) (err error) {
 		return usageError{error: err}
 	}
 	return nil
-}
-
-func (a *app) runDaemon(ctx context.Context, f *daemonFlags) error {
-	reload := make(chan os.Signal, 1)
-	signal.Notify(reload, syscall.SIGHUP)
-	if _, err := firewall.LastGood(ctx, a.config); f.file != "" && errors.Is(err, firewall.ErrNoPolicy) {
-		// With no policy to fall back on, running on would only hide the mistake.
-		if _, err := policyfile.Load(f.file); errors.As(err, new(*policyfile.Error)) {
-			return usageError{err, true}
-		}
-	}
-	f.options.Alive = notifySystemd()
-	daemon, err := firewall.NewDaemon(ctx, a.config, f.options)
-	if err != nil {
-		return err
-	}
-	if f.metricsAddress != "" {
-		stop, err := serveMetrics(f.metricsAddress, &collector{daemon, a.config, f.cloud})
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
-	a.config.Log.Info("started", "version", buildVersion(), "bridge", a.config.Bridge, "source", a.config.Source)
-	group, ctx := errgroup.WithContext(ctx)
-	switch {
-	case f.file != "":
-		group.Go(func() error { return policyfile.Follow(ctx, f.file, reload, daemon) })
-	case f.cloud != nil:
-		group.Go(func() error { f.cloud.Watch(ctx, f.watch, daemon); return nil })
-	default:
-		stop, err := openstack.ServeDriver(f.driverSocket, f.settings, daemon)
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
-	group.Go(func() error { return daemon.Run(ctx) })
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	_, _ = systemd.SdNotify(false, systemd.SdNotifyStopping)
-	a.config.Log.Info("stopped; the flows stay in place")
-	return nil
-}
-
-// notifySystemd returns what the loop calls after each round. The first round restores the last
-// good policy, so units that are ordered after ours find the bridge filtered.
-func notifySystemd() func() {
-	var last time.Time
-	return func() {
-		state := systemd.SdNotifyWatchdog
-		if last.IsZero() {
-			state = systemd.SdNotifyReady + "\n" + state
-		}
-		if time.Since(last) > time.Second {
-			last = time.Now()
-			_, _ = systemd.SdNotify(false, state) // Without systemd there is nobody to tell.
-		}
-	}
 }

@@ -102,6 +102,11 @@ func readInput(name string) ([]byte, error) {
 
 func (a *app) printPolicy(p *policy.Policy, comment string) error {
 	a.warn(p.Notices)
+	for _, port := range p.Ports {
+		if port.Closed != "" {
+			a.warn([]string{fmt.Sprintf("port %q is written with no groups, because it is closed: %s", port.Label(), port.Closed)})
+		}
+	}
 	marshal := policyfile.Marshal
 	if a.output == "json" {
 		marshal, comment = policyfile.MarshalJSON, ""

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -25,7 +26,7 @@ const (
 type collector struct {
 	daemon *firewall.Daemon
 	config firewall.Config
-	cloud  *openstack.Cloud
+	cloud  atomic.Pointer[openstack.Cloud]
 }
 
 func serveMetrics(address string, c *collector) (stop func(), err error) {
@@ -89,8 +90,8 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.emit("failures_total", "Failures of the source, the switch, the state directory or the sweep.", float64(status.Daemon.Failures))
 	out.emit("drift_repairs_total", "Times that the flows were found changed by others.", float64(status.Daemon.DriftRepairs))
 	out.emit("marks_cleared_total", "Wrong conntrack marks cleared by sweeps.", float64(status.Daemon.MarksCleared))
-	if c.cloud != nil {
-		out.emit("neutron_requests_total", "Requests sent to Neutron's API.", float64(c.cloud.Requests()))
+	if cloud := c.cloud.Load(); cloud != nil {
+		out.emit("neutron_requests_total", "Requests sent to Neutron's API.", float64(cloud.Requests()))
 	}
 	states := map[string]float64{"filtered": 0, "unfiltered": 0, "closed": 0, "waiting": 0}
 	for _, port := range status.Ports {

@@ -25,7 +25,7 @@ type shadow struct {
 
 func (a *app) runShadow(ctx context.Context, f *daemonFlags) error {
 	a.streaming = true
-	s, alive, lastFailure := &shadow{app: a, flags: f}, notifySystemd(), ""
+	s, alive, lastFailure := &shadow{app: a, flags: f}, notifySystemd(func() bool { return true }), ""
 	a.config.Log.Info("shadowing; nothing will be changed", "bridge", a.config.Bridge)
 	for {
 		if err := a.withHost(ctx, func(host *firewall.Host) error { return s.compare(ctx, host) }); err == nil {

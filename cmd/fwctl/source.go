@@ -95,7 +95,12 @@ func (s *source) configure(config *firewall.Config, required bool) (err error) {
 	if err := s.parseSettings(); err != nil {
 		return usageError{error: err}
 	}
-	if config.Source == firewall.Neutron {
+	return nil
+}
+
+// openCloud reads the credentials, if the source is a cloud.
+func (s *source) openCloud() (err error) {
+	if s.cloudName != "" || s.environment {
 		if s.cloud, err = openstack.NewCloud(s.cloudName, s.settings); err != nil {
 			return usageError{error: err}
 		}
@@ -143,6 +148,8 @@ func loadFile(path string) (*policy.Policy, error) {
 func (s *source) open(config *firewall.Config, required bool) (err error) {
 	if err = s.configure(config, required); err == nil && s.file != "" {
 		s.policy, err = loadFile(s.file)
+	} else if err == nil {
+		err = s.openCloud()
 	}
 	return err
 }

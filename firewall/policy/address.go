@@ -40,10 +40,6 @@ func (m *MAC) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-func (m MAC) linkLocal() netip.Addr {
-	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
-}
-
 // HostPrefix returns the prefix that holds ip alone.
 func HostPrefix(ip netip.Addr) netip.Prefix { return netip.PrefixFrom(ip, ip.BitLen()) }
 

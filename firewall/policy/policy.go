@@ -102,7 +102,13 @@ func (p *Port) Addresses() []Address {
 
 // Sources returns what the port may send from: its addresses and its EUI-64 link-local one.
 func (p *Port) Sources() []Address {
-	return append(p.Addresses(), Address{HostPrefix(p.MAC.linkLocal()), p.MAC})
+	return append(p.Addresses(), Address{HostPrefix(p.LinkLocal()), p.MAC})
+}
+
+// LinkLocal returns the port's EUI-64 link-local address.
+func (p *Port) LinkLocal() netip.Addr {
+	m := p.MAC
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
 }
 
 // Owns reports whether the port may send from ip.

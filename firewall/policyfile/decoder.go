@@ -113,8 +113,6 @@ func (d *decoder) text(node *yaml.Node, key string) string {
 		d.failf(node, "%s must be a single value, not a list or a mapping", key)
 	case text == "" || yamltree.IsNull(scalar):
 		d.failf(node, "%s has an empty value", key)
-	case !strings.HasPrefix(scalar.ShortTag(), "!!"):
-		d.failf(node, "%s starts with %.32q, which YAML takes for a tag; negation is not supported", key, scalar.Tag)
 	default:
 		return text
 	}

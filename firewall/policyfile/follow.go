@@ -54,13 +54,14 @@ type follower struct {
 
 // Follow offers the policy at path now and whenever it changes, until ctx ends. A value on
 // reload makes it read the files again at once.
-func Follow(ctx context.Context, path string, reload <-chan os.Signal, sink Sink) error {
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		return fmt.Errorf("cannot watch %s: %w", path, err)
+func Follow(ctx context.Context, path string, reload <-chan os.Signal, sink Sink) {
+	f := &follower{path: path, sink: sink}
+	var events <-chan fsnotify.Event
+	var lost <-chan error
+	if watcher, err := fsnotify.NewWatcher(); err == nil { // Polling covers a host that is out of watches.
+		defer watcher.Close()
+		f.watcher, events, lost = watcher, watcher.Events, watcher.Errors
 	}
-	defer watcher.Close()
-	f := &follower{path: path, sink: sink, watcher: watcher}
 	f.load()
 	for {
 		wait := pollInterval
@@ -69,11 +70,11 @@ func Follow(ctx context.Context, path string, reload <-chan os.Signal, sink Sink
 		}
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-reload:
 			f.load()
-		case <-watcher.Events:
-		case <-watcher.Errors: // Lost events do not matter: the files themselves are compared.
+		case <-events:
+		case <-lost: // Lost events do not matter: the files themselves are compared.
 		case <-time.After(wait):
 		}
 		f.look()
@@ -82,6 +83,9 @@ func Follow(ctx context.Context, path string, reload <-chan os.Signal, sink Sink
 
 // watch follows directories, which outlive an editor's rename, and those that links point into.
 func (f *follower) watch() {
+	if f.watcher == nil {
+		return
+	}
 	_, _ = f.watcher.Add(filepath.Dir(f.path)), f.watcher.Add(f.path) // Polling covers a failure.
 	for name := range f.seen {
 		if target, err := filepath.EvalSymlinks(name); err == nil {
@@ -107,8 +111,9 @@ func (f *follower) look() {
 		if f.due.IsZero() {
 			f.firstChange = time.Now()
 		}
+		// A file that comes back after a gap has a new inode, but was not renamed into place.
+		quiet := max(quietPeriod(f.loaded, current), quietPeriod(f.seen, current))
 		f.seen = current
-		quiet := quietPeriod(f.loaded, f.seen)
 		if quiet < quietAfterLoss {
 			quiet = min(quiet, longestWait-time.Since(f.firstChange))
 		}

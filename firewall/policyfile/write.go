@@ -212,7 +212,7 @@ func portsDocument(ranges []policy.PortRange) any {
 func newPortDocument(p policy.Port, name string, groupNames map[string]string) portDocument {
 	port := portDocument{
 		Name: name, Description: printable(p.Description), Interface: p.Interface, ExternalIDs: p.ExternalIDs, MAC: p.MAC,
-		FixedIPs: append([]netip.Addr{}, p.FixedIPs...), SecurityGroups: []string{}, PortSecurity: unless(p.Unfiltered), ConntrackLimit: p.ConntrackLimit,
+		FixedIPs: append([]netip.Addr{}, p.FixedIPs...), SecurityGroups: []string{}, PortSecurity: unless(p.Unfiltered && p.Closed == ""), ConntrackLimit: p.ConntrackLimit,
 	}
 	for _, group := range p.SecurityGroups {
 		if p.Closed == "" {

@@ -134,11 +134,15 @@ type measurer struct {
 }
 
 func (m measurer) measure(node *yaml.Node, depth int) (extent, *Error) {
-	size, known := extent{1, len(node.Value), 1}, true
+	size := extent{1, len(node.Value), 1}
 	if node.Kind == yaml.AliasNode {
+		var known bool
 		if size, known = m.anchors[node.Alias]; !known {
 			return size, At(m.file, node, "alias *%s refers to itself, or to another document", node.Value)
 		}
+	}
+	if strings.HasPrefix(node.Tag, "!") && !strings.HasPrefix(node.Tag, "!!") {
+		return size, At(m.file, node, "YAML takes %.32q for a tag; there is no negation, and text that starts with ! needs quotes", node.Tag)
 	}
 	if depth+size.depth-1 > maxDepth {
 		return size, At(m.file, node, "nested deeper than the limit of %d levels", maxDepth)

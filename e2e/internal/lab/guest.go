@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -58,6 +59,11 @@ func (n *Namespace) Dial(address string, timeout time.Duration) (conn net.Conn, 
 		return err
 	})
 	return conn, err
+}
+
+// DialContext is [Namespace.Dial] for an HTTP client.
+func (n *Namespace) DialContext(_ context.Context, _, address string) (net.Conn, error) {
+	return n.Dial(address, 10*time.Second)
 }
 
 // Download is a real TCP connection on which only the server talks.

@@ -154,6 +154,13 @@ func (b *Buffer) Write(data []byte) (int, error) {
 	return b.data.Write(data)
 }
 
+// Count returns how often text occurs.
+func (b *Buffer) Count(text string) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return bytes.Count(b.data.Bytes(), []byte(text))
+}
+
 func (b *Buffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -41,11 +41,12 @@ func (vm *VM) Stream(to *VM, p Packet) *Stream {
 			}
 		}
 	})
-	vm.on.T.Cleanup(s.halt)
+	vm.on.T.Cleanup(s.Halt)
 	return s
 }
 
-func (s *Stream) halt() {
+// Halt stops sending.
+func (s *Stream) Halt() {
 	select {
 	case <-s.stop:
 	default:
@@ -56,7 +57,7 @@ func (s *Stream) halt() {
 
 // Stop returns how many packets were sent, and how many of them arrived.
 func (s *Stream) Stop() (sent, arrived int) {
-	s.halt()
+	s.Halt()
 	for quiet := 0; quiet < 8 && arrived < len(s.sent) || quiet == 0; quiet++ {
 		Drain()
 		if now := s.Arrived(); now > arrived {

@@ -39,10 +39,16 @@ func (t *Tunnel) Start() Traffic {
 	return Traffic{t.Peer.Stream(t.Node, t.In), t.Node.Stream(t.Peer, t.Out), t.Peer.Stream(t.Node, denied)}
 }
 
-// Stop ends the traffic.
+// Halt ends the traffic.
+func (t Traffic) Halt() {
+	t.in.Halt()
+	t.out.Halt()
+	t.denied.Halt()
+}
+
+// Stop ends the traffic, and counts it.
 func (t Traffic) Stop() (tally Tally) {
-	t.in.halt()
-	t.out.halt()
+	t.Halt()
 	tally.Denied, tally.Leaked = t.denied.Stop()
 	sentIn, arrivedIn := t.in.Stop()
 	sentOut, arrivedOut := t.out.Stop()

@@ -21,6 +21,8 @@ const zoneKeyPrefix = "ovsfw-zone-"
 type Zones struct {
 	// Claimed have a new owner. They must be emptied and recorded before the commit.
 	Claimed map[uint16]string
+	// Renamed keep their port and their connections, and need only a new record.
+	Renamed map[uint16]string
 	// Released have lost their owner. No port gets one of them in the same commit.
 	Released map[uint16]bool
 	// Limits has every zone in use or released, with 0 for no limit.
@@ -46,7 +48,7 @@ func RecordedZones(externalIDs map[string]string) map[uint16]string {
 func ownerOf(port *policy.Port) string { return port.MAC.String() + " " + port.Name }
 
 func (b *binder) assignZones(held pipeline.Ports) {
-	b.Zones = Zones{map[uint16]string{}, map[uint16]bool{}, map[uint16]uint32{}}
+	b.Zones = Zones{map[uint16]string{}, map[uint16]string{}, map[uint16]bool{}, map[uint16]uint32{}}
 	zones, taken := b.keepZones()
 	var lacking []string
 	for _, port := range b.Ports {
@@ -95,8 +97,12 @@ func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
 		wanted[ownerOf(port)] = !port.Unfiltered && !b.index.Stateless(port)
 	}
 	recorded := RecordedZones(b.view.ExternalIDs)
+	renamed := b.renamedOwners(recorded, wanted)
 	for _, zone := range slices.Sorted(maps.Keys(recorded)) {
 		owner := recorded[zone]
+		if successor := renamed[owner]; successor != "" {
+			owner, b.Zones.Renamed[zone] = successor, successor
+		}
 		if wanted[owner] && zones[owner] == 0 && zone > b.options.FirstZone && zone <= b.options.LastZone {
 			zones[owner] = zone
 		} else {
@@ -105,4 +111,28 @@ func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
 		taken[zone] = true
 	}
 	return zones, taken
+}
+
+// renamedOwners maps each owner that has left a file to a newcomer with its MAC, which is the same
+// VM under another name. In Neutron a name is an ID, and another one is another port.
+func (b *binder) renamedOwners(recorded map[uint16]string, wanted map[string]bool) map[string]string {
+	if b.options.Neutron {
+		return nil
+	}
+	known, departed, renamed := map[string]bool{}, map[string]string{}, map[string]string{}
+	for _, zone := range slices.Sorted(maps.Keys(recorded)) {
+		owner := recorded[zone]
+		known[owner] = true
+		if _, stays := wanted[owner]; !stays {
+			mac, _, _ := strings.Cut(owner, " ")
+			departed[mac] = owner
+		}
+	}
+	for owner, needsZone := range wanted {
+		mac, _, _ := strings.Cut(owner, " ")
+		if earlier := departed[mac]; earlier != "" && needsZone && !known[owner] {
+			renamed[earlier] = max(renamed[earlier], owner)
+		}
+	}
+	return renamed
 }

@@ -13,6 +13,9 @@ import (
 
 // Settle returns when the datapath's cache obeys the flows and port flags that are in now.
 func (b *Bridge) Settle(ctx context.Context, view *View) error {
+	if view.RestoreWait { // No revalidator runs, so there would be no end to waiting for one.
+		return nil
+	}
 	if !view.Userspace {
 		// The first round to end may have begun before the commit. Purging instead would be
 		// quicker, but on a busy host the storm of upcalls loses packets.

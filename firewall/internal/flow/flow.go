@@ -34,6 +34,8 @@ type Flow struct {
 type Set struct {
 	Cookie uint64
 	Flows  map[Key]Actions
+	// Planted has the cookies of flows that others have put in tables which are ours alone.
+	Planted map[Key]uint64
 }
 
 // NewSet collects flows from a switch. Those that no Set could hold, for their time-out or their
@@ -54,6 +56,9 @@ type Bundle struct {
 	// Add has the flows that allow before those that drop or mark by ct_mark.
 	Add    []Flow
 	Delete []Key
+	// Purge repeats some deletions by cookie. A match written in OpenFlow 1.0, such as vlan_tci=0,
+	// can have no exact spelling in 1.4, and then a strict deletion misses it.
+	Purge []Flow
 }
 
 // Len is the number of flows that the bundle changes.
@@ -79,6 +84,13 @@ func Diff(held, want Set) Bundle {
 			}
 		}
 	}
+	slices.SortFunc(b.Delete, compareKeys)
+	for _, key := range b.Delete {
+		_, onVLAN := key.Match.seek(vlan)
+		if cookie, planted := held.Planted[key]; planted && cookie != want.Cookie && (onVLAN || key.Match.isForeign()) {
+			b.Purge = append(b.Purge, Flow{Key: key, Cookie: cookie})
+		}
+	}
 	var ranks [3][]Flow
 	for _, f := range b.Add {
 		rank := f.markRank()
@@ -88,7 +100,6 @@ func Diff(held, want Set) Bundle {
 		slices.SortFunc(flows, func(a, b Flow) int { return compareKeys(a.Key, b.Key) })
 	}
 	b.Add = slices.Concat(ranks[:]...)
-	slices.SortFunc(b.Delete, compareKeys)
 	return b
 }
 
@@ -125,6 +136,9 @@ func (b Bundle) MarshalText() ([]byte, error) {
 		}
 		// A deletion names neither time-out nor actions, which the library always writes last.
 		out.WriteString("delete_strict " + line[:strings.LastIndex(line, ",idle_timeout=")] + "\n")
+	}
+	for _, f := range b.Purge {
+		fmt.Fprintf(&out, "delete table=%d,cookie=%#x/-1\n", f.Table, f.Cookie)
 	}
 	return out.Bytes(), nil
 }

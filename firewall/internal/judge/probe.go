@@ -67,6 +67,10 @@ func (p *Probe) Allows(ctx context.Context, direction policy.Direction, mac poli
 		return policy.Verdict{}, err
 	}
 	a := answer{packet.SourcePort, sourcePortMask(trace), readVerdict(trace, direction)}
+	// While Neutron rewrites a port's flows, its packets can miss them. That frees no connection.
+	if p.state == Established && a.verdict.Allow && !meetsFirewall.MatchString(trace) {
+		a.verdict = policy.Verdict{Reason: "the port's flows did not see the packet; sweep again"}
+	}
 	p.known[q] = append(p.known[q], a)
 	return a.verdict, nil
 }
@@ -126,8 +130,9 @@ func headers(p policy.Packet) string {
 }
 
 var (
-	tableLine  = regexp.MustCompile(`^(\d+)\. .*priority (\d+)`)
-	sourceBits = regexp.MustCompile(`(?m)^Megaflow:.*\btp_src=\w+(?:/(\w+))?`)
+	tableLine     = regexp.MustCompile(`^(\d+)\. .*priority (\d+)`)
+	meetsFirewall = regexp.MustCompile(`(?m)^\s*(71|81)\. `)
+	sourceBits    = regexp.MustCompile(`(?m)^Megaflow:.*\btp_src=\w+(?:/(\w+))?`)
 )
 
 // readVerdict takes a packet for allowed once it is output or, on its way out, handed over.

@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"slices"
+
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -79,11 +81,21 @@ func (c *compiler) refuseImpostors(s side) {
 		return
 	}
 	// A forged packet from the VM's own address would make an entry whose replies are inbound,
-	// and those are judged by the egress rules.
+	// and those are judged by the egress rules. Other VMs may share a pair's address, but what
+	// they send from it is for one of this VM's addresses.
 	for _, f := range c.Filtered {
-		opening := f.match().Is(judged, 0).State(flow.New, 0)
-		for _, ip := range f.Port.FixedIPs {
-			c.add(s.table, 115, opening.From(policy.HostPrefix(ip)), drop(Spoofed))
+		opening := f.match().Is(judged, 0).State(flow.New, flow.Related|flow.Reply)
+		for _, ip := range append(slices.Clip(f.Port.FixedIPs), f.Port.LinkLocal()) {
+			c.add(s.table, 99, opening.From(policy.HostPrefix(ip)), drop(Spoofed))
+		}
+		if len(f.Port.AddressPairs) == 0 {
+			continue
+		}
+		for _, own := range f.Port.Sources() {
+			c.add(s.table, 98, opening.To(own.Prefix), s.judge(true, asRequest, 0, tablePortGroups))
+		}
+		for _, pair := range f.Port.AddressPairs {
+			c.add(s.table, 97, opening.From(pair.Prefix), drop(Spoofed))
 		}
 	}
 }

@@ -141,8 +141,8 @@ func remotesOf(group *policy.SecurityGroup, direction policy.Direction) (direct 
 }
 
 // maxLookups is the budget for one verdict. The switch drops a packet after 4,096 table lookups,
-// and one pass can hold two verdicts.
-const maxLookups = 1900
+// and one pass can hold three verdicts: a reply's, the same turned round, and a stateless receiver's.
+const maxLookups = 1300
 
 // Costs works out the most table lookups that one of a port's verdicts can take.
 type Costs struct {

@@ -15,7 +15,13 @@ type station struct {
 // handOver fills table 73: a frame for a filtered port goes to that port's ingress tables, and
 // any other goes back to ordinary forwarding.
 func (c *compiler) handOver() {
-	for at, holders := range c.stations() {
+	stations, onProvider := c.stations(), map[station]int{}
+	for at, holders := range stations {
+		if holders[0].Provider {
+			onProvider[station{holders[0].ProviderVLAN, at.mac}]++
+		}
+	}
+	for at, holders := range stations {
 		var receive []flow.Actions
 		for _, f := range holders {
 			receive = append(receive, f.enter(), flow.Resubmit(tableArrival))
@@ -27,7 +33,8 @@ func (c *compiler) handOver() {
 			c.add(TableHandOver, 105, onVLAN.Untagged(), copies, flow.Do(receive...))
 		}
 		// A distributed router's frames reach this bridge with the provider's tag, or with none.
-		if first.Provider && first.ProviderVLAN != at.vlan {
+		// Where two physical networks have the tag and the MAC, nothing says whose frame it is.
+		if first.Provider && first.ProviderVLAN != at.vlan && onProvider[station{first.ProviderVLAN, at.mac}] == 1 {
 			provider := to.Is(regVLAN, uint32(first.ProviderVLAN)).VLAN(first.ProviderVLAN)
 			c.add(TableHandOver, 95, provider, regVLAN.Set(uint32(at.vlan)), flow.Do(receive...))
 		}

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -94,6 +95,12 @@ func NewSurvey(dump []flow.Flow) Survey {
 		}
 	}
 	s.Held = flow.NewSet(held, cookie)
+	s.Held.Planted = map[flow.Key]uint64{}
+	for _, f := range held {
+		if ownsTable(f.Table) && f.Cookie != cookie {
+			s.Held.Planted[f.Key] = f.Cookie
+		}
+	}
 	return s
 }
 
@@ -108,6 +115,20 @@ func (s *Survey) EntryPriority() uint16 {
 		return 0
 	}
 	return min(s.CatchAll.Priority, 0xfffe) + 1
+}
+
+// Overridden returns the actions of another owner's catch-all flow that ovsfw's entry hides, unless
+// they are the plain forwarding that the pipeline ends in too.
+func (s *Survey) Overridden() flow.Actions {
+	if s.CatchAll == nil || s.CatchAll.Actions == flow.Normal || s.EntryPriority() == 0 {
+		return ""
+	}
+	return s.CatchAll.Actions
+}
+
+// ForgetsMAC reports whether a bundle may stop table 73 from knowing a MAC.
+func ForgetsMAC(bundle flow.Bundle) bool {
+	return slices.ContainsFunc(bundle.Delete, func(key flow.Key) bool { return key.Table == TableHandOver })
 }
 
 // PlainForwarding is the flow that a new bridge has.

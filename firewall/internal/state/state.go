@@ -36,9 +36,9 @@ type envelope struct {
 }
 
 // Encode returns the record as it is stored.
-func (r *Record) Encode() ([]byte, error) {
-	body, err := json.Marshal(r)
-	return fmt.Appendf(nil, `{"version":%d,"crc32":%d,"record":%s}`+"\n", version, crc32.ChecksumIEEE(body), body), err
+func (r *Record) Encode() []byte {
+	body, _ := json.Marshal(r) // It holds no type whose encoding can fail.
+	return fmt.Appendf(nil, `{"version":%d,"crc32":%d,"record":%s}`+"\n", version, crc32.ChecksumIEEE(body), body)
 }
 
 // Decode reads a stored record, and checks it.
@@ -113,19 +113,17 @@ func (s Store) Recover() error {
 	return s.Keep()
 }
 
-// Stage writes a policy that is about to be committed. If it cannot, the kept one is set aside.
-func (s Store) Stage(record *Record) error {
-	data, err := record.Encode()
-	if err == nil {
-		err = os.WriteFile(s.path(staged), data, 0o600)
-	}
-	if err != nil {
-		_ = os.Remove(s.path(staged))
-		_ = os.Rename(s.path(kept), s.path(outdated)) // This works on a full disk too.
+// Stage writes an encoded record that is about to be committed.
+func (s Store) Stage(encoded []byte) error {
+	if err := os.WriteFile(s.path(staged), encoded, 0o600); err != nil {
+		s.Discard()
 		return fmt.Errorf("cannot store the policy: %w", err)
 	}
 	return nil
 }
+
+// SetAside marks the kept policy as older than the flows. This works on a full disk too.
+func (s Store) SetAside() { _ = os.Rename(s.path(kept), s.path(outdated)) }
 
 // Discard forgets the staged policy, because it was refused.
 func (s Store) Discard() { _ = os.Remove(s.path(staged)) }
@@ -166,7 +164,6 @@ func syncFile(path string) error {
 
 // Holds reports whether the kept file is exactly this record.
 func (s Store) Holds(record *Record) bool {
-	want, _ := record.Encode()
 	have, err := os.ReadFile(s.path(kept))
-	return err == nil && bytes.Equal(have, want)
+	return err == nil && bytes.Equal(have, record.Encode())
 }

@@ -54,6 +54,7 @@ class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
         self._rules: dict[str, list[Rule]] = {}
         self._members: dict[str, dict[str, Any]] = {}
         self._deferred = False
+        self._named_a_port = False
 
     @property
     def ports(self) -> dict[str, Port]:
@@ -107,7 +108,8 @@ class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
     def _commit(self) -> None:
         """Raise DaemonError unless the flows are in, which makes the agent try again."""
         # Until the agent has named a port, a policy would only close the ports that it has.
-        if self._deferred or not (self._ports or self._trusted or self._removed):
+        self._named_a_port |= bool(self._ports or self._trusted)
+        if self._deferred or not self._named_a_port:
             return
         removed = set(self._removed)
         client.sync(
