@@ -166,7 +166,8 @@ func TestProviderAndRouterFramesAreFiltered(t *testing.T) {
 	w.AddFlows("cookie=7,table=23,priority=0,actions=drop\ncookie=7,priority=0,actions=resubmit(,60)\ncookie=7,table=60,priority=3,actions=NORMAL\n"+
 		"cookie=7,table=60,priority=20,dl_vlan=100,dl_dst=%s,actions=pop_vlan,output:a\ncookie=7,table=60,priority=20,dl_dst=%s,actions=output:b", w.a.MAC, w.b.MAC)
 	w.apply(spec{a: in("tcp", 22), b: in("tcp", 22)})
-	w.open(patch, w.a, tagged(tcp(patch, w.a, 22), 100))
+	w.passes(patch, w.a, tagged(tcp(patch, w.a, 22), 100))
+	w.passes(w.a, patch, tcp(patch, w.a, 22).Reply())
 	w.open(patch, w.b, tcp(patch, w.b, 22))
 	w.drops(patch, w.a, tagged(tcp(patch, w.a, 23), 100))
 	w.drops(patch, w.b, tcp(patch, w.b, 23))

@@ -33,14 +33,16 @@ func TestConntrackRevocationCutsBothDirections(t *testing.T) {
 
 	w.apply(spec{a: kept, b: anyOut})
 	for range 2 { // A revoked connection stays dead through later edits and sweeps.
-		w.drops(w.out, w.a, onlyReplies.Reply().Unreachable())
+		w.drops(w.a, w.out, onlyReplies.Unreachable())
 		w.drops(w.a, w.out, onlyReplies.Reply())
+		w.drops(w.out, w.a, onlyReplies.Reply().Unreachable())
 		w.drops(w.a, w.out, outside.Reply())
 		w.drops(w.out, w.a, outside)
 		w.drops(w.a, w.b, local.Reply())
 		w.drops(w.b, w.a, local)
 		w.passes(w.a, w.out, other.Reply())
 		w.passes(w.out, w.a, other.Reply().Unreachable())
+		w.passes(w.a, w.out, other.Unreachable())
 		w.apply(spec{a: kept + in("tcp", 80), b: anyOut})
 		contains(t, w.fwctl("sweep"), "3 marked entries: 0 cleared, 3 kept")
 	}

@@ -44,7 +44,7 @@ func Eventually(t T, what string, check func() error) {
 		if err == nil {
 			return
 		}
-		if time.Since(start) > 2*time.Minute {
+		if time.Since(start) > patience() {
 			t.Fatalf("gave up waiting until %s: %v", what, err)
 		}
 	}
@@ -236,4 +236,11 @@ func (n *Namespace) Feed(input string, command ...string) string {
 func (n *Namespace) Run(format string, args ...any) string {
 	n.T.Helper()
 	return n.Feed("", strings.Fields(fmt.Sprintf(format, args...))...)
+}
+
+func patience() time.Duration {
+	if OnKernel {
+		return 3 * time.Minute
+	}
+	return time.Minute
 }

@@ -15,6 +15,8 @@ const (
 	reg0
 	ctState field = iota + 15
 	ctMark
+	ctIPv4Destination
+	ctIPv6Destination
 	vlan
 	ethSource
 	ethDestination
@@ -52,6 +54,7 @@ type fieldInfo struct {
 var fields = func() [fieldCount]fieldInfo {
 	all := [fieldCount]fieldInfo{
 		inPort: {"in_port", 2, asNumber}, ctState: {"ct_state", 1, asNumber}, ctMark: {"ct_mark", 4, asNumber},
+		ctIPv4Destination: {"ct_nw_dst", 4, asIP}, ctIPv6Destination: {"ct_ipv6_dst", 16, asIP},
 		vlan: {"vlan_tci", 2, asNumber}, ethSource: {"dl_src", 6, asMAC}, ethDestination: {"dl_dst", 6, asMAC},
 		ethType: {"dl_type", 2, asNumber}, ipProtocol: {"nw_proto", 1, asNumber}, fragment: {"nw_frag", 1, asNumber},
 		ipv4Source: {"nw_src", 4, asIP}, ipv4Destination: {"nw_dst", 4, asIP},

@@ -87,7 +87,7 @@ func Diff(held, want Set) Bundle {
 	slices.SortFunc(b.Delete, compareKeys)
 	for _, key := range b.Delete {
 		_, onVLAN := key.Match.seek(vlan)
-		if cookie, planted := held.Planted[key]; planted && cookie != want.Cookie && (onVLAN || key.Match.isForeign()) {
+		if cookie, planted := held.Planted[key]; planted && cookie != want.Cookie && (onVLAN || key.Match.isForeign() && strings.Contains(string(key.Match), "vlan")) {
 			b.Purge = append(b.Purge, Flow{Key: key, Cookie: cookie})
 		}
 	}
@@ -105,11 +105,11 @@ func Diff(held, want Set) Bundle {
 
 // markRank orders a bundle: ordinary flows, those that clear the mark, those that obey or set it.
 func (f Flow) markRank() int {
-	_, _, matchesMark := f.Match.get(ctMark)
+	mark, _ := f.Match.number(ctMark)
 	switch {
 	case f.Actions.Contains(ClearMark):
 		return 1
-	case matchesMark || f.Actions.Contains(SetMark):
+	case mark != 0 || f.Actions.Contains(SetMark):
 		return 2
 	}
 	return 0

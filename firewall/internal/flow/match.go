@@ -143,6 +143,18 @@ func (m Match) State(set, clear State) Match {
 // Marked matches connections that have the lowest bit of ct_mark set.
 func (m Match) Marked() Match { return m.withNumber(ctMark, 1, 1) }
 
+// Unmarked is the opposite of [Match.Marked].
+func (m Match) Unmarked() Match { return m.withNumber(ctMark, 0, 1) }
+
+// RelatedToUnknown matches related packets that come without their connection's tuple.
+func (m Match) RelatedToUnknown(ethertype uint16) Match {
+	destination := ctIPv6Destination
+	if ethertype == IPv4 {
+		destination = ctIPv4Destination
+	}
+	return m.State(Related, 0).Ethertype(ethertype).with(destination, make([]byte, net.IPv6len), fullMask)
+}
+
 // FromMAC matches the source MAC.
 func (m Match) FromMAC(mac [6]byte) Match { return m.with(ethSource, mac[:], fullMask) }
 

@@ -47,6 +47,11 @@ func (c *compiler) decide(s side) {
 	before := flow.Any.Is(judged, 0)
 	by := func(ingress bool, as uint32) flow.Actions { return s.judge(ingress, as, 0, tablePortGroups) }
 	c.add(s.table, 120, stateless.Is(judged, 0), by(s.arriving, asRequest))
+	// On the kernel datapath, OVS 3.1 loses the tuple of an error that runs the opener's way. Only
+	// the mark can then say that the connection is revoked.
+	for _, ip := range ipFamilies {
+		c.add(s.table, 96, before.RelatedToUnknown(ip).Unmarked(), s.accept)
+	}
 	c.add(s.table, 95, before.State(flow.Related|flow.Reply, 0), by(!s.arriving, asRelated))
 	c.add(s.table, 95, before.State(flow.Related, flow.Reply), by(s.arriving, asRelated))
 	c.add(s.table, 92, before.State(flow.Established|flow.Reply, 0), by(!s.arriving, asReply))

@@ -1,0 +1,174 @@
+package lab
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// The lab's services, on the loopback of its own namespace.
+const (
+	Keystone = "http://127.0.0.1:5000/v3/"
+	Neutron  = "http://127.0.0.1:9696/v2.0/"
+)
+
+// OpenStack is real Keystone, Neutron, RabbitMQ and OVS agent, from scripts/openstack-lab.sh.
+type OpenStack struct {
+	// Host is the switch that the agent manages.
+	Host *Switch
+	// Config is neutron.conf, and DriverSocket where it tells our driver to find fwctl.
+	Config, DriverSocket string
+	// Network is 10.0.0.0/24.
+	Network string
+
+	t      T
+	root   string
+	client *http.Client
+	token  string
+}
+
+// NewOpenStack starts the lab with one of the firewall drivers noop and openvswitch.
+func NewOpenStack(t T, driver string) *OpenStack {
+	t.Helper()
+	root := TempDir(t)
+	o := &OpenStack{root: root, Config: root + "/etc/neutron.conf", DriverSocket: root + "/run/driver.sock", t: t}
+	t.Cleanup(func() { _ = exec.Command(Source(t, "e2e/scripts/openstack-lab.sh"), "down", root).Run() })
+	o.script("up", driver)
+	InstallDriver(t, root+"/python")
+	name, err := os.ReadFile(root + "/run/netns")
+	Must(t, err)
+	o.Host = &Switch{Namespace: JoinNamespace(t, strings.TrimSpace(string(name))), Dir: root + "/ovs", Bridge: "br-int"}
+	o.Host.Sysctl("ipv6/conf/default/disable_ipv6", "1")
+	openrc, err := os.ReadFile(root + "/openrc")
+	Must(t, err)
+	o.Host.Env = append(regexp.MustCompile(`\w+=\S+`).FindAllString(string(openrc), -1), "FWCTL_STATE_DIR="+o.Host.StateDir())
+	o.client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: o.Host.DialContext, DisableKeepAlives: true}}
+	o.token = strings.TrimSpace(o.Host.Run("openstack token issue -f value -c id"))
+	o.Network = o.Create("network", `"name": "lab"`)
+	o.Create("subnet", `"network_id": %q, "ip_version": 4, "cidr": "10.0.0.0/24", "enable_dhcp": false, "gateway_ip": null`, o.Network)
+	return o
+}
+
+// InstallDriver builds the Python driver's wheel, and unpacks it into a directory for PYTHONPATH.
+func InstallDriver(t T, dir string) {
+	t.Helper()
+	scratch := TempDir(t)
+	Must(t, os.CopyFS(scratch, os.DirFS(Source(t, "openstack/driver"))))
+	run := func(arguments ...string) {
+		if output, err := exec.Command(Python, arguments...).CombinedOutput(); err != nil {
+			t.Fatalf("python %v: %v\n%s", arguments, err, output)
+		}
+	}
+	run("-m", "build", "--wheel", "--no-isolation", scratch)
+	wheels, _ := filepath.Glob(scratch + "/dist/*.whl")
+	run("-m", "zipfile", "-e", wheels[0], dir)
+}
+
+func (o *OpenStack) script(verb, argument string) {
+	o.t.Helper()
+	if output, err := exec.Command(Source(o.t, "e2e/scripts/openstack-lab.sh"), verb, o.root, argument).CombinedOutput(); err != nil {
+		o.t.Fatalf("openstack-lab.sh %s %s: %v\n%s%s", verb, argument, err, output, o.Log("agent"))
+	}
+}
+
+// Log returns what a service has logged.
+func (o *OpenStack) Log(service string) string {
+	log, _ := os.ReadFile(o.root + "/log/" + service + ".log")
+	return string(log)
+}
+
+// StopService stops rabbitmq, neutron or agent.
+func (o *OpenStack) StopService(name string) { o.script("stop", name) }
+
+// StartService returns when the service is at work. The agent has then deleted stale flows.
+func (o *OpenStack) StartService(name string) {
+	o.t.Helper()
+	before := len(o.Log(name))
+	o.script("start", name)
+	Until(o.t, name+" is up", func() bool {
+		if name == "neutron" {
+			status, _ := o.Ask("GET", Neutron+"networks", "")
+			return status == http.StatusOK
+		}
+		_, rest, found := strings.Cut(o.Log(name)[before:], map[string]string{"agent": "Cleaning stale br-int", "rabbitmq": "Starting broker"}[name])
+		return found && strings.Contains(rest, " completed")
+	})
+}
+
+// UseDriver sets the firewall driver for the agent's next start.
+func (o *OpenStack) UseDriver(name string) {
+	config, err := os.ReadFile(o.Config)
+	Must(o.t, err)
+	Must(o.t, os.WriteFile(o.Config, regexp.MustCompile(`firewall_driver = \w+`).ReplaceAll(config, []byte("firewall_driver = "+name)), 0o600))
+}
+
+// Ask sends a request as admin. The status is 0 if there is no answer.
+func (o *OpenStack) Ask(method, url, body string) (status int, reply []byte) {
+	request, err := http.NewRequest(method, url, strings.NewReader(body))
+	Must(o.t, err)
+	request.Header = http.Header{"X-Auth-Token": {o.token}, "Content-Type": {"application/json"}}
+	response, err := o.client.Do(request)
+	if err != nil {
+		return 0, []byte(err.Error())
+	}
+	defer response.Body.Close()
+	reply, _ = io.ReadAll(response.Body)
+	return response.StatusCode, reply
+}
+
+// Call sends Neutron a request about one resource, such as a port, and returns the resource.
+func (o *OpenStack) Call(method, kind, id, fields string, args ...any) map[string]any {
+	o.t.Helper()
+	url, body := Neutron+strings.ReplaceAll(kind, "_", "-")+"s", ""
+	if id != "" {
+		url += "/" + id
+	}
+	if fields != "" {
+		body = fmt.Sprintf(`{%q: {%s}}`, kind, fmt.Sprintf(fields, args...))
+	}
+	status, reply := o.Ask(method, url, body)
+	var resource map[string]map[string]any
+	if status/100 != 2 || len(reply) > 0 && json.Unmarshal(reply, &resource) != nil {
+		o.t.Fatalf("%s %s %s: %d %s", method, url, body, status, reply)
+	}
+	return resource[kind]
+}
+
+// Create returns the ID of a new resource.
+func (o *OpenStack) Create(kind, fields string, args ...any) string {
+	o.t.Helper()
+	return fmt.Sprint(o.Call("POST", kind, "", fields, args...)["id"])
+}
+
+// CreatePort makes the port of [Numbered] n in a group, bound to the lab's host.
+func (o *OpenStack) CreatePort(name string, n byte, group string) string {
+	o.t.Helper()
+	return o.Create("port", `"name": %q, "network_id": %q, "mac_address": %q, "fixed_ips": [{"ip_address": %q}], "security_groups": [%q],
+		"binding:host_id": "lab-host", "device_owner": "compute:lab"`, name, o.Network, Numbered(n).MAC, Numbered(n).IP, group)
+}
+
+// AsPort is the settings that plug an interface in as a port of Neutron's, as Nova does.
+func AsPort(name, id string) string {
+	return fmt.Sprintf("-- set Interface %s external_ids:iface-id=%s external_ids:iface-status=active", name, id)
+}
+
+// Active reports whether Neutron says that the port is.
+func (o *OpenStack) Active(id string) bool {
+	return o.Call("GET", "port", id, "")["status"] == "ACTIVE"
+}
+
+// Boot plugs in a VM on a new port, and waits until that is active.
+func (o *OpenStack) Boot(name string, n byte, group string) (vm *VM, id string) {
+	o.t.Helper()
+	id = o.CreatePort(name, n, group)
+	vm = o.Host.Plug(name, n, AsPort(name, id))
+	Until(o.t, "port "+name+" is active", func() bool { return o.Active(id) })
+	return vm, id
+}

@@ -1,0 +1,262 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// A cloud has VM a in the group servers, which admits IP-in-IP and SSH from the group clients, and
+// VM b in clients. Both groups allow all egress.
+type cloud struct {
+	*host
+	*lab.OpenStack
+	a, b             *lab.VM
+	servers, clients string
+	process          *lab.Process
+	source           string
+	lastPort         uint16
+}
+
+// TestOpenStack takes one host through its whole life, because a lab takes a minute to start.
+func TestOpenStack(t *testing.T) {
+	t.Parallel()
+	o := lab.NewOpenStack(t, "openvswitch")
+	c := &cloud{host: &host{o.Host, t}, OpenStack: o, lastPort: 1000}
+	c.servers, c.clients = o.Create("security_group", `"name": "servers"`), o.Create("security_group", `"name": "clients"`)
+	c.allow(`"protocol": "4", "remote_group_id": %q`, c.clients)
+	c.allow(`"protocol": "tcp", "port_range_min": 22, "port_range_max": 22, "remote_group_id": %q`, c.clients)
+	c.a, _ = o.Boot("a", 1, c.servers)
+	c.b, _ = o.Boot("b", 2, c.clients)
+	for _, step := range []struct {
+		name string
+		run  func()
+	}{
+		{"shadow", c.shadow}, {"takeover", c.takeOver}, {"ping", c.ping}, {"credentials", c.credentials}, {"ports", c.ports}, {"trunk", c.trunk},
+		{"restarts with the watcher", func() {
+			c.start("--os-cloud lab --bus-poll-interval 1h --transport-url-file " + o.Config)
+			c.restarts()
+		}},
+		{"driver", c.driver}, {"restarts with the driver", c.restarts}, {"way back", c.wayBack},
+	} {
+		t.Log(step.name)
+		if step.run(); t.Failed() {
+			log := o.Log("agent")
+			t.Fatalf("the agent's log ends:\n%s", log[max(0, len(log)-2000):])
+		}
+	}
+}
+
+func (c *cloud) allow(fields string, args ...any) (rule string) {
+	return c.Create("security_group_rule", `"direction": "ingress", "security_group_id": %q, %s`, c.servers, fmt.Sprintf(fields, args...))
+}
+
+func (c *cloud) start(source string) {
+	if c.process != nil {
+		c.process.Stop(syscall.SIGKILL)
+	}
+	c.source, c.process = source, c.daemon("%s", source)
+	c.awaitHealth(true, "")
+}
+
+func (c *cloud) await(what string, arrives bool, from, to *lab.VM, p lab.Packet) {
+	c.t.Helper()
+	lab.Until(c.t, what, func() bool {
+		token := from.Send(p)
+		lab.Drain()
+		return to.Copies(token) > 0 == arrives
+	})
+}
+
+func (c *cloud) followsARule() {
+	c.t.Helper()
+	c.lastPort++
+	c.drops(c.b, c.a, udp(c.b, c.a, c.lastPort))
+	c.allow(`"protocol": "udp", "port_range_min": %d, "port_range_max": %[1]d`, c.lastPort)
+	c.await("a new rule is followed", true, c.b, c.a, udp(c.b, c.a, c.lastPort))
+}
+
+// underTraffic wants work to lose no packet of a tunnel, to break no idle TCP connection, and to
+// leak nothing.
+func (c *cloud) underTraffic(what string, work func()) {
+	c.t.Helper()
+	c.lastPort++
+	tunnel, ssh := c.open(c.b, c.a, ipip(c.b, c.a)), c.open(c.b, c.a, packet(c.b, c.a, policy.TCP, c.lastPort, 22))
+	streams, denied := []*lab.Stream{c.b.Stream(c.a, tunnel), c.a.Stream(c.b, tunnel.Reply())}, c.b.Stream(c.a, udp(c.b, c.a, 23))
+	work()
+	denied.Halt()
+	for _, stream := range streams {
+		sent, arrived := stream.Stop()
+		equal(c.t, what+": packets that arrived", arrived, sent)
+	}
+	equal(c.t, what+": leaked packets", denied.Arrived(), 0)
+	c.passes(c.a, c.b, ssh.Reply()) // No rule of b's admits this.
+}
+
+func (c *cloud) shadow() {
+	flows, shadow := c.Flows(), c.daemon("--os-cloud lab --shadow --poll-interval 200ms")
+	c.open(c.b, c.a, ipip(c.b, c.a))
+	lab.Until(c.t, "the shadow agrees", func() bool { return shadow.Stderr.Count("differences=0") > 0 })
+	c.StopService("agent")
+	c.allow(`"protocol": "tcp", "port_range_min": 80, "port_range_max": 80`)
+	lab.Until(c.t, "the shadow differs", func() bool {
+		return shadow.Stdout.Count("10.0.0.1:80: the switch would drop it, ovsfw would allow it") > 0
+	})
+	shadow.Stop(syscall.SIGTERM)
+	c.sameFlows(flows)
+}
+
+// Case 13. The agent is stopped already.
+func (c *cloud) takeOver() {
+	c.underTraffic("takeover", func() {
+		c.start("--os-cloud lab")
+		c.UseDriver("noop")
+		c.StartService("agent")
+	})
+	equal(c.t, "the stock driver's flows remain", strings.Contains(strings.Join(c.Flows(), ""), "NXM_NX_REG6[0..15]"), false)
+}
+
+func (c *cloud) ping() {
+	plug := func(name string, n byte, group string) *lab.Guest {
+		id := c.CreatePort(name, n, group)
+		defer lab.Until(c.t, "the port is active", func() bool { return c.Active(id) })
+		return c.PlugGuest(name, n, lab.AsPort(name, id))
+	}
+	server, client := plug("server", 3, c.servers), plug("client", 4, c.clients)
+	pings := func() bool {
+		_, _, status := client.Try("", "ping", "-c1", "-W1", server.IP.String())
+		return status == 0
+	}
+	lab.Until(c.t, "both are filtered", func() bool { return c.port("server").State == "filtered" && c.port("client").State == "filtered" })
+	equal(c.t, "ping without a rule", pings(), false)
+	rule := c.allow(`"protocol": "icmp", "port_range_min": 8, "port_range_max": 0, "remote_group_id": %q`, c.clients)
+	lab.Until(c.t, "the ping passes", pings)
+	c.Call("DELETE", "security_group_rule", rule, "")
+	lab.Until(c.t, "the ping stops", func() bool { return !pings() })
+}
+
+func (c *cloud) credentials() {
+	exported := c.fwctl("export --os-cloud lab")
+	contains(c.t, exported, "name: servers", "remote_group: clients", "name: a")
+	equal(c.t, "the policy through an openrc", c.fwctl("export --openstack"), exported)
+
+	c.Feed("user create weak --password lab\nrole add --user weak --project admin member\n", "openstack")
+	c.fails(1, "cannot see other projects' ports", append([]string{"env", "OS_USERNAME=weak"}, c.command("export --openstack")...))
+	stderr := c.fails(1, "HTTP 401", append([]string{"env", "OS_PASSWORD=hunter2"}, c.command("export --openstack")...))
+	equal(c.t, "the password is shown", strings.Contains(stderr, "hunter2"), false)
+
+	var limited struct{ ID, Secret string }
+	lab.Must(c.t, json.Unmarshal([]byte(c.Run("openstack application credential create ovsfw -f json --role admin --access-rules %s",
+		lab.Source(c.t, "packaging/examples/access-rules.json"))), &limited))
+	as := []string{"env", "OS_PASSWORD=", "OS_APPLICATION_CREDENTIAL_ID=" + limited.ID, "OS_APPLICATION_CREDENTIAL_SECRET=" + limited.Secret}
+	equal(c.t, "the policy through a read-only credential", c.Feed("", append(as, c.command("export --openstack")...)...), exported)
+}
+
+func (c *cloud) ports() {
+	stranger := c.Plug("stranger", 9, "tag=1")
+	lab.Until(c.t, "a VM that Neutron does not know is closed", func() bool { return c.port("stranger").State == "closed" })
+	c.drops(stranger, c.a, tcp(stranger, c.a, 80))
+	stranger.Unplug()
+
+	vm, id := c.Boot("vm", 10, c.clients)
+	c.await("a new member is admitted", true, vm, c.a, ipip(vm, c.a))
+	c.Call("PUT", "port", id, `"admin_state_up": false`)
+	lab.Until(c.t, "a port that is down is closed", func() bool { return c.port("vm").State == "closed" })
+	c.drops(vm, c.a, ipip(vm, c.a))
+	c.Call("PUT", "port", id, `"admin_state_up": true`)
+	c.await("the port is back", true, vm, c.a, ipip(vm, c.a))
+
+	// A live migration plugs the port while Neutron still has it on the other host.
+	id = c.CreatePort("arriving", 11, c.servers)
+	c.Call("PUT", "port", id, `"binding:host_id": "elsewhere", "binding:profile": {"migrating_to": "lab-host"}`)
+	c.StopService("agent")
+	arriving := c.Plug("arriving", 11, fmt.Sprint("tag=", c.port("a").VLAN, " ", lab.AsPort("arriving", id)))
+	c.await("the arriving VM is served", true, c.b, arriving, ipip(c.b, arriving))
+	c.drops(c.b, arriving, udp(c.b, arriving, 23))
+	arriving.Unplug()
+	c.StartService("agent")
+}
+
+func (c *cloud) trunk() {
+	parent, child := c.CreatePort("parent", 20, c.clients), c.CreatePort("child", 21, c.servers)
+	c.Call("PUT", "port", child, `"binding:host_id": "", "device_owner": ""`)
+	c.Call("PUT", "port", parent, `"binding:host_id": "", "device_owner": ""`)
+	trunk := c.Create("trunk", `"port_id": %q, "sub_ports": [{"port_id": %q, "segmentation_type": "vlan", "segmentation_id": 7}]`, parent, child)
+	c.Call("PUT", "port", parent, `"binding:host_id": "lab-host", "device_owner": "compute:lab"`)
+	bridge := c.AddBridge("tbr-" + trunk[:10])
+	c.Run("ovs-vsctl del-fail-mode %s", bridge.Bridge)
+	vm := bridge.Plug("parent", 20, lab.AsPort("parent", parent))
+	toChild := func(port uint16) lab.Packet {
+		return lab.Between(c.b.Address, lab.Numbered(21), policy.TCP, 40000, port)
+	}
+	c.await("the subport's rules admit", true, c.b, vm, toChild(22))
+	c.drops(c.b, vm, toChild(23))
+	c.drops(c.b, vm, tcp(c.b, vm, 22))
+	c.await("the parent is served", true, vm, c.a, tcp(vm, c.a, 22))
+}
+
+func (c *cloud) restarts() {
+	c.followsARule()
+	for _, service := range []string{"daemon", "agent", "neutron", "rabbitmq"} {
+		c.underTraffic("restart of "+service, func() {
+			if service == "daemon" {
+				c.start(c.source)
+			} else {
+				c.StopService(service)
+				c.StartService(service)
+			}
+			c.followsARule()
+		})
+	}
+	equal(c.t, "the log has a credential", c.process.Stderr.Count("guest")+c.process.Stderr.Count("gAAAA"), 0)
+}
+
+func (c *cloud) driver() {
+	c.underTraffic("change to the driver", func() {
+		c.StopService("agent")
+		c.start("--driver-socket " + c.DriverSocket)
+		c.UseDriver("ovsfw")
+		c.StartService("agent")
+	})
+	c.process.Stop(syscall.SIGTERM)
+	id := c.CreatePort("late", 30, c.servers)
+	late := c.Plug("late", 30, lab.AsPort("late", id))
+	lab.Until(c.t, "the agent has failed twice", func() bool { return strings.Count(c.Log("agent"), "DaemonError: cannot reach") >= 2 })
+	equal(c.t, "active with no daemon", c.Active(id), false)
+	c.start(c.source)
+	lab.Until(c.t, "the port is active", func() bool { return c.Active(id) })
+	c.passes(c.b, late, tcp(c.b, late, 22))
+	c.drops(c.b, late, tcp(c.b, late, 23))
+}
+
+func (c *cloud) wayBack() {
+	denied := c.b.Stream(c.a, udp(c.b, c.a, 23))
+	ssh := c.open(c.b, c.a, packet(c.b, c.a, policy.TCP, 999, 22))
+	c.StopService("agent")
+	c.process.Stop(syscall.SIGTERM)
+	c.UseDriver("openvswitch")
+	c.StartService("agent")
+	c.fwctl("remove")
+	_, leaked := denied.Stop()
+	equal(c.t, "leaked packets", leaked, 0)
+	equal(c.t, "ovsfw's flows remain", strings.Contains(strings.Join(c.Flows(), ""), "reg12"), false)
+	c.passes(c.b, c.a, ssh)
+	c.passes(c.a, c.b, ssh.Reply())
+	c.followsARule()
+}
+
+func TestNeutronsFunctionalSuite(t *testing.T) {
+	h := newHost(t)
+	lab.InstallDriver(t, h.Dir+"/python")
+	// The suite names namespaces of its own, which a private /run/netns keeps from the host.
+	_, report, status := h.Try("", "unshare", "--mount", "sh", "-c", `mkdir -p /run/netns && mount -t tmpfs netns /run/netns && exec "$@"`, "-",
+		"env", "PYTHONPATH="+h.Dir+"/python", "TMPDIR="+h.Dir, lab.Python, "-B", lab.Source(t, "e2e/scripts/neutron_functional.py"), fwctl)
+	if status != 0 || !strings.Contains(report, "Ran 31 tests") || !strings.Contains(report, "OK (skipped=5)") {
+		t.Errorf("exit status %d:\n%s", status, report)
+	}
+}
