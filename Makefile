@@ -31,7 +31,7 @@ test:
 	@$(AS_ROOT) go test -count=1 -timeout=25m -parallel=3 $(TESTFLAGS) ./e2e/...
 
 bench: build
-	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(WHEEL) ovn-central ovn-host
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(WHEEL) ovn-central ovn-host time
 	CGO_ENABLED=0 go build -o bin/bench ./e2e/bench
 	@$(AS_ROOT) bin/bench -fwctl $(CURDIR)/bin/fwctl $(BENCH)
 

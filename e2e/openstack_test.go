@@ -75,10 +75,19 @@ func (c *cloud) await(what string, arrives bool, from, to *lab.VM, p lab.Packet)
 
 func (c *cloud) followsARule() {
 	c.t.Helper()
-	c.lastPort++
-	c.drops(c.b, c.a, udp(c.b, c.a, c.lastPort))
-	c.allow(`"protocol": "udp", "port_range_min": %d, "port_range_max": %[1]d`, c.lastPort)
-	c.await("a new rule is followed", true, c.b, c.a, udp(c.b, c.a, c.lastPort))
+	// What Neutron announces before its agent is back on the bus never reaches a driver, so this
+	// may take more than one rule.
+	lab.Until(c.t, "a new rule is followed", func() bool {
+		c.lastPort++
+		c.drops(c.b, c.a, udp(c.b, c.a, c.lastPort))
+		c.allow(`"protocol": "udp", "port_range_min": %d, "port_range_max": %[1]d`, c.lastPort)
+		stream := c.b.Stream(c.a, udp(c.b, c.a, c.lastPort))
+		defer stream.Halt()
+		for tries := 0; tries < 200 && stream.Arrived() == 0; tries++ {
+			lab.Drain()
+		}
+		return stream.Arrived() > 0
+	})
 }
 
 // underTraffic wants work to lose no packet of a tunnel, to break no idle TCP connection, and to

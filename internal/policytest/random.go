@@ -1,4 +1,4 @@
-// Package policytest makes random policies for tests.
+// Package policytest makes policies for tests and benchmarks.
 package policytest
 
 import (

@@ -20,9 +20,15 @@ type Guest struct {
 // PlugGuest makes a guest with [Numbered] addresses, and plugs it in like [VM.Plug].
 func (s *Switch) PlugGuest(name string, n byte, portSettings string) *Guest {
 	s.T.Helper()
-	g := &Guest{NewNamespace(s.T), Numbered(n), name}
+	return s.PlugGuestAt(name, Numbered(n), portSettings)
+}
+
+// PlugGuestAt is [Switch.PlugGuest] with any address in 10.0.0.0/16.
+func (s *Switch) PlugGuestAt(name string, address Address, portSettings string) *Guest {
+	s.T.Helper()
+	g := &Guest{NewNamespace(s.T), address, name}
 	s.Run("ip link add name %s up type veth peer name eth0 address %s netns %d", name, g.MAC, g.thread)
-	g.Feed(fmt.Sprintf("addr add %s/24 dev eth0\nlink set eth0 up mtu 1400\n", g.IP), "ip", "-batch", "-")
+	g.Feed(fmt.Sprintf("addr add %s/16 dev eth0\nlink set eth0 up mtu 1400\n", g.IP), "ip", "-batch", "-")
 	if !OnKernel { // The userspace datapath does not finish offloaded checksums.
 		g.Run("ethtool -K eth0 tx off")
 	}

@@ -18,8 +18,13 @@ type Stream struct {
 	sent []Token
 }
 
-// Stream sends a packet about every 2 ms, until [Stream.Stop].
-func (vm *VM) Stream(to *VM, p Packet) *Stream {
+// Stream sends a packet about every 2 ms, until [Stream.Stop]. It slows down while few arrive.
+func (vm *VM) Stream(to *VM, p Packet) *Stream { return vm.stream(to, p, 10*time.Millisecond) }
+
+// Flood is [VM.Stream] at a steady rate.
+func (vm *VM) Flood(to *VM, p Packet) *Stream { return vm.stream(to, p, 2*time.Millisecond) }
+
+func (vm *VM) stream(to *VM, p Packet, whileLost time.Duration) *Stream {
 	s := &Stream{to: to, stop: make(chan struct{})}
 	s.stopped.Go(func() {
 		for pause := time.Duration(0); len(s.sent) < maxStreamPackets; {
@@ -34,7 +39,7 @@ func (vm *VM) Stream(to *VM, p Packet) *Stream {
 			// Backing off when little arrives keeps a starved switch's socket from overflowing,
 			// which would be a loss that is not the firewall's.
 			if pause = 2 * time.Millisecond; len(s.sent) > 30 && to.Copies(s.sent[len(s.sent)-30]) == 0 {
-				pause = 10 * time.Millisecond
+				pause = whileLost
 			}
 			if OnKernel {
 				pause *= 5
