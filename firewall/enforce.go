@@ -115,8 +115,9 @@ func (h *Host) commit(ctx context.Context, in *intent, restoring bool) error {
 	if err != nil {
 		return err
 	}
+	wrong := len(flags)
 	maps.DeleteFunc(flags, func(_ uint16, port bridge.PortState) bool { return port.NoFlood && !restoring && h.survey.Forwards })
-	_ = h.bridge.SetNoFlood(ctx, flags) // A port may have just left; finish sees to any that remain.
+	h.flagsPending = h.bridge.SetNoFlood(ctx, flags) != nil || len(flags) < wrong // A port may have just left.
 	// NORMAL must not know a MAC that table 73 is about to forget. The VM may teach it again
 	// until the bundle is in, so it is forgotten on both sides of it. Tidy reports a failure.
 	forget := func() {
@@ -167,9 +168,11 @@ func (h *Host) wrongFloodFlags(ctx context.Context, in *intent) (map[uint16]brid
 
 // finish does what must come after the bundle. It reports whether it changed a port's flag.
 func (h *Host) finish(ctx context.Context, in *intent, withLimits bool) (flagged bool, err error) {
-	flags, err := h.wrongFloodFlags(ctx, in)
-	if err == nil {
-		err = h.bridge.SetNoFlood(ctx, flags)
+	if h.flagsPending {
+		var flags map[uint16]bridge.PortState
+		if flags, err = h.wrongFloodFlags(ctx, in); err == nil {
+			flagged, err = len(flags) > 0, h.bridge.SetNoFlood(ctx, flags)
+		}
 	}
 	zones := in.bound.Zones
 	if err == nil && withLimits {
@@ -185,7 +188,7 @@ func (h *Host) finish(ctx context.Context, in *intent, withLimits bool) (flagged
 		}
 		err = h.bridge.Record(ctx, nil, keys)
 	}
-	return len(flags) > 0, err
+	return flagged, err
 }
 
 // tidy follows a commit that has settled: it drops wrongly learned MACs and sweeps. It is safe to

@@ -84,6 +84,8 @@ type Host struct {
 	bridge *bridge.Bridge
 	survey pipeline.Survey
 	held   pipeline.Ports
+	// flagsPending is set by a commit that leaves some no-flood flags for finish.
+	flagsPending bool
 }
 
 // Open connects to the bridge, and changes nothing.

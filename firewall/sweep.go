@@ -1,14 +1,18 @@
 package firewall
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/judge"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -55,15 +59,22 @@ type SweepOptions struct {
 // Sweep clears the invalid mark of each connection that is allowed, and changes nothing else.
 // It works under ovsfw's flows and under those of Neutron's driver, and needs no lock or state.
 func (h *Host) Sweep(ctx context.Context, options SweepOptions) ([]Connection, error) {
-	view, ports, err := h.judgedPorts(ctx, options.Policy)
+	view, err := h.bridge.View()
 	if err != nil {
 		return nil, err
 	}
-	chosen, err := choosePorts(ports, options.Ports)
-	if err != nil {
-		return nil, err
-	}
-	j := judge.New(ports)
+	// The ports are found while the table is read, since each takes about as long.
+	var j *judge.Judge
+	var chosen func([]judge.End) bool
+	prepare := sync.OnceValue(func() error {
+		_, ports, err := h.judgedPorts(ctx, options.Policy)
+		if err == nil {
+			j = judge.New(ports)
+			chosen, err = choosePorts(ports, options.Ports)
+		}
+		return err
+	})
+	go prepare() //nolint:errcheck // The calls below get the same error.
 	sweep := ctmark.Sweep{DryRun: options.DryRun, Progress: options.Progress}
 	if len(options.Zones) > 0 {
 		sweep.Zones = map[uint16]bool{}
@@ -72,6 +83,9 @@ func (h *Host) Sweep(ctx context.Context, options SweepOptions) ([]Connection, e
 		}
 	}
 	sweep.Judge = func(ctx context.Context, entry ctmark.Entry) (ctmark.Judgement, bool, error) {
+		if err := prepare(); err != nil {
+			return ctmark.Judgement{}, false, err
+		}
 		ends := j.Ends(entry)
 		if len(options.Protocols) > 0 && !slices.Contains(options.Protocols, entry.Protocol) || !chosen(ends) {
 			return ctmark.Judgement{}, false, nil
@@ -85,14 +99,18 @@ func (h *Host) Sweep(ctx context.Context, options SweepOptions) ([]Connection, e
 		swept[i] = newConnection(result.Entry, result.Judgement)
 		swept[i].Action = string(result.Action)
 	}
-	return swept, err
+	return swept, cmp.Or(prepare(), err)
 }
 
 // judgedPorts returns the filtered ports, judging by p or, if that is nil, by the live flows.
 func (h *Host) judgedPorts(ctx context.Context, p *policy.Policy) (*bridge.View, []*judge.Port, error) {
-	dump, err := h.bridge.Dump(ctx, false)
-	if err != nil {
-		return nil, nil, err
+	var dump []flow.Flow
+	for table, match := range pipeline.PortTables {
+		flows, err := h.bridge.DumpTable(ctx, table, match)
+		if err != nil {
+			return nil, nil, err
+		}
+		dump = append(dump, flows...)
 	}
 	if p == nil {
 		view, err := h.bridge.View()

@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -46,7 +47,12 @@ func ServeDriver(path string, settings policy.Settings, enforcer Enforcer) (stop
 	routes := http.NewServeMux()
 	routes.HandleFunc(driverRoute, func(w http.ResponseWriter, r *http.Request) {
 		var request syncRequest
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxDriverBytes)).Decode(&request); err != nil {
+		body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxDriverBytes)+bytes.MinRead))
+		_, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxDriverBytes))
+		if err == nil {
+			err = json.Unmarshal(body.Bytes(), &request)
+		}
+		if err != nil {
 			http.Error(w, "malformed request: "+err.Error(), http.StatusBadRequest)
 			return
 		}

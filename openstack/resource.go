@@ -3,7 +3,9 @@
 package openstack
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"strings"
 )
 
@@ -80,12 +82,20 @@ func (a *neutronAddress) UnmarshalJSON(data []byte) error {
 	case '{':
 		return json.Unmarshal(data, (*object)(a))
 	case '[':
+		// A large group is mostly these pairs, and the decoder's own way costs several times as much.
+		if ip, mac, found := bytes.Cut(data[1:len(data)-1], []byte(",")); found && isPlainString(ip) && isPlainString(mac) {
+			return errors.Join(a.IP.UnmarshalJSON(ip), a.MAC.UnmarshalJSON(mac))
+		}
 		var pair [2]value
 		err := json.Unmarshal(data, &pair)
 		a.IP, a.MAC = pair[0], pair[1]
 		return err
 	}
 	return a.IP.UnmarshalJSON(data)
+}
+
+func isPlainString(data []byte) bool {
+	return len(data) >= 2 && data[0] == '"' && bytes.IndexAny(data[1:], `"\`) == len(data)-2
 }
 
 type neutronPort struct {

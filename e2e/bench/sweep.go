@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	entries     = 250_000
-	markedEvery = 100
+	entries = 250_000
+	marked  = 2500
+	ports   = 100
 )
 
 // sweep uses this kernel's conntrack table, in the switch's own namespace. The kernel may lack the
@@ -33,37 +34,39 @@ func sweep(t *lab.Program) {
 		return err
 	}))
 	defer table.Close()
-	// Each marked entry is between another pair of a member and a port, and all are allowed.
-	fill := func(step int) {
-		for n := 0; n < entries; n += step {
-			mark, pair := uint32(0), n/markedEvery
-			if n%markedEvery == 0 {
-				mark = 1
-			}
-			from, to := w.Members[100+pair%1900].FixedIPs[0], w.Members[pair/25].FixedIPs[0]
-			flow := conntrack.NewFlow(policy.UDP, 0, from, to, uint16(30000+n%30000), 4789, 3600, mark)
-			flow.Zone = 1
-			if step > 1 {
-				_ = table.Delete(flow) // It is there after a sweep, and not after conntrack -D.
-			}
-			lab.Must(t, table.Create(flow))
-		}
+	// The marked entries are all allowed, and spread over some pairs of a member and a port.
+	entry := func(n, pairs int, mark uint32) conntrack.Flow {
+		pair := n % pairs
+		flow := conntrack.NewFlow(policy.UDP, 0, w.Members[100+pair%1900].FixedIPs[0], w.Members[pair*ports/pairs].FixedIPs[0], uint16(30000+n/pairs), 4789-uint16(1-mark), 3600, mark)
+		flow.Zone = 1
+		return flow
 	}
-	fill(1)
-	var ours, theirs, memory sample
-	for range 7 {
-		theirs.add(timed(func() { s.Run("conntrack -D -m 1") }))
-		fill(markedEvery)
-		took, peak, report := underTime(s, "sweep")
-		if want := fmt.Sprint(entries/markedEvery, " cleared"); !strings.Contains(report, want) {
-			t.Fatalf("want %s in:\n%.2000s", want, report)
-		}
-		ours.add(took)
-		memory = append(memory, peak)
-		fill(markedEvery)
+	for n := range entries - marked {
+		lab.Must(t, table.Create(entry(n, marked, 0)))
 	}
-	header("250,000 entries, 2,500 marked", "Time, ms", "Peak memory, MiB")
-	row("`fwctl sweep`, judging by Neutron's flows for k8s", ours, memory)
-	row("`conntrack -D -m 1`", theirs, "")
-	row("Ratio", fmt.Sprintf("%.2f", ours.median()/theirs.median()), "")
+	header("250,000 entries, 2,500 marked", "`fwctl sweep`, ms", "`conntrack -D -m 1`, ms", "Ratio", "Peak memory, MiB")
+	measure := func(name string, pairs int, arguments ...string) {
+		each := func(do func(conntrack.Flow) error) {
+			for n := range marked {
+				lab.Must(t, do(entry(n, pairs, 1)))
+			}
+		}
+		var ours, theirs, memory sample
+		for range 9 {
+			each(table.Create)
+			theirs.add(timed(func() { s.Run("conntrack -D -m 1") }))
+			each(table.Create)
+			took, peak, report := underTime(s, append([]string{"sweep"}, arguments...)...)
+			if want := fmt.Sprint(marked, " cleared"); !strings.Contains(report, want) {
+				t.Fatalf("want %s in:\n%.2000s", want, report)
+			}
+			ours.add(took)
+			memory = append(memory, peak)
+			each(table.Delete)
+		}
+		row(name, ours, theirs, fmt.Sprintf("%.2f", ours.median()/theirs.median()), memory)
+	}
+	measure("Judged by a policy file", marked, "-f", writePolicy(s, w.Policy()))
+	measure("Judged by Neutron's flows, 100 pairs of addresses", ports)
+	measure("Judged by Neutron's flows, 2,500 pairs of addresses", marked)
 }

@@ -179,6 +179,10 @@ func filtersEgress(actions flow.Actions) bool {
 	return target != nil && target[2] != strconv.Itoa(TableHandOver)
 }
 
+// PortTables are the parts of a bridge's flows that say which ports are filtered, with which
+// addresses and zones. Under Neutron's driver they are a small part of the whole.
+var PortTables = map[uint8]string{tableClassify: "", tableSource: "", TableEgress: "ct_state=-est-rel"}
+
 // Sources returns the addresses that each filtered port may send from, according to the flows
 // of ovsfw or of Neutron's driver. A port whose flows name no address has an empty list.
 func Sources(dump []flow.Flow) map[uint16][]policy.Address {
