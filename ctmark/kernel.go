@@ -141,12 +141,14 @@ func (kernel) unmark(ctx context.Context, entries []Entry) (actions []Action, er
 func unmarkOne(conn *socket, entry Entry) (Action, error) {
 	// An update finds an entry by either of its tuples and ignores the ID, so it could hit a
 	// successor that runs the other way, and that nobody has judged.
-	var current Entry
-	found, err := entry.ask(conn, messageGet, func(m netlink.Message) (err error) {
-		current, err = decode(m)
-		return err
+	same := false
+	found, err := entry.ask(conn, messageGet, func(m netlink.Message) error {
+		id, mark := attribute(m, attributeID), attribute(m, attributeMark)
+		same = len(id) == 4 && binary.BigEndian.Uint32(id) == entry.id && string(attribute(m, attributeTuple)) == entry.rawTuple &&
+			len(mark) == 4 && binary.BigEndian.Uint32(mark)&invalid != 0
+		return nil
 	})
-	if found && current.id == entry.id && current.Tuple == entry.Tuple && current.Marked() {
+	if found && same {
 		if found, err = entry.ask(conn, messageUpdate, nil, number(attributeMark, 0), number(attributeMarkMask, invalid)); found {
 			return Cleared, nil
 		}
