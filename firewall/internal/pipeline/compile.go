@@ -9,11 +9,11 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-const (
-	maxFlows = 1_000_000
-	// An OpenFlow message has 64 KiB, and each output takes 16 bytes of it.
-	maxFloodedPorts = 4000
-)
+// An OpenFlow message has 64 KiB, and each output takes 16 bytes of it.
+const maxFloodedPorts = 4000
+
+// maxFlows is a variable so that its test need not build a million.
+var maxFlows = 1_000_000
 
 type compiler struct {
 	*Layout

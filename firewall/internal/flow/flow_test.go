@@ -1,0 +1,82 @@
+package flow
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Case 27.
+func TestBlocksCoverExactlyTheirRange(t *testing.T) {
+	r := rand.New(rand.NewPCG(27, 0))
+	ranges := [][2]uint16{{0, 0}, {0, 1}, {0, 65535}, {0, 65534}, {1, 65535}, {65535, 65535}, {32767, 32768}, {0, 1023}, {0, 1024}}
+	for range 150 {
+		a, b := uint16(r.Uint32()>>(16+r.IntN(12))), uint16(r.Uint32())
+		ranges = append(ranges, [2]uint16{min(a, b), max(a, b)})
+	}
+	for _, ends := range ranges {
+		blocks := Blocks(ends[0], ends[1])
+		for n := range 1 << 16 {
+			port := uint16(n)
+			if slices.ContainsFunc(blocks, func(b Block) bool { return port&b.Mask == b.Value }) != (ends[0] <= port && port <= ends[1]) {
+				t.Fatalf("the blocks of %v are wrong about %d: %x", ends, port, blocks)
+			}
+		}
+	}
+}
+
+func TestAMatchCannotLackItsPrerequisite(t *testing.T) {
+	for name, build := range map[string]func(){
+		"ports without a protocol": func() { Any.Ethertype(IPv4).ToPorts(One(22)) },
+		"ports of GRE":             func() { Any.Protocol(IPv4, 47).ToPorts(One(22)) },
+		"a code without ICMP":      func() { Any.Protocol(IPv4, 6).ICMPCode(0) },
+		"two families":             func() { Any.Ethertype(IPv6).From(netip.MustParsePrefix("10.0.0.0/8")) },
+	} {
+		func() {
+			defer func() {
+				if recover() == nil {
+					t.Errorf("%s could be built", name)
+				}
+			}()
+			build()
+		}()
+	}
+}
+
+func TestBundleAllowsThenMarksThenDeletes(t *testing.T) {
+	zone, ip := Bits{Register: 7, Width: 16}, Any.Ethertype(IPv4)
+	kept := Key{82, 1, Any}
+	held := Set{Cookie: 1, Flows: map[Key]Actions{kept: Drop, {71, 9, ip}: Normal}}
+	want := Set{Cookie: 1, Flows: map[Key]Actions{
+		kept: Drop, {72, 90, Any.Marked()}: Drop, {72, 80, ip}: Commit(zone, SetMark), {72, 70, ip.Marked()}: Commit(zone, ClearMark), {181, 5, ip}: Normal,
+	}}
+	text, err := Diff(held, want).MarshalText()
+	lines, starts := strings.Split(strings.TrimSpace(string(text)), "\n"), []string{"add priority=5,", "add priority=70,", "add priority=90,", "add priority=80,", "delete_strict priority=9,"}
+	if err != nil || !slices.EqualFunc(lines, starts, strings.HasPrefix) {
+		t.Errorf("%v\n%s", err, text)
+	}
+	if n := Diff(want, want).Len(); n != 0 {
+		t.Errorf("equal sets differ by %d flows", n)
+	}
+}
+
+// Whatever the switch prints, writing it back must name the same flow.
+func FuzzParseDump(f *testing.F) {
+	f.Add(" cookie=0x1, table=82, n_packets=3, priority=77,ct_state=+est-rel,tcp6,reg5=0x3/0xf,ipv6_src=fd00::/64,tp_dst=0x10/0xfff0 actions=output:3")
+	f.Add("table=60, priority=90,dl_vlan=5,dl_dst=fa:16:3e:00:00:01,in_port=LOCAL actions=drop\nhard_timeout=5, tun_id=0x7,icmp,icmp_type=0 actions=NORMAL")
+	f.Fuzz(func(t *testing.T, dump string) {
+		flows, err := ParseDump(dump)
+		for _, first := range flows {
+			first.Actions = Drop
+			text, textErr := first.text()
+			if err != nil || textErr != nil || first.Match.isForeign() {
+				continue
+			}
+			if again, err := ParseDump(text); err != nil || len(again) != 1 || again[0].Key != first.Key {
+				t.Errorf("%q came back as %+v, %v", text, again, err)
+			}
+		}
+	})
+}

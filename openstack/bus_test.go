@@ -1,0 +1,95 @@
+package openstack
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestTransportURLs(t *testing.T) {
+	for text, want := range map[string]string{
+		"rabbit://u:p%40w@a,v:q@[::1]:99/nova": "[{a:5672 u p@w} {[::1]:99 v q}] nova false",
+		"rabbit://a/?ssl=1":                    "[{a:5671 guest guest}] / true",
+		"[DEFAULT]\n#transport_url = rabbit://old\ntransport_url = rabbit://a//\n[oslo_messaging_rabbit]\nssl = True\n": "[{a:5671 guest guest}] / true",
+		"transport_url=rabbit://a\n[oslo_messaging_rabbit]\n#ssl = true\n[other]\nssl = true":                           "[{a:5672 guest guest}] / false",
+	} {
+		if bus, err := ParseBus(text); err != nil || fmt.Sprint(bus.brokers, " ", bus.virtualHost, " ", bus.tls != nil) != want {
+			t.Errorf("%q gives %+v, %v", text, bus, err)
+		}
+	}
+}
+
+func FuzzParseBus(f *testing.F) {
+	f.Add("rabbit://u:", "@a:1,b/v")
+	f.Add("amqp://u:", "/x@a:port")
+	f.Fuzz(func(t *testing.T, before, after string) {
+		if strings.Contains(before+after, "_file") { // That would read whatever file it names.
+			return
+		}
+		if _, err := ParseBus(before + "hunter2" + after); err != nil && strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("the error cites the password: %v", err)
+		}
+	})
+}
+
+func TestBusSpeaksAMQPInsideVerifiedTLS(t *testing.T) {
+	certified := httptest.NewTLSServer(nil)
+	defer certified.Close()
+	broker, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: certified.TLS.Certificates})
+	authority := filepath.Join(t.TempDir(), "ca.pem")
+	if err != nil || os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certified.Certificate().Raw}), 0o600) != nil {
+		t.Fatal(err)
+	}
+	defer broker.Close()
+	for options, want := range map[string]string{"&ssl_ca_file=" + authority: "AMQP", "": ""} {
+		greeting := make(chan string)
+		go func() {
+			conn, _ := broker.Accept()
+			data, _ := io.ReadAll(io.LimitReader(conn, 4))
+			_ = conn.Close()
+			greeting <- string(data)
+		}()
+		bus, _ := ParseBus(fmt.Sprintf("rabbit://%s/?ssl=true%s", broker.Addr(), options))
+		if _, err := bus.dial(t.Context(), bus.brokers[0]); err == nil || <-greeting != want {
+			t.Errorf("with %q the broker did not hear %q", options, want)
+		}
+	}
+}
+
+// ruleMessage is a real one, about a new rule.
+func ruleMessage(t testing.TB) []byte {
+	var captured []struct{ Body json.RawMessage }
+	data, _ := os.ReadFile("../fixtures/neutron/amqp-rule-create.json")
+	if err := json.Unmarshal(data, &captured); err != nil {
+		t.Fatal(err)
+	}
+	return captured[len(captured)-1].Body
+}
+
+func TestOnlyMessagesAboutThisHostWakeIt(t *testing.T) {
+	events, ok := parseMessage(ruleMessage(t))
+	if !ok {
+		t.Fatal("the message was not understood")
+	}
+	for group, want := range map[value]cause{"5510ef23-4142-4e3f-aae5-45272eacd2b9": ruleChanged, "another": polled} {
+		if got := (&snapshot{groups: []neutronGroup{{ID: group}}}).interests().weigh(events[0]); got != want {
+			t.Errorf("with group %s the cause is %d, want %d", group, got, want)
+		}
+	}
+}
+
+func FuzzParseMessage(f *testing.F) {
+	f.Add(ruleMessage(f))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		if events, ok := parseMessage(body); ok != (len(events) > 0) {
+			t.Errorf("%v with %d events", ok, len(events))
+		}
+	})
+}
