@@ -117,12 +117,27 @@ func syntaxError(file string, data []byte, err error) *Error {
 	} else if load.ContextMsg != "" && load.ContextMark.Line != fault.Line {
 		fault.Message += fmt.Sprintf(" (%s from line %d)", load.ContextMsg, load.ContextMark.Line)
 	}
-	if lines := bytes.SplitN(data, []byte("\n"), fault.Line+1); len(lines) >= fault.Line {
-		if line := lines[fault.Line-1]; bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")) {
-			fault.Message += "; indent with spaces, not tabs"
+	// The parser often stumbles a line or two after the cause.
+	lines := bytes.SplitN(data, []byte("\n"), fault.Line+1)
+	for _, line := range lines[min(max(fault.Line-3, 0), len(lines)):min(fault.Line, len(lines))] {
+		for _, slip := range slips {
+			if slip.pattern.Match(line) {
+				fault.Message += "; " + slip.advice
+				return fault
+			}
 		}
 	}
 	return fault
+}
+
+var slips = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
+	{regexp.MustCompile(`\x{a0}`), "there is a no-break space on this line or just before it"},
+	{regexp.MustCompile("^```"), "remove the Markdown fence"},
+	{regexp.MustCompile(`^\s*//`), "comments start with #"},
 }
 
 // An extent is a node's size with its aliases expanded.
