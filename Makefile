@@ -28,7 +28,7 @@ demo: build
 test:
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(SUITE) $(WHEEL)
 	go test -race $$(go list ./... | grep -v /e2e)
-	@$(AS_ROOT) go test -count=1 -timeout=25m -parallel=3 $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) go test -count=1 -timeout=25m -parallel=4 $(TESTFLAGS) ./e2e/...
 
 bench: build
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(WHEEL) ovn-central ovn-host time

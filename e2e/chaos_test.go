@@ -102,13 +102,18 @@ func (c *chaos) inflict(faults map[string]func(), counts map[string]int) {
 	counts[name]++
 }
 
+// mountSmallDisk puts the state directory in 1 MiB of memory.
+func (h *host) mountSmallDisk() {
+	lab.Must(h.t, os.Mkdir(h.StateDir(), 0o700))
+	lab.Must(h.t, syscall.Mount("tmpfs", h.StateDir(), "tmpfs", 0, "size=1m,mode=700"))
+	h.t.Cleanup(func() { lab.Must(h.t, syscall.Unmount(h.StateDir(), syscall.MNT_DETACH)) })
+}
+
 // TestChaos takes turns: five daemon faults under counted traffic, then three of the switch.
 func TestChaos(t *testing.T) {
 	h := newHost(t)
 	c := &chaos{host: h, Rand: rand.New(rand.NewPCG(5, uint64(scale("OVSFW_SEED", 1)))), tunnel: lab.NewTunnel(h.Switch)}
-	lab.Must(t, os.Mkdir(c.StateDir(), 0o700))
-	lab.Must(t, syscall.Mount("tmpfs", c.StateDir(), "tmpfs", 0, "size=1m,mode=700"))
-	t.Cleanup(func() { lab.Must(t, syscall.Unmount(c.StateDir(), syscall.MNT_DETACH)) })
+	c.mountSmallDisk()
 	c.editPolicy()
 	c.process = c.daemon("-f %s", c.path)
 	c.converge(c.path)
@@ -146,14 +151,22 @@ func metric(n *lab.Namespace, name string) float64 {
 func TestResourcesStayFlatOverManyEdits(t *testing.T) {
 	h := newHost(t)
 	tunnel := lab.NewTunnel(h.Switch)
-	daemon, n := h.daemon("--metrics-address 127.0.0.1:9650 -f %s", tunnel.Policy(0)), 0
-	h.converge(tunnel.Policy(0))
+	h.mountSmallDisk() // Otherwise most of the time goes to fsync.
+	n, path := 0, h.StateDir()+"/policy.yaml"
+	write := func() {
+		text := lab.TunnelPolicy(30*n+n/50%30, "node", tunnel.Node.Address, tunnel.Peer.Address) // Every 50th swaps the members.
+		lab.Must(t, os.WriteFile(path+".new", []byte(text), 0o600))
+		lab.Must(t, os.Rename(path+".new", path))
+	}
+	write()
+	daemon := h.daemon("--metrics-address 127.0.0.1:9650 -f %s", path)
+	h.converge(path)
 	// The least of several looks leaves out garbage, and what a scrape or a sweep holds just then.
 	usageAfter := func(edits int) map[string]float64 {
 		usage := map[string]float64{}
 		for i := range edits {
 			n++
-			h.edit(daemon, func() { tunnel.Policy(n) })
+			h.edit(daemon, write)
 			for _, name := range []string{"go_goroutines", "process_open_fds", "go_memstats_next_gc_bytes", "process_resident_memory_bytes"} {
 				if i >= edits-10 {
 					if value := metric(h.Namespace, name); usage[name] == 0 || value < usage[name] {

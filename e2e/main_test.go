@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/ovsfw/ovsfw/e2e/internal/lab"
 )
 
 // fwctl is the binary under test.
@@ -47,7 +49,6 @@ func scale(variable string, usual int) int {
 // TestKernelDatapath runs the tests that depend on the datapath again, in a virtual machine
 // whose kernel has the openvswitch module.
 func TestKernelDatapath(t *testing.T) {
-	t.Parallel()
 	self := filepath.Join(t.TempDir(), "e2e.test")
 	build := exec.Command("go", "test", "-c", "-tags=kernel", "-o", self) // The tag adds tests that run only there.
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -59,9 +60,13 @@ func TestKernelDatapath(t *testing.T) {
 		tests = chosen
 	}
 	guest := exec.Command("scripts/kernel-lab.sh", "env", "OVSFW_FWCTL="+fwctl, self, "-test.v", "-test.parallel=1", "-test.run="+tests)
-	guest.Env = append(os.Environ(), "LAB_SECONDS=1200")
-	output, err := guest.CombinedOutput()
-	report := strings.ReplaceAll(string(output), "--- ", "") // The guest's results are not this run's.
+	guest.Env = append(os.Environ(), "LAB_SECONDS=1380")
+	var output strings.Builder
+	guest.Stdout, guest.Stderr = &output, &output
+	lab.Must(t, guest.Start())
+	t.Parallel() // Only now, so that the longest test does not wait for its turn.
+	err := guest.Wait()
+	report := strings.ReplaceAll(output.String(), "--- ", "") // The guest's results are not this run's.
 	if err != nil || !strings.Contains(report, "PASS: Test") {
 		t.Fatalf("%v\n%s", err, report)
 	}

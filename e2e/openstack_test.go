@@ -260,11 +260,13 @@ func (c *cloud) wayBack() {
 }
 
 func TestNeutronsFunctionalSuite(t *testing.T) {
-	h := newHost(t)
+	h := lab.NewSwitch(t)
 	lab.InstallDriver(t, h.Dir+"/python")
 	// The suite names namespaces of its own, which a private /run/netns keeps from the host.
-	_, report, status := h.Try("", "unshare", "--mount", "sh", "-c", `mkdir -p /run/netns && mount -t tmpfs netns /run/netns && exec "$@"`, "-",
+	suite := h.Start("unshare", "--mount", "sh", "-c", `mkdir -p /run/netns && mount -t tmpfs netns /run/netns && exec "$@"`, "-",
 		"env", "PYTHONPATH="+h.Dir+"/python", "TMPDIR="+h.Dir, lab.Python, "-B", lab.Source(t, "e2e/scripts/neutron_functional.py"), fwctl)
+	t.Parallel() // Only now, so that this long run does not wait for its turn.
+	status, report := suite.Wait(), suite.Stderr.String()
 	if status != 0 || !strings.Contains(report, "Ran 31 tests") || !strings.Contains(report, "OK (skipped=5)") {
 		t.Errorf("exit status %d:\n%s", status, report)
 	}

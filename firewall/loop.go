@@ -309,7 +309,7 @@ func (l *loop) carryOut(ctx context.Context, in *intent, restoring bool, committ
 	}
 	committed()
 	l.publish(in, time.Since(start))
-	withLimits := l.done == nil || !maps.Equal(l.done.bound.Zones.Limits, in.bound.Zones.Limits)
+	withLimits := l.done == nil || !in.bound.Zones.SameLimits(l.done.bound.Zones)
 	flagged, err := l.host.finish(ctx, in, withLimits)
 	if err != nil {
 		return err

@@ -41,6 +41,11 @@ func NewSwitch(t T) *Switch {
 		s.Env = append(s.Env, name+"="+dir)
 	}
 	s.Env = append(s.Env, "FWCTL_STATE_DIR="+s.StateDir(), "FWCTL_BRIDGE=br-int")
+	if OnKernel { // Under emulation, a test can outlast these.
+		for _, timeout := range []string{"udp_timeout", "icmp_timeout", "icmpv6_timeout", "sctp_timeout_closed", "sctp_timeout_cookie_wait"} {
+			s.Sysctl("netfilter/nf_conntrack_"+timeout, "600")
+		}
+	}
 	s.Run("ovsdb-tool create %s/conf.db", dir)
 	s.StartDatabase()
 	s.Run("ovs-vsctl --no-wait init")

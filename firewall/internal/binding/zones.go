@@ -29,6 +29,18 @@ type Zones struct {
 	Limits map[uint16]uint32
 }
 
+// SameLimits reports whether both set the same limits, whatever zones they have without one.
+func (z Zones) SameLimits(other Zones) bool {
+	for _, limits := range []map[uint16]uint32{z.Limits, other.Limits} {
+		for zone := range limits {
+			if z.Limits[zone] != other.Limits[zone] {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 // ZoneKey is the key in external_ids that records a zone's owner.
 func ZoneKey(zone uint16) string { return zoneKeyPrefix + strconv.Itoa(int(zone)) }
 
