@@ -21,9 +21,19 @@ type pair struct {
 	throughput, connections, entries sample
 }
 
-func newPair(t *lab.Program, enforce func(*lab.Switch, *policytest.Workload)) *pair {
+// newPair puts a remote client on another bridge, which stands for another host.
+func newPair(t *lab.Program, remote bool, enforce func(*lab.Switch, *policytest.Workload)) *pair {
 	s, w := lab.NewSwitch(t), policytest.NewWorkload("k8s")
-	p := &pair{Switch: s, client: s.PlugGuestAt("p0", addressOf(w.Members[0]), "tag=1"), server: s.PlugGuestAt("p1", addressOf(w.Members[1]), "tag=1")}
+	p := &pair{Switch: s, server: s.PlugGuestAt("p0", addressOf(w.Members[0]), "tag=1")}
+	if remote {
+		far := s.AddBridge("br-far")
+		far.AddFlows("actions=NORMAL")
+		s.Run("ovs-vsctl add-port br-int out -- set Interface out type=patch options:peer=in -- add-port br-far in -- set Interface in type=patch options:peer=out")
+		p.client = far.PlugGuestAt("far", addressOf(w.Members[500]), "tag=1")
+		plug(s, w.Members[1])
+	} else {
+		p.client = s.PlugGuestAt("p1", addressOf(w.Members[1]), "tag=1")
+	}
 	plug(s, w.Members[2:]...)
 	enforce(s, w)
 	p.server.Listen(p.address(), func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
@@ -64,19 +74,24 @@ func (p *pair) measure() {
 }
 
 func packets(t *lab.Program) {
-	stock := newPair(t, func(s *lab.Switch, w *policytest.Workload) { s.StockDriver().Restart(w.Policy()) })
-	ours := newPair(t, func(s *lab.Switch, w *policytest.Workload) {
-		s.Run("%s apply -f %s", *fwctl, writePolicy(s, w.Policy()))
-	})
-	for range 9 {
-		stock.measure()
-		ours.measure()
+	header("Client", "TCP to a VM of k8s", "ovsfw", "Neutron", "Ratio")
+	for _, client := range []string{"On another host", "On the same host"} {
+		t.Scope(func() {
+			remote := client == "On another host"
+			stock := newPair(t, remote, func(s *lab.Switch, w *policytest.Workload) { s.StockDriver().Restart(w.Policy()) })
+			ours := newPair(t, remote, func(s *lab.Switch, w *policytest.Workload) {
+				s.Run("%s apply -f %s", *fwctl, writePolicy(s, w.Policy()))
+			})
+			for range 11 {
+				stock.measure()
+				ours.measure()
+			}
+			compare := func(name string, ours, theirs sample) {
+				row(client, name, ours, theirs, fmt.Sprintf("%.2f", ours.median()/theirs.median()))
+			}
+			compare("Throughput, Mbit/s", ours.throughput, stock.throughput)
+			compare("New connections a second", ours.connections, stock.connections)
+			compare("Datapath flows", ours.entries, stock.entries)
+		})
 	}
-	header("Between two VMs of k8s", "ovsfw", "Neutron", "Ratio")
-	compare := func(name string, ours, theirs sample) {
-		row(name, ours, theirs, fmt.Sprintf("%.2f", ours.median()/theirs.median()))
-	}
-	compare("TCP throughput, Mbit/s", ours.throughput, stock.throughput)
-	compare("New connections a second", ours.connections, stock.connections)
-	compare("Datapath flows", ours.entries, stock.entries)
 }
