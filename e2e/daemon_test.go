@@ -232,6 +232,16 @@ func TestDaemonFollowsFilesAsPeopleWriteThem(t *testing.T) {
 	equal(t, "leaked packets", leaked, 0)
 }
 
+func TestDaemonCommitsUnderASteadyStreamAndEndsAtTheLast(t *testing.T) {
+	w, daemon, path := running(t, spec{}, "")
+	for n := 1; n <= 1000 || daemon.Stderr.Count("msg=committed") < 4; n++ {
+		if w.file(spec{a: in("udp", n%60000)}); n > 1_000_000 {
+			t.Fatal("the stream starves the commits")
+		}
+	}
+	w.converge(path)
+}
+
 func TestExamplesFindTheirPlatformsPorts(t *testing.T) {
 	const vif = "external_ids:xs-vif-uuid=6f1c2b0e-53a7-4c58-9d0a-1b2c3d4e5f60"
 	for platform, example := range map[string]struct {

@@ -23,6 +23,8 @@ const (
 	// leave a VM unfiltered.
 	quietAfterLoss = 500 * time.Millisecond
 	longestWait    = time.Second
+	// A change this soon after the last one was read is part of a burst, which waits likewise.
+	burstGap = 5 * time.Millisecond
 	// pollInterval covers file systems that send no events, such as Proxmox's /etc/pve.
 	pollInterval = 2 * time.Second
 )
@@ -46,10 +48,10 @@ type follower struct {
 	watcher *fsnotify.Watcher
 
 	// loaded is the files as they were last read, and seen as they were last looked at.
-	loaded, seen map[string]stamp
-	firstChange  time.Time
-	due          time.Time
-	failed       bool
+	loaded, seen          map[string]stamp
+	firstChange, lastLoad time.Time
+	due                   time.Time
+	failed                bool
 }
 
 // Follow offers the policy at path now and whenever it changes, until ctx ends. A value on
@@ -113,7 +115,9 @@ func (f *follower) look() {
 		}
 		// A file that comes back after a gap has a new inode, but was not renamed into place.
 		quiet := max(quietPeriod(f.loaded, current), quietPeriod(f.seen, current))
-		f.seen = current
+		if f.seen = current; f.firstChange.Sub(f.lastLoad) < burstGap {
+			quiet = max(quiet, quietAfterWrite)
+		}
 		if quiet < quietAfterLoss {
 			quiet = min(quiet, longestWait-time.Since(f.firstChange))
 		}
@@ -160,7 +164,7 @@ func (f *follower) load() {
 	if err == nil && p.Ports == nil {
 		err = fmt.Errorf(`%s has no "ports" and may be cut short; to filter no port, add "ports: []"`, f.path)
 	}
-	if f.failed = err != nil; f.failed {
+	if f.lastLoad, f.failed = time.Now(), err != nil; f.failed {
 		f.sink.Report(err)
 	} else {
 		f.sink.Offer(p)
