@@ -1,10 +1,11 @@
 PREFIX  ?= /usr/local
 VERSION ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' openstack/driver/pyproject.toml)
 ARCHS   ?= amd64 arm64
+DIST    ?= dist
 
-export PATH := $(PATH):/usr/sbin:/sbin
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env) env 'PATH=$(PATH)'
-BUILD   := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+export PATH := $(PATH):/usr/sbin:/sbin:/usr/local/go/bin
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env --set-home) env 'PATH=$(PATH)'
+BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 NEED    := e2e/scripts/need.sh
 NFPM    := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
@@ -25,8 +26,8 @@ demo: build
 	go build -o bin/demo ./e2e/demo
 	@$(AS_ROOT) bin/demo bin/fwctl
 
-test:
-	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(SUITE) $(WHEEL)
+test: build
+	@$(NEED) gcc libc6-dev $(SWITCH) $(KERNEL) $(NEUTRON) $(SUITE) $(WHEEL)
 	go test -race $$(go list ./... | grep -v /e2e)
 	@$(AS_ROOT) go test -count=1 -timeout=25m -parallel=4 $(TESTFLAGS) ./e2e/...
 
@@ -54,21 +55,22 @@ fuzz:
 install: build
 	install -D -m 0755 bin/fwctl "$(DESTDIR)$(PREFIX)/bin/fwctl"
 
-package: build
+package:
 	@$(NEED) $(WHEEL)
-	rm -rf dist && mkdir -p dist/stage/man
-	bin/fwctl man dist/stage/man && gzip -9n dist/stage/man/*
-	for shell in bash zsh fish; do bin/fwctl completion $$shell >dist/stage/fwctl.$$shell; done
+	rm -rf "$(DIST)/stage" && mkdir -p "$(DIST)/stage/man"
+	$(BUILD) -o "$(DIST)/stage/native" ./cmd/fwctl
+	"$(DIST)/stage/native" man "$(DIST)/stage/man" && gzip -9n "$(DIST)"/stage/man/*
+	for shell in bash zsh fish; do "$(DIST)/stage/native" completion $$shell >"$(DIST)/stage/fwctl.$$shell"; done
 	set -e; for arch in $(ARCHS); do \
-		GOARCH=$$arch $(BUILD) -o dist/fwctl-linux-$$arch ./cmd/fwctl; \
-		cp dist/fwctl-linux-$$arch dist/stage/fwctl; \
+		GOARCH=$$arch $(BUILD) -o "$(DIST)/fwctl-linux-$$arch" ./cmd/fwctl; \
+		cp "$(DIST)/fwctl-linux-$$arch" "$(DIST)/stage/fwctl"; \
 		for format in deb rpm; do \
-			ARCH=$$arch VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t dist; \
+			STAGE="$(DIST)/stage" ARCH=$$arch VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t "$(DIST)"; \
 		done; \
 	done
-	cp -r openstack/driver dist/stage/driver
-	/usr/bin/python3 -m build --wheel --no-isolation --outdir dist dist/stage/driver >/dev/null
-	rm -r dist/stage
+	cp -r openstack/driver "$(DIST)/stage/driver"
+	/usr/bin/python3 -m build --wheel --no-isolation --outdir "$(DIST)" "$(DIST)/stage/driver" >/dev/null
+	rm -r "$(DIST)/stage"
 
 clean:
 	rm -rf bin dist

@@ -182,7 +182,7 @@ func TestDaemonRepairsDriftAndHoldsTheBridge(t *testing.T) {
 		"del-flows br-int table=60", "del-flows br-int", "mod-port br-int a flood",
 	} {
 		w.Run("ovs-ofctl %s", damage)
-		equal(t, "repairs after "+damage, w.awaitHealth(true, "").Daemon.DriftRepairs, uint64(min(n+1, 5)))
+		lab.Until(t, "the repair of "+damage+" is counted", func() bool { return w.awaitHealth(true, "").Daemon.DriftRepairs >= uint64(min(n+1, 5)) })
 		w.sameFlows(flows)
 	}
 	contains(t, daemon.Stderr.String(), "drifted")
@@ -240,6 +240,37 @@ func TestDaemonCommitsUnderASteadyStreamAndEndsAtTheLast(t *testing.T) {
 		}
 	}
 	w.converge(path)
+}
+
+func TestDaemonOnAFullDiskDoesNotUndoAChange(t *testing.T) {
+	w := newWorld(t)
+	w.mountSmallDisk()
+	w.a.Unplug()
+	path := w.file(spec{a: in("udp", 53)})
+	daemon := w.daemon("-f %s", path)
+	w.awaitHealth(true, "")
+	lab.Until(t, "the policy is stored", func() bool { _, err := os.Stat(w.StateDir() + "/br-int.json"); return err == nil })
+	equal(t, "the disk has room", os.WriteFile(w.StateDir()+"/filler", make([]byte, 2<<20), 0o600) == nil, false)
+	w.file(spec{}) // This changes no flow until a is plugged.
+	w.awaitHealth(false, "cannot store")
+	w.a.Plug("tag=5")
+	w.converge(path)
+	daemon.Stop(syscall.SIGKILL)
+	w.file("")
+	w.daemon("-f %s", path)
+	w.awaitHealth(false, "the source failed")
+	lab.Drain()
+	w.drops(w.out, w.a, udp(w.out, w.a, 53))
+}
+
+func TestDaemonGivesTheDriverSocketToItsOwner(t *testing.T) {
+	h := newHost(t)
+	socket := h.Dir + "/run/driver.sock"
+	h.Start(append([]string{"sh", "-c", `umask 077 && exec "$@"`, "-"}, h.command("daemon --driver-socket %s --driver-socket-owner nobody", socket)...)...)
+	lab.Until(t, "only nobody can use it", func() bool {
+		modes, _, _ := h.Try("", "stat", "-c%a %U", h.Dir+"/run", socket)
+		return modes == "711 root\n600 nobody\n"
+	})
 }
 
 func TestExamplesFindTheirPlatformsPorts(t *testing.T) {

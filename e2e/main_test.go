@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 		err = os.Chmod(dir, 0o755) // One test runs it as another user.
 	}
 	fwctl = filepath.Join(dir, "fwctl")
-	build := exec.Command("go", "build", "-o", fwctl, "../cmd/fwctl")
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", fwctl, "../cmd/fwctl")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	if err != nil || build.Run() != nil {
 		panic(fmt.Sprint("cannot build fwctl ", err))

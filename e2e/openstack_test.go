@@ -64,12 +64,12 @@ func (c *cloud) start(source string) {
 	c.awaitHealth(true, "")
 }
 
-func (c *cloud) await(what string, arrives bool, from, to *lab.VM, p lab.Packet) {
+func (c *cloud) await(what string, from, to *lab.VM, p lab.Packet) {
 	c.t.Helper()
 	lab.Until(c.t, what, func() bool {
 		token := from.Send(p)
 		lab.Drain()
-		return to.Copies(token) > 0 == arrives
+		return to.Copies(token) > 0
 	})
 }
 
@@ -173,19 +173,19 @@ func (c *cloud) ports() {
 	stranger.Unplug()
 
 	vm, id := c.Boot("vm", 10, c.clients)
-	c.await("a new member is admitted", true, vm, c.a, ipip(vm, c.a))
+	c.await("a new member is admitted", vm, c.a, ipip(vm, c.a))
 	c.Call("PUT", "port", id, `"admin_state_up": false`)
 	lab.Until(c.t, "a port that is down is closed", func() bool { return c.port("vm").State == "closed" })
 	c.drops(vm, c.a, ipip(vm, c.a))
 	c.Call("PUT", "port", id, `"admin_state_up": true`)
-	c.await("the port is back", true, vm, c.a, ipip(vm, c.a))
+	c.await("the port is back", vm, c.a, ipip(vm, c.a))
 
 	// A live migration plugs the port while Neutron still has it on the other host.
 	id = c.CreatePort("arriving", 11, c.servers)
 	c.Call("PUT", "port", id, `"binding:host_id": "elsewhere", "binding:profile": {"migrating_to": "lab-host"}`)
 	c.StopService("agent")
 	arriving := c.Plug("arriving", 11, fmt.Sprint("tag=", c.port("a").VLAN, " ", lab.AsPort("arriving", id)))
-	c.await("the arriving VM is served", true, c.b, arriving, ipip(c.b, arriving))
+	c.await("the arriving VM is served", c.b, arriving, ipip(c.b, arriving))
 	c.drops(c.b, arriving, udp(c.b, arriving, 23))
 	arriving.Unplug()
 	c.StartService("agent")
@@ -203,10 +203,10 @@ func (c *cloud) trunk() {
 	toChild := func(port uint16) lab.Packet {
 		return lab.Between(c.b.Address, lab.Numbered(21), policy.TCP, 40000, port)
 	}
-	c.await("the subport's rules admit", true, c.b, vm, toChild(22))
+	c.await("the subport's rules admit", c.b, vm, toChild(22))
 	c.drops(c.b, vm, toChild(23))
 	c.drops(c.b, vm, tcp(c.b, vm, 22))
-	c.await("the parent is served", true, vm, c.a, tcp(vm, c.a, 22))
+	c.await("the parent is served", vm, c.a, tcp(vm, c.a, 22))
 }
 
 func (c *cloud) restarts() {

@@ -81,7 +81,7 @@ func (h *Host) Apply(ctx context.Context, p *policy.Policy) (*Applied, error) {
 	if storeErr == nil {
 		storeErr = store.Keep()
 	}
-	applied := &Applied{Flows: in.count(), Ports: in.ports(), Warnings: append(h.warnings(in), in.bound.Faults...)}
+	applied := &Applied{Flows: in.count(), Ports: in.ports(), Warnings: append(h.warnings(in), in.problems()...)}
 	for _, name := range in.becomingUnfiltered() {
 		applied.Warnings = append(applied.Warnings, fmt.Sprintf("interface %s is no longer filtered", name))
 	}

@@ -180,6 +180,12 @@ func (d *Daemon) note(part trouble, err error) {
 	}
 }
 
+func (d *Daemon) has(part trouble) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.troubles[part] != ""
+}
+
 // stuckAfter is how long one round of the loop may take before the daemon counts as unhealthy.
 const stuckAfter = 15 * time.Second
 

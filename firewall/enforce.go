@@ -109,6 +109,14 @@ func (h *Host) commit(ctx context.Context, in *intent, restoring bool) error {
 	if err := h.bridge.Record(ctx, records, nil); err != nil {
 		return err
 	}
+	// NORMAL must not know a MAC that table 73 is about to forget. The VM may teach it again
+	// until the bundle is in, so it is forgotten on both sides of it.
+	forgetsMAC := pipeline.ForgetsMAC(in.bundle)
+	if forgetsMAC {
+		if _, err := h.bridge.ForgetMACs(ctx, in.mislearned()); err != nil {
+			return err
+		}
+	}
 	// A port's no-flood flag cannot be part of a bundle. It is cleared before and set after, so
 	// that a flooded packet may come twice for a moment, but is never lost.
 	flags, err := h.wrongFloodFlags(ctx, in)
@@ -118,16 +126,6 @@ func (h *Host) commit(ctx context.Context, in *intent, restoring bool) error {
 	wrong := len(flags)
 	maps.DeleteFunc(flags, func(_ uint16, port bridge.PortState) bool { return port.NoFlood && !restoring && h.survey.Forwards })
 	h.flagsPending = h.bridge.SetNoFlood(ctx, flags) != nil || len(flags) < wrong // A port may have just left.
-	// NORMAL must not know a MAC that table 73 is about to forget. The VM may teach it again
-	// until the bundle is in, so it is forgotten on both sides of it. Tidy reports a failure.
-	forget := func() {
-		if pipeline.ForgetsMAC(in.bundle) {
-			_, _ = h.bridge.ForgetMACs(ctx, in.mislearned())
-		}
-	}
-	forget()
-	defer forget()
-
 	if err := h.bridge.Commit(ctx, in.bundle); isRefusal(err) {
 		for number, port := range flags {
 			port.NoFlood = !port.NoFlood
@@ -137,6 +135,9 @@ func (h *Host) commit(ctx context.Context, in *intent, restoring bool) error {
 		return err
 	} else if err != nil {
 		return fmt.Errorf("%w: %w", errUnconfirmed, err)
+	}
+	if forgetsMAC {
+		_, _ = h.bridge.ForgetMACs(ctx, in.mislearned()) // Tidy tries again, and reports a failure.
 	}
 	h.survey.Held, h.survey.Predecessor = in.flows, false
 	h.survey.Forwards = h.survey.Forwards || in.bound.Layout.EntryPriority > 0

@@ -151,6 +151,9 @@ func (d *Daemon) answer(o *offer, err error) {
 // round derives everything from the whole state, never from the event that woke it.
 func (l *loop) round(ctx context.Context) error {
 	offered := l.pending()
+	if offered != nil && offered != l.refused && l.done != nil {
+		defer l.host.bridge.ExpectCommit(ctx)()
+	}
 	if offered != nil { // Whoever offers a port has seen it in OVSDB, and so must we.
 		if err := l.host.bridge.CatchUp(ctx); err != nil {
 			return err
@@ -175,6 +178,9 @@ func (l *loop) round(ctx context.Context) error {
 	}
 	if record != nil && (changed || l.done == nil || l.keeper.hasExpired()) {
 		in, err := l.prepareWith(func() (*intent, error) { return l.host.prepare(record) })
+		if err == nil && in.bundle.Len() > 0 && l.has(storeTrouble) && !l.config.store().Holds(record) {
+			l.config.store().SetAside() // A policy that changed no flow when it came may do so now.
+		}
 		if err == nil {
 			err = l.carryOut(ctx, in, true, func() {})
 		}
@@ -283,9 +289,7 @@ func (l *loop) accept(ctx context.Context, offered *offer) error {
 // storeAgain mends a state file that could not be written, or that has been damaged since.
 func (l *loop) storeAgain() {
 	record, store := l.enforced(), l.config.store()
-	l.mu.Lock()
-	failing := l.troubles[storeTrouble] != ""
-	l.mu.Unlock()
+	failing := l.has(storeTrouble)
 	if record == nil || !l.unstored && !failing {
 		return
 	}

@@ -78,7 +78,12 @@ func lastGood(ctx context.Context, config Config) (record *state.Record, err err
 		return err
 	})
 	if record == nil && err == nil {
-		return config.store().Load(false)
+		record, err = config.store().Load(false)
+	}
+	if record == nil && err == nil {
+		if older, _ := config.store().Load(true); older != nil {
+			err = errors.New("the last good policy could not be stored, and only an older one is kept")
+		}
 	}
 	return record, err
 }

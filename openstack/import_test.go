@@ -48,7 +48,7 @@ func TestImportRefusesWhatWouldWidenARule(t *testing.T) {
 	rule := "id: g\nrules:\n- {direction: ingress, "
 	for text, want := range map[string]string{
 		fixture(t, "cli-rule-list.json"): "security group rule list", fixture(t, "cli-rule-list.yaml"): "security group rule list",
-		fixture(t, "cli-rule-list.csv"): "f:1:", rule + "protocl: tcp}": `did you mean "protocol"`,
+		fixture(t, "cli-rule-list.csv"): "f:1:", rule + "protocx: tcp}": `did you mean "protocol"`,
 		rule + "port_range: 22}": `f:3:36: unknown key "port_range"`, rule + "remote_group: web}": `unknown key "remote_group"`,
 		rule + "remote_ip_prefix: 10.0.0.0/33}": "f:3:3: ",
 	} {

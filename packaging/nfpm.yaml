@@ -13,15 +13,15 @@ overrides:
   deb: {suggests: [openvswitch-switch]}
   rpm: {suggests: [openvswitch]}
 contents:
-  - {src: dist/stage/fwctl, dst: /usr/bin/fwctl}
+  - {src: "${STAGE}/fwctl", expand: true, dst: /usr/bin/fwctl}
   - {src: packaging/ovsfw.service, dst: /usr/lib/systemd/system/ovsfw.service}
   - {src: packaging/ovsfw.env, dst: /etc/ovsfw/ovsfw.env, type: config|noreplace, file_info: {mode: 0600}}
   - {dst: /etc/ovsfw/policy.d, type: dir}
-  - {src: dist/stage/man/*, dst: /usr/share/man/man8/}
-  - {src: dist/stage/fwctl.bash, dst: /usr/share/bash-completion/completions/fwctl}
-  - {src: dist/stage/fwctl.fish, dst: /usr/share/fish/vendor_completions.d/fwctl.fish}
-  - {src: dist/stage/fwctl.zsh, dst: /usr/share/zsh/vendor-completions/_fwctl, packager: deb}
-  - {src: dist/stage/fwctl.zsh, dst: /usr/share/zsh/site-functions/_fwctl, packager: rpm}
+  - {src: "${STAGE}/man/*", expand: true, dst: /usr/share/man/man8/}
+  - {src: "${STAGE}/fwctl.bash", expand: true, dst: /usr/share/bash-completion/completions/fwctl}
+  - {src: "${STAGE}/fwctl.fish", expand: true, dst: /usr/share/fish/vendor_completions.d/fwctl.fish}
+  - {src: "${STAGE}/fwctl.zsh", expand: true, dst: /usr/share/zsh/vendor-completions/_fwctl, packager: deb}
+  - {src: "${STAGE}/fwctl.zsh", expand: true, dst: /usr/share/zsh/site-functions/_fwctl, packager: rpm}
   - {src: firewall/policyfile/schema.json, dst: /usr/share/ovsfw/policy.schema.json}
   - {src: packaging/alerts.yaml, dst: /usr/share/ovsfw/alerts.yaml}
   - {src: packaging/examples/*, dst: /usr/share/ovsfw/examples/}

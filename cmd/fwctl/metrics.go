@@ -24,9 +24,9 @@ const (
 )
 
 type collector struct {
-	daemon *firewall.Daemon
-	config firewall.Config
-	cloud  atomic.Pointer[openstack.Cloud]
+	daemon  *firewall.Daemon
+	config  firewall.Config
+	watched atomic.Pointer[openstack.Cloud]
 }
 
 func serveMetrics(address string, c *collector) (stop func(), err error) {
@@ -90,7 +90,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.emit("failures_total", "Failures of the source, the switch, the state directory or the sweep.", float64(status.Daemon.Failures))
 	out.emit("drift_repairs_total", "Times that the flows were found changed by others.", float64(status.Daemon.DriftRepairs))
 	out.emit("marks_cleared_total", "Wrong conntrack marks cleared by sweeps.", float64(status.Daemon.MarksCleared))
-	if cloud := c.cloud.Load(); cloud != nil {
+	if cloud := c.watched.Load(); cloud != nil {
 		out.emit("neutron_requests_total", "Requests sent to Neutron's API.", float64(cloud.Requests()))
 	}
 	states := map[string]float64{"filtered": 0, "unfiltered": 0, "closed": 0, "waiting": 0}

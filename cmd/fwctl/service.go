@@ -77,13 +77,19 @@ func (s *service) follow(ctx context.Context, reload <-chan os.Signal) error {
 		policyfile.Follow(ctx, s.file, reload, s.daemon)
 		return nil
 	case s.driverSocket != "":
-		return s.keepUp(ctx, s.daemon.Report, s.serveDriver)
+		return s.keepUp(ctx, s.daemon.Report, func() (func(), error) {
+			stop, err := s.serveDriver()
+			if err == nil {
+				s.daemon.Report(nil)
+			}
+			return stop, err
+		})
 	}
 	return s.keepUp(ctx, s.daemon.Report, func() (func(), error) {
 		err := s.readAccess()
 		if err == nil {
-			s.collector.cloud.Store(s.source.cloud)
-			s.source.cloud.Watch(ctx, s.watch, s.daemon)
+			s.watched.Store(s.cloud)
+			s.cloud.Watch(ctx, s.watch, s.daemon)
 		}
 		return func() {}, err
 	})
@@ -125,8 +131,10 @@ func (s *service) serveDriver() (stop func(), err error) {
 		}
 		uid, _ = strconv.Atoi(account.Uid)
 	}
-	if err := os.MkdirAll(filepath.Dir(s.driverSocket), 0o711); err != nil {
-		return nil, err
+	if dir := filepath.Dir(s.driverSocket); os.Mkdir(dir, 0o711) == nil {
+		if err := os.Chmod(dir, 0o711); err != nil { // Whatever the umask, the owner must get through.
+			return nil, err
+		}
 	}
 	if stop, err = openstack.ServeDriver(s.driverSocket, s.settings, s.daemon); err != nil {
 		return nil, err

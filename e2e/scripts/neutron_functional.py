@@ -46,7 +46,14 @@ def use_userspace_datapath() -> None:
 def use_our_driver(test: unittest.TestCase) -> None:
     def build(bridge: Any) -> driver.OvsfwFirewallDriver:
         socket = RUN_DIR / f"{bridge.br_name}.driver"
-        command = [sys.argv[1], "daemon", "--bridge", bridge.br_name, "--driver-socket", str(socket)]
+        command = [
+            sys.argv[1],
+            "daemon",
+            "--bridge",
+            bridge.br_name,
+            "--driver-socket",
+            str(socket),
+        ]
         daemon = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         test.addCleanup(daemon.wait)
         test.addCleanup(daemon.terminate)

@@ -47,7 +47,7 @@ func TestOtherSpellingsGiveTheSamePolicy(t *testing.T) {
 
 func TestASlipIsAnErrorAtItsPlace(t *testing.T) {
 	for text, want := range map[string]string{
-		withRule("protocl: tcp"):                                  `f:5:30: unknown key "protocl" in a rule; did you mean "protocol"?`,
+		withRule("protocx: tcp"):                                  `f:5:30: unknown key "protocx" in a rule; did you mean "protocol"?`,
 		withRule("protocol: tpc"):                                 `f:5:40: protocol: unknown protocol "tpc"; did you mean "tcp"?`,
 		withRule("remote_group: "):                                "remote_group has no value",
 		withRule("remote_ip_prefix: ''"):                          "f:5:48: remote_ip_prefix has no value",
@@ -120,7 +120,7 @@ func TestWrittenPoliciesReadBackAndFitTheSchema(t *testing.T) {
 			t.Fatalf("%v, %+v, %v\n%s", err, changes, validateBySchema(t, data), data)
 		}
 	}
-	if validateBySchema(t, []byte(withRule("protocl: tcp"))) == nil {
+	if validateBySchema(t, []byte(withRule("protocx: tcp"))) == nil {
 		t.Error("the schema admits an unknown key")
 	}
 }

@@ -37,6 +37,7 @@ type Bridge struct {
 	db      *database
 	session *session
 	control control
+	standby *standby
 }
 
 // Open connects to a bridge. Wake, which must not block, is called when anything on it changes.

@@ -50,9 +50,14 @@ func (b *Bridge) Commit(ctx context.Context, bundle flow.Bundle) error {
 		return nil
 	}
 	text, err := bundle.MarshalText()
-	if err == nil {
-		_, err = b.OFCtl(ctx, text, "--bundle", "add-flows")
+	if err != nil {
+		return err
 	}
+	if s := b.standby; s != nil && len(text) <= s.room {
+		b.standby = nil
+		return s.commit(text)
+	}
+	_, err = b.OFCtl(ctx, text, "--bundle", "add-flows")
 	return err
 }
 
@@ -80,37 +85,63 @@ func (b *Bridge) Meter(ctx context.Context, id, rate int) error {
 	return err
 }
 
-func runOFCtl(ctx context.Context, input []byte, arguments ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, workTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, "ovs-ofctl", append([]string{"--no-names", "-OOpenFlow14"}, arguments...)...)
-	// An orphan could commit an old bundle after our successor's.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+func runOFCtl(ctx context.Context, input []byte, arguments ...string) (_ string, err error) {
+	var file *os.File
 	if input != nil {
-		file, err := wholeInput(input)
-		if err != nil {
+		if file, err = wholeInput(input); err != nil {
 			return "", err
 		}
 		defer file.Close()
-		cmd.Stdin = file
 	}
-	err := cmd.Run()
-	complaint := strings.Join(strings.Fields(stderr.String()), " ")
+	process, err := startOFCtl(ctx, file, arguments...)
+	if err != nil {
+		return "", err
+	}
+	return process.wait()
+}
+
+// An ofctl is a running ovs-ofctl.
+type ofctl struct {
+	cmd            *exec.Cmd
+	ctx            context.Context
+	cancel         func()
+	stdout, stderr strings.Builder
+}
+
+func startOFCtl(ctx context.Context, input *os.File, arguments ...string) (*ofctl, error) {
+	o := &ofctl{}
+	o.ctx, o.cancel = context.WithTimeout(ctx, workTimeout)
+	o.cmd = exec.CommandContext(o.ctx, "ovs-ofctl", append([]string{"--no-names", "-OOpenFlow14"}, arguments...)...)
+	// An orphan could commit an old bundle after our successor's.
+	o.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if o.cmd.Stdout, o.cmd.Stderr = &o.stdout, &o.stderr; input != nil {
+		o.cmd.Stdin = input
+	}
+	err := o.cmd.Start()
+	if err == nil {
+		return o, nil
+	}
+	if o.cancel(); errors.Is(err, exec.ErrNotFound) {
+		return nil, errors.New("ovs-ofctl is not on PATH; install Open vSwitch's tools")
+	}
+	return nil, fmt.Errorf("cannot run ovs-ofctl: %w", err)
+}
+
+func (o *ofctl) wait() (string, error) {
+	defer o.cancel()
+	err := o.cmd.Wait()
+	complaint := strings.Join(strings.Fields(o.stderr.String()), " ")
 	switch {
-	case errors.Is(err, exec.ErrNotFound):
-		return "", errors.New("ovs-ofctl is not on PATH; install Open vSwitch's tools")
-	case err != nil && ctx.Err() != nil:
-		return "", fmt.Errorf("ovs-vswitchd does not answer ovs-ofctl: %w", ctx.Err())
-	case err != nil && input != nil && (strings.Contains(complaint, "OFPT_ERROR") || strings.Contains(complaint, "Error OFP")):
+	case err != nil && o.ctx.Err() != nil:
+		return "", fmt.Errorf("ovs-vswitchd does not answer ovs-ofctl: %w", o.ctx.Err())
+	case err != nil && o.cmd.Stdin != nil && (strings.Contains(complaint, "OFPT_ERROR") || strings.Contains(complaint, "Error OFP")):
 		return "", &RefusedError{fmt.Sprintf("%.400s", complaint)}
 	case err != nil:
 		return "", fmt.Errorf("ovs-ofctl failed (%w): %.400s", err, complaint)
 	case strings.Contains(complaint, "normalization changed"):
 		return "", fmt.Errorf("the switch widened a flow: %.400s", complaint)
 	}
-	return stdout.String(), nil
+	return o.stdout.String(), nil
 }
 
 // wholeInput returns a file in memory. With a pipe, ovs-ofctl would take our death half-way
