@@ -82,7 +82,8 @@ def main() -> None:
         case.scenarios = case.scenarios_ovs_fw_interfaces
         tests = unittest.TestLoader().loadTestsFromTestCase(case)
         suite.addTests(testscenarios.generate_scenarios(tests))
-    result = unittest.TextTestRunner(verbosity=2, resultclass=Result).run(suite)
+    runner = unittest.TextTestRunner(verbosity=2, resultclass=Result)  # type: ignore[arg-type]
+    result = runner.run(suite)
     sys.exit(not result.wasSuccessful())
 
 
