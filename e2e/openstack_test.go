@@ -271,3 +271,22 @@ func TestNeutronsFunctionalSuite(t *testing.T) {
 		t.Errorf("exit status %d:\n%s", status, report)
 	}
 }
+
+// A policy without ports would close every VM that the restarted agent has yet to name.
+func TestDriverSendsNothingUntilItHasAPort(t *testing.T) {
+	t.Parallel()
+	const script = `
+from unittest import mock
+from neutron.conf.agent import securitygroups_rpc
+from ovsfw_neutron import client, driver
+securitygroups_rpc.register_securitygroups_opts()
+with mock.patch.object(client, "sync") as sync:
+    firewall = driver.OvsfwFirewallDriver(mock.Mock())
+    firewall.remove_trusted_ports(["gone"])
+    print(sync.call_count)
+    firewall.prepare_port_filter({"device": "a"})
+    print(sync.call_args.args[2]["removed"])
+`
+	printed := lab.NewNamespace(t).Feed(script, "env", "PYTHONPATH="+lab.Source(t, "openstack/driver"), lab.Python, "-B", "-")
+	equal(t, "syncs before the first port, and what the first one removes", printed, "0\n{'gone'}\n")
+}
