@@ -5,9 +5,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -138,16 +135,6 @@ func TestChaos(t *testing.T) {
 	t.Logf("%v; under daemon faults, %d allowed and %d denied packets", counts, sent, denied)
 }
 
-var metricName = regexp.MustCompile(`ovsfw_\w+`)
-
-func metric(n *lab.Namespace, name string) float64 {
-	_, metrics := get(n, "/metrics")
-	_, rest, _ := strings.Cut(metrics, "\n"+name+" ")
-	value, err := strconv.ParseFloat(strings.SplitN(rest, "\n", 2)[0], 64)
-	lab.Must(n.T, err)
-	return value
-}
-
 func TestResourcesStayFlatOverManyEdits(t *testing.T) {
 	h := newHost(t)
 	tunnel := lab.NewTunnel(h.Switch)
@@ -159,7 +146,7 @@ func TestResourcesStayFlatOverManyEdits(t *testing.T) {
 		lab.Must(t, os.Rename(path+".new", path))
 	}
 	write()
-	daemon := h.daemon("--metrics-address 127.0.0.1:9650 -f %s", path)
+	daemon := h.daemon("--metrics-address %s -f %s", lab.MetricsAddress, path)
 	h.converge(path)
 	// The least of several looks leaves out garbage, and what a scrape or a sweep holds just then.
 	usageAfter := func(edits int) map[string]float64 {
@@ -169,7 +156,7 @@ func TestResourcesStayFlatOverManyEdits(t *testing.T) {
 			h.edit(daemon, write)
 			for _, name := range []string{"go_goroutines", "process_open_fds", "go_memstats_next_gc_bytes", "process_resident_memory_bytes"} {
 				if i >= edits-10 {
-					if value := metric(h.Namespace, name); usage[name] == 0 || value < usage[name] {
+					if value := h.Metric(name); usage[name] == 0 || value < usage[name] {
 						usage[name] = value
 					}
 				}

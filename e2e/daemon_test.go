@@ -2,12 +2,11 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -234,7 +233,7 @@ func TestDaemonFollowsFilesAsPeopleWriteThem(t *testing.T) {
 
 func TestDaemonCommitsUnderASteadyStreamAndEndsAtTheLast(t *testing.T) {
 	w, daemon, path := running(t, spec{}, "")
-	for n := 1; n <= 1000 || daemon.Stderr.Count("msg=committed") < 4; n++ {
+	for n := 1; n <= 1000 || daemon.Commits() < 4; n++ {
 		if w.file(spec{a: in("udp", n%60000)}); n > 1_000_000 {
 			t.Fatal("the stream starves the commits")
 		}
@@ -301,18 +300,6 @@ func TestExamplesFindTheirPlatformsPorts(t *testing.T) {
 	}
 }
 
-// get fetches a path from a daemon that serves its metrics on port 9650.
-func get(n *lab.Namespace, path string) (status int, body string) {
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: n.DialContext}}
-	reply, err := client.Get("http://127.0.0.1:9650" + path)
-	if err != nil {
-		return 0, err.Error()
-	}
-	defer reply.Body.Close()
-	data, _ := io.ReadAll(reply.Body)
-	return reply.StatusCode, string(data)
-}
-
 func TestDaemonReportsToPrometheusAndSystemd(t *testing.T) {
 	w := newWorld(t)
 	systemd, err := net.ListenPacket("unixgram", w.Dir+"/notify")
@@ -321,7 +308,7 @@ func TestDaemonReportsToPrometheusAndSystemd(t *testing.T) {
 	w.Env = append(w.Env, "NOTIFY_SOCKET="+w.Dir+"/notify")
 	path := w.file(strings.Replace(spec{a: in("udp", 53), top: "conntrack_limit: 1"}.String(), "{name: a, interface", `{name: "a\"{x}", interface`, 1))
 	w.Forwarder.Stop(syscall.SIGTERM)
-	daemon := w.daemon("--output json --metrics-address 127.0.0.1:9650 -f %s", path)
+	daemon := w.daemon("--output json --metrics-address %s -f %s", lab.MetricsAddress, path)
 	awaitNotice := func(want string) {
 		lab.Must(t, systemd.SetDeadline(time.Now().Add(time.Minute)))
 		for message, size := make([]byte, 64), 0; !strings.Contains(string(message[:size]), want); {
@@ -330,7 +317,7 @@ func TestDaemonReportsToPrometheusAndSystemd(t *testing.T) {
 		}
 	}
 	awaitNotice("WATCHDOG=1")
-	lab.Until(t, "the health endpoint fails", func() bool { status, _ := get(w.Namespace, "/healthz"); return status == 503 })
+	lab.Until(t, "the health endpoint fails", func() bool { status, _ := w.Scrape("/healthz"); return status == 503 })
 	w.StartForwarder()
 	awaitNotice("READY=1")
 	w.converge(path)
@@ -338,14 +325,14 @@ func TestDaemonReportsToPrometheusAndSystemd(t *testing.T) {
 	w.drops(w.out, w.a, udp(w.out, w.a, 54))
 	var metrics string
 	lab.Until(t, "the drop is counted", func() bool {
-		_, metrics = get(w.Namespace, "/metrics")
+		_, metrics = w.Scrape("/metrics")
 		return strings.Contains(metrics, `ovsfw_port_drops_total{interface="a",port="a\"{x}",reason="no_rule"} 1`)
 	})
 	contains(t, metrics, "ovsfw_healthy 1", `ovsfw_port_conntrack_full{interface="a",port="a\"{x}"} 1`, `ovsfw_rule_packets_total{group="a",rule="ingress IPv4+IPv6 udp 53"} 1`)
 	alerts, err := os.ReadFile(lab.Source(t, "packaging/alerts.yaml"))
 	lab.Must(t, err)
-	contains(t, metrics, metricName.FindAllString(string(alerts), -1)...)
-	status, _ := get(w.Namespace, "/healthz")
+	contains(t, metrics, regexp.MustCompile(`ovsfw_\w+`).FindAllString(string(alerts), -1)...)
+	status, _ := w.Scrape("/healthz")
 	equal(t, "health", status, 200)
 	contains(t, daemon.Stderr.String(), `"level":"INFO","msg":"committed"`)
 }

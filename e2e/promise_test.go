@@ -10,10 +10,9 @@ import (
 // edit replaces the daemon's file, and waits for the commit.
 func (h *host) edit(daemon *lab.Process, write func()) {
 	h.t.Helper()
-	commits := func() int { return daemon.Stderr.Count("msg=committed") }
-	before := commits()
+	before := daemon.Commits()
 	write()
-	lab.Until(h.t, "the edit is committed", func() bool { return commits() > before })
+	lab.Until(h.t, "the edit is committed", func() bool { return daemon.Commits() > before })
 }
 
 // Cases 1 and 2.

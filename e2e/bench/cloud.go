@@ -2,10 +2,7 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -49,21 +46,11 @@ func (c *cloudBench) start(flags string) {
 	if c.daemon != nil {
 		c.daemon.Stop(syscall.SIGTERM)
 	}
-	c.daemon = c.Host.Start(append([]string{*fwctl, "daemon", "--metrics-address", "127.0.0.1:9650"}, strings.Fields(flags)...)...)
+	c.daemon = c.Host.Start(append([]string{*fwctl, "daemon", "--metrics-address", lab.MetricsAddress}, strings.Fields(flags)...)...)
 	time.Sleep(3 * time.Second)
 }
 
-func (c *cloudBench) requests() float64 {
-	client := http.Client{Transport: &http.Transport{DialContext: c.Host.DialContext}}
-	reply, err := client.Get("http://127.0.0.1:9650/metrics")
-	lab.Must(c.t, err)
-	defer reply.Body.Close()
-	metrics, _ := io.ReadAll(reply.Body)
-	_, rest, _ := strings.Cut(string(metrics), "\novsfw_neutron_requests_total ")
-	count, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-	lab.Must(c.t, err)
-	return count
-}
+func (c *cloudBench) requests() float64 { return c.Host.Metric("ovsfw_neutron_requests_total") }
 
 // load returns the requests a minute: idle, and with a change every 5 s to a group that this host
 // uses, and to one that it does not.

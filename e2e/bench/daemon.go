@@ -75,14 +75,14 @@ func daemonCosts(t *lab.Program) {
 	text := s.Run("cat %s", path)
 	daemon = s.Start(*fwctl, "daemon", "-f", path)
 	time.Sleep(time.Second)
-	commits := daemon.Stderr.Count("msg=committed")
+	commits := daemon.Commits()
 	took := timed(func() {
 		for n := range 1000 {
 			s.WriteFile("policy.yaml", strings.Replace(text, "ports: 179", fmt.Sprint("ports: ", 20000+n), 1))
 		}
 	})
 	time.Sleep(2 * time.Second)
-	row(fmt.Sprintf("Bundles for 1,000 changes of the file in %s ms", figure(took.Seconds()*1000)), daemon.Stderr.Count("msg=committed")-commits)
+	row(fmt.Sprintf("Bundles for 1,000 changes of the file in %s ms", figure(took.Seconds()*1000)), daemon.Commits()-commits)
 }
 
 func scale(t *lab.Program) {
@@ -155,10 +155,10 @@ func windows(t *lab.Program) {
 		var repair sample
 		for range 9 {
 			time.Sleep(500 * time.Millisecond)
-			commits := daemon.Stderr.Count("msg=committed")
+			commits := daemon.Commits()
 			repair.add(timed(func() {
 				tunnel.Run("ovs-ofctl --no-names del-flows br-int")
-				lab.Until(t, "the flows are back", func() bool { return daemon.Stderr.Count("msg=committed") > commits })
+				lab.Until(t, "the flows are back", func() bool { return daemon.Commits() > commits })
 			}))
 		}
 		row("All flows are deleted, until they are back", repair, "")

@@ -49,14 +49,14 @@ func filePeer(s *lab.Switch, w *policytest.Workload) peer {
 	return func(c change) time.Duration {
 		data, err := policyfile.Marshal(w.Policy())
 		lab.Must(s.T, err)
-		want := daemon.Stderr.Count("msg=committed") + 1
+		want := daemon.Commits() + 1
 		if c.operation == addMember && !w.HasRemotes() {
 			s.WriteFile("policy.yaml", string(data))
 			return 0 // No flow changes, so nothing is logged.
 		}
 		return timed(func() {
 			s.WriteFile("policy.yaml", string(data))
-			for start := time.Now(); daemon.Stderr.Count("msg=committed") < want; time.Sleep(200 * time.Microsecond) {
+			for start := time.Now(); daemon.Commits() < want; time.Sleep(200 * time.Microsecond) {
 				if time.Since(start) > time.Minute {
 					s.T.Fatalf("no commit:\n%s", &daemon.Stderr)
 				}

@@ -13,11 +13,8 @@ import (
 	"time"
 )
 
-// The lab's services, on the loopback of its own namespace.
-const (
-	Keystone = "http://127.0.0.1:5000/v3/"
-	Neutron  = "http://127.0.0.1:9696/v2.0/"
-)
+// neutronURL is on the loopback of the lab's own namespace.
+const neutronURL = "http://127.0.0.1:9696/v2.0/"
 
 // OpenStack is real Keystone, Neutron, RabbitMQ and OVS agent, from scripts/openstack-lab.sh.
 type OpenStack struct {
@@ -94,7 +91,7 @@ func (o *OpenStack) StartService(name string) {
 	o.script("start", name)
 	Until(o.t, name+" is up", func() bool {
 		if name == "neutron" {
-			status, _ := o.Ask("GET", Neutron+"networks", "")
+			status, _ := o.Ask("GET", neutronURL+"networks", "")
 			return status == http.StatusOK
 		}
 		_, rest, found := strings.Cut(o.Log(name)[before:], map[string]string{"agent": "Cleaning stale br-int", "rabbitmq": "Starting broker"}[name])
@@ -126,7 +123,7 @@ func (o *OpenStack) Ask(method, url, body string) (status int, reply []byte) {
 // Call sends Neutron a request about one resource, such as a port, and returns the resource.
 func (o *OpenStack) Call(method, kind, id, fields string, args ...any) map[string]any {
 	o.t.Helper()
-	url, body := Neutron+strings.ReplaceAll(kind, "_", "-")+"s", ""
+	url, body := neutronURL+strings.ReplaceAll(kind, "_", "-")+"s", ""
 	if id != "" {
 		url += "/" + id
 	}

@@ -117,10 +117,10 @@ func (s *Survey) EntryPriority() uint16 {
 	return min(s.CatchAll.Priority, 0xfffe) + 1
 }
 
-// Overridden returns the actions of another owner's catch-all flow that ovsfw's entry hides, unless
-// they are the plain forwarding that the pipeline ends in too.
+// Overridden returns the actions of another owner's catch-all flow that an entry of ours would hide,
+// unless they are the plain forwarding that the pipeline ends in too.
 func (s *Survey) Overridden() flow.Actions {
-	if s.CatchAll == nil || s.CatchAll.Actions == flow.Normal || s.EntryPriority() == 0 {
+	if s.CatchAll == nil || s.CatchAll.Actions == flow.Normal {
 		return ""
 	}
 	return s.CatchAll.Actions
