@@ -3,6 +3,7 @@
 package ctmark
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 )
@@ -36,6 +37,14 @@ type Entry struct {
 // Marked reports whether the entry is marked invalid.
 func (e Entry) Marked() bool { return e.Mark&invalid != 0 }
 
+func (e *Entry) compare(other *Entry) int {
+	if order := cmp.Or(cmp.Compare(e.Zone, other.Zone), e.Source.Compare(other.Source)); order != 0 {
+		return order
+	}
+	return cmp.Or(e.Destination.Compare(other.Destination), cmp.Compare(e.Protocol, other.Protocol),
+		cmp.Compare(e.DestinationPort, other.DestinationPort), cmp.Compare(e.SourcePort, other.SourcePort))
+}
+
 // Filter chooses entries. The zero value chooses all.
 type Filter struct {
 	MarkedOnly bool
@@ -54,6 +63,13 @@ type Table interface {
 	// Empty deletes every entry in the zones.
 	Empty(ctx context.Context, zones map[uint16]bool) error
 
+	// walker returns a Walk that must be called once. Any goroutine may call it: it stays in this
+	// thread's network namespace.
+	walker() (walkFunc, error)
+	// leastBatch is how many entries are worth clearing before a walk has ended.
+	leastBatch() int
 	// unmark clears the marks of those entries that are still there, and says what became of each.
 	unmark(ctx context.Context, entries []Entry) ([]Action, error)
 }
+
+type walkFunc func(ctx context.Context, filter Filter, visit func(Entry)) error

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/mdlayher/netlink"
 	"github.com/ti-mo/conntrack"
@@ -42,7 +43,28 @@ func number(kind uint16, value uint32) netfilter.Attribute {
 	return netfilter.Attribute{Type: kind, Data: netfilter.Uint32Bytes(value)}
 }
 
-func (kernel) Walk(ctx context.Context, filter Filter, visit func(Entry)) error {
+func (k kernel) Walk(ctx context.Context, filter Filter, visit func(Entry)) error {
+	walk, err := k.walker()
+	if err != nil {
+		return err
+	}
+	return walk(ctx, filter, visit)
+}
+
+func (kernel) walker() (walkFunc, error) {
+	conn, err := dialNetlink()
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, filter Filter, visit func(Entry)) error {
+		return conn.useOnce(ctx, func(conn *socket) error { return walkKernel(conn, filter, visit) })
+	}, nil
+}
+
+// The kernel takes as long to pass over the unmarked entries as a sweep takes to clear the rest.
+func (kernel) leastBatch() int { return 256 }
+
+func walkKernel(conn *socket, filter Filter, visit func(Entry)) error {
 	var attributes []netfilter.Attribute
 	if filter.MarkedOnly {
 		attributes = append(attributes, number(attributeMark, invalid), number(attributeMarkMask, invalid))
@@ -57,18 +79,16 @@ func (kernel) Walk(ctx context.Context, filter Filter, visit func(Entry)) error 
 	if err != nil {
 		return err
 	}
-	return withNetlink(ctx, func(conn *socket) error {
-		return conn.exchange(dump, func(m netlink.Message) error {
-			var zone [2]byte
-			if copy(zone[:], attribute(m, attributeZone)); !filter.inZone(binary.BigEndian.Uint16(zone[:])) {
-				return nil
-			}
-			entry, err := decode(m)
-			if err == nil && filter.admits(entry) {
-				visit(entry)
-			}
-			return err
-		})
+	return conn.dump(dump, func(m netlink.Message) error {
+		var zone [2]byte
+		if copy(zone[:], attribute(m, attributeZone)); !filter.inZone(binary.BigEndian.Uint16(zone[:])) {
+			return nil
+		}
+		entry, err := decode(m)
+		if err == nil && filter.admits(entry) {
+			visit(entry)
+		}
+		return err
 	})
 }
 
@@ -106,54 +126,77 @@ func decode(m netlink.Message) (Entry, error) {
 	}, nil
 }
 
-// ask sends a request about one entry. Found is false if the entry is no longer there.
-func (e Entry) ask(conn *socket, kind netfilter.MessageType, handle func(netlink.Message) error, extra ...netfilter.Attribute) (found bool, err error) {
-	family := netfilter.ProtoIPv6
-	if e.Source.Is4() {
-		family = netfilter.ProtoIPv4
+// ask sends one request about each of a few entries, and says which were still there.
+func ask(conn *socket, kind netfilter.MessageType, entries []Entry, extra func(Entry) []netfilter.Attribute, handle func(int, netlink.Message)) (found []bool, err error) {
+	requests := make([]netlink.Message, len(entries))
+	for i, e := range entries {
+		family := netfilter.ProtoIPv6
+		if e.Source.Is4() {
+			family = netfilter.ProtoIPv4
+		}
+		requests[i], err = request(kind, 0, family, append(extra(e),
+			netfilter.Attribute{Type: attributeTuple | unix.NLA_F_NESTED, Data: []byte(e.rawTuple)},
+			netfilter.Attribute{Type: attributeZone, Data: netfilter.Uint16Bytes(e.Zone)})...)
+		if err != nil {
+			return nil, err
+		}
 	}
-	m, err := request(kind, netlink.Acknowledge, family, append(extra,
-		netfilter.Attribute{Type: attributeTuple | unix.NLA_F_NESTED, Data: []byte(e.rawTuple)},
-		netfilter.Attribute{Type: attributeZone, Data: netfilter.Uint16Bytes(e.Zone)})...)
-	if err == nil {
-		err = conn.exchange(m, handle)
+	outcomes, err := conn.exchange(requests, handle)
+	for _, outcome := range outcomes {
+		if found = append(found, outcome == nil); err == nil && !errors.Is(outcome, unix.ENOENT) {
+			err = outcome
+		}
 	}
-	if errors.Is(err, unix.ENOENT) {
-		return false, nil
-	}
-	return err == nil, err
+	return found, err
 }
 
 func (kernel) unmark(ctx context.Context, entries []Entry) (actions []Action, err error) {
 	err = withNetlink(ctx, func(conn *socket) error {
-		for _, entry := range entries {
-			action, err := unmarkOne(conn, entry)
-			if err != nil {
+		for few := range slices.Chunk(entries, maxRequests) {
+			done, err := unmarkFew(conn, few)
+			if actions = append(actions, done...); err != nil {
 				return err
 			}
-			actions = append(actions, action)
 		}
 		return nil
 	})
 	return actions, err
 }
 
-func unmarkOne(conn *socket, entry Entry) (Action, error) {
+func unmarkFew(conn *socket, entries []Entry) ([]Action, error) {
 	// An update finds an entry by either of its tuples and ignores the ID, so it could hit a
 	// successor that runs the other way, and that nobody has judged.
-	same := false
-	found, err := entry.ask(conn, messageGet, func(m netlink.Message) error {
-		id, mark := attribute(m, attributeID), attribute(m, attributeMark)
-		same = len(id) == 4 && binary.BigEndian.Uint32(id) == entry.id && string(attribute(m, attributeTuple)) == entry.rawTuple &&
-			len(mark) == 4 && binary.BigEndian.Uint32(mark)&invalid != 0
-		return nil
+	var same []Entry
+	var positions []int
+	_, err := ask(conn, messageGet, entries, func(Entry) []netfilter.Attribute { return nil }, func(i int, m netlink.Message) {
+		if entries[i].stillMarkedIn(m) {
+			same, positions = append(same, entries[i]), append(positions, i)
+		}
 	})
-	if found && same {
-		if found, err = entry.ask(conn, messageUpdate, nil, number(attributeMark, 0), number(attributeMarkMask, invalid)); found {
-			return Cleared, nil
+	if err != nil {
+		return nil, err
+	}
+	found, err := ask(conn, messageUpdate, same, func(Entry) []netfilter.Attribute {
+		return []netfilter.Attribute{number(attributeMark, 0), number(attributeMarkMask, invalid)}
+	}, ignore)
+	actions := slices.Repeat([]Action{Gone}, len(entries))
+	for i, position := range positions {
+		if i < len(found) && found[i] {
+			actions[position] = Cleared
+		} else if err != nil {
+			actions[position] = Kept
 		}
 	}
-	return Gone, err
+	return actions, err
+}
+
+func ignore(int, netlink.Message) {}
+
+// stillMarkedIn reports whether the kernel's answer is this very entry, with its mark.
+func (e Entry) stillMarkedIn(m netlink.Message) bool {
+	id, mark := attribute(m, attributeID), attribute(m, attributeMark)
+	return len(id) == 4 && binary.BigEndian.Uint32(id) == e.id && string(attribute(m, attributeTuple)) == e.rawTuple &&
+		len(mark) == 4 && binary.BigEndian.Uint32(mark)&invalid != 0
 }
 
 func (k kernel) Empty(ctx context.Context, zones map[uint16]bool) error {
@@ -164,9 +207,10 @@ func (k kernel) Empty(ctx context.Context, zones map[uint16]bool) error {
 	if err := k.Walk(ctx, Filter{Zones: zones}, func(e Entry) { entries = append(entries, e) }); err != nil {
 		return err
 	}
+	byID := func(e Entry) []netfilter.Attribute { return []netfilter.Attribute{number(attributeID, e.id)} }
 	return withNetlink(ctx, func(conn *socket) error {
-		for _, entry := range entries {
-			if _, err := entry.ask(conn, messageDelete, nil, number(attributeID, entry.id)); err != nil {
+		for few := range slices.Chunk(entries, maxRequests) {
+			if _, err := ask(conn, messageDelete, few, byID, ignore); err != nil {
 				return err
 			}
 		}

@@ -34,19 +34,56 @@ type End struct {
 }
 
 // Judge finds the ports of connections, and asks them.
-type Judge struct{ byZone map[uint16][]*Port }
+type Judge struct{ byZone map[uint16]*claims }
+
+// claims are the addresses of a zone's ports. Under Neutron's driver a zone has a whole network's.
+type claims struct {
+	byPrefix map[netip.Prefix][]End
+	// lengths are those of the prefixes, the longest last.
+	lengths []int
+}
 
 // New returns a judge over the ports.
 func New(ports []*Port) *Judge {
-	j := &Judge{map[uint16][]*Port{}}
+	j := &Judge{map[uint16]*claims{}}
 	for _, port := range ports {
 		for _, zone := range port.Zones {
-			if zone != 0 && !slices.Contains(j.byZone[zone], port) {
-				j.byZone[zone] = append(j.byZone[zone], port)
+			if zone == 0 {
+				continue
 			}
+			if j.byZone[zone] == nil {
+				j.byZone[zone] = &claims{byPrefix: map[netip.Prefix][]End{}}
+			}
+			j.byZone[zone].add(port)
 		}
 	}
 	return j
+}
+
+func (c *claims) add(port *Port) {
+	for _, source := range port.Sources {
+		prefix := source.Prefix.Masked()
+		if ends := c.byPrefix[prefix]; len(ends) == 0 || ends[len(ends)-1].Port != port {
+			c.byPrefix[prefix] = append(ends, End{Port: port, Address: source})
+		}
+		if i, known := slices.BinarySearch(c.lengths, prefix.Bits()); !known {
+			c.lengths = slices.Insert(c.lengths, i, prefix.Bits())
+		}
+	}
+}
+
+// owners returns the ports that have the longest prefix for ip.
+func (c *claims) owners(ip netip.Addr, direction policy.Direction) []End {
+	for _, length := range slices.Backward(c.lengths) {
+		if prefix, err := ip.Prefix(length); err == nil && c.byPrefix[prefix] != nil {
+			ends := slices.Clone(c.byPrefix[prefix])
+			for i := range ends {
+				ends[i].Direction = direction
+			}
+			return ends
+		}
+	}
+	return nil
 }
 
 // Zones returns the zones that the ports use.
@@ -68,8 +105,11 @@ func Packet(t ctmark.Tuple) policy.Packet {
 
 // Ends returns the ports in the entry's zone that have the best claim to either address.
 func (j *Judge) Ends(entry ctmark.Entry) []End {
-	senders := owners(j.byZone[entry.Zone], entry.Source, policy.Egress)
-	receivers := owners(j.byZone[entry.Zone], entry.Destination, policy.Ingress)
+	zone := j.byZone[entry.Zone]
+	if zone == nil {
+		return nil
+	}
+	senders, receivers := zone.owners(entry.Source, policy.Egress), zone.owners(entry.Destination, policy.Ingress)
 	// A port with a wide address pair covers both addresses, but is at one end only.
 	outranked := func(others []End) func(End) bool {
 		return func(end End) bool {
@@ -81,25 +121,9 @@ func (j *Judge) Ends(entry ctmark.Entry) []End {
 	return append(slices.DeleteFunc(slices.Clone(senders), outranked(receivers)), slices.DeleteFunc(receivers, outranked(senders))...)
 }
 
-func owners(ports []*Port, ip netip.Addr, direction policy.Direction) []End {
-	var best []End
-	for _, port := range ports {
-		for _, source := range port.Sources {
-			switch end := (End{port, direction, source}); {
-			case !source.Prefix.Contains(ip):
-			case len(best) == 0 || source.Prefix.Bits() > best[0].Address.Prefix.Bits():
-				best = append(best[:0], end)
-			case source.Prefix.Bits() == best[0].Address.Prefix.Bits() && best[len(best)-1].Port != port:
-				best = append(best, end)
-			}
-		}
-	}
-	return best
-}
-
 // Decide asks each of the entry's ends. A connection is allowed only if all of them allow it.
 func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctmark.Judgement, error) {
-	if len(j.byZone[entry.Zone]) == 0 {
+	if j.byZone[entry.Zone] == nil {
 		return ctmark.Judgement{Verdict: ctmark.Unknown, Reason: "no filtered port of this bridge uses the zone"}, nil
 	}
 	if len(ends) == 0 {
