@@ -1,6 +1,7 @@
 package ctmark
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -13,7 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const kernelTimeout = 2 * time.Minute
+const (
+	kernelTimeout = 2 * time.Minute
+	// datagramSize is the least that every kernel respects. With more room a dump fills more at
+	// a time, and holds its processor for milliseconds on end.
+	datagramSize = 8 << 10
+)
 
 // A socket hands over replies one by one, where the libraries would hold a whole dump in memory.
 type socket struct {
@@ -36,7 +42,7 @@ func dialNetlink() (*socket, error) {
 	if err != nil {
 		return nil, explained(err)
 	}
-	return &socket{Conn: conn, buffer: make([]byte, 64<<10)}, nil
+	return &socket{Conn: conn, buffer: make([]byte, datagramSize)}, nil
 }
 
 // useOnce runs work under a deadline, and closes the socket.
@@ -66,9 +72,18 @@ func explained(err error) error {
 	return nil
 }
 
-// dump sends a dump request, and reads to its end.
-func (s *socket) dump(request netlink.Message, handle func(netlink.Message) error) error {
-	if _, err := s.Send(request); err != nil {
+// appendRequest writes a message to conntrack.
+func appendRequest(out []byte, kind, flags uint16, sequence int, family uint8, content attributes) []byte {
+	out = binary.NativeEndian.AppendUint32(out, uint32(unix.NLMSG_HDRLEN+netfilterHeaderSize+len(content)))
+	out = binary.NativeEndian.AppendUint16(out, unix.NFNL_SUBSYS_CTNETLINK<<8|kind)
+	out = binary.NativeEndian.AppendUint16(out, unix.NLM_F_REQUEST|flags)
+	out = binary.NativeEndian.AppendUint32(out, uint32(sequence))
+	return append(append(out, 0, 0, 0, 0, family, unix.NFNETLINK_V0, 0, 0), content...)
+}
+
+// dump asks for the entries that have the wanted attributes, and reads to the end.
+func (s *socket) dump(wanted attributes, handle func(attributes) error) error {
+	if _, err := transfer(s.raw.Write, unix.Write, appendRequest(nil, messageGet, unix.NLM_F_DUMP, 0, unix.AF_UNSPEC, wanted)); err != nil {
 		return err
 	}
 	for {
@@ -91,27 +106,31 @@ func (s *socket) dump(request netlink.Message, handle func(netlink.Message) erro
 // answer is read, and drops those that the socket has no room for.
 const maxRequests = 32
 
-// exchange sends requests in one write, and returns how each one ended. Handle gets the answers
-// that have content, each with the index of its request.
-func (s *socket) exchange(requests []netlink.Message, handle func(int, netlink.Message)) ([]error, error) {
-	if len(requests) == 0 {
+// exchange sends count requests in one write, and returns how each one ended. Request appends the
+// attributes of one, and handle gets an answer that has any.
+func (s *socket) exchange(kind uint16, count int, request func(int, attributes) (family uint8, _ attributes), handle func(int, attributes)) ([]error, error) {
+	if count == 0 {
 		return nil, nil
 	}
-	last := len(requests) - 1
-	for i := range requests {
-		requests[i].Header.Sequence = uint32(i + 1)
+	out, scratch, last := s.buffer[:0], make(attributes, 0, 128), count-1
+	for i := range count {
+		var flags uint16
+		if i == last { // The others say how they ended only if they fail.
+			flags = unix.NLM_F_ACK
+		}
+		family, content := request(i, scratch)
+		out = appendRequest(out, kind, flags, i, family, content)
 	}
-	requests[last].Header.Flags |= netlink.Acknowledge // The others say so only if they fail.
-	if _, err := s.SendMessages(requests); err != nil {
+	if _, err := transfer(s.raw.Write, unix.Write, out); err != nil {
 		return nil, err
 	}
-	for outcomes := make([]error, len(requests)); ; {
+	for outcomes := make([]error, count); ; {
 		messages, err := s.read()
 		if err != nil {
 			return nil, err
 		}
 		for _, m := range messages {
-			i := int(m.Header.Seq) - 1
+			i := int(m.Header.Seq)
 			switch ended, err := outcome(m); {
 			case i < 0 || i > last:
 				return nil, errors.New("an answer to no request")
@@ -135,21 +154,25 @@ func outcome(m syscall.NetlinkMessage) (ended bool, err error) {
 	return ended, err
 }
 
-func content(m syscall.NetlinkMessage) netlink.Message {
-	return netlink.Message{Header: netlink.Header{Type: netlink.HeaderType(m.Header.Type)}, Data: m.Data}
+func content(m syscall.NetlinkMessage) attributes {
+	return m.Data[min(netfilterHeaderSize, len(m.Data)):]
 }
 
 func (s *socket) read() ([]syscall.NetlinkMessage, error) {
-	var size int
-	var readErr error
-	err := s.raw.Read(func(fd uintptr) bool {
-		for size, readErr = unix.Read(int(fd), s.buffer); errors.Is(readErr, unix.EINTR); {
-			size, readErr = unix.Read(int(fd), s.buffer)
-		}
-		return !errors.Is(readErr, unix.EAGAIN)
-	})
-	if err = errors.Join(err, readErr); err != nil {
+	size, err := transfer(s.raw.Read, unix.Read, s.buffer)
+	if err != nil {
 		return nil, err
 	}
 	return syscall.ParseNetlinkMessage(s.buffer[:size])
+}
+
+// transfer reads or writes one datagram, once the socket is ready for that.
+func transfer(whenReady func(func(fd uintptr) bool) error, call func(int, []byte) (int, error), data []byte) (size int, err error) {
+	waitErr := whenReady(func(fd uintptr) bool {
+		for size, err = call(int(fd), data); errors.Is(err, unix.EINTR); {
+			size, err = call(int(fd), data)
+		}
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	return size, cmp.Or(waitErr, err)
 }

@@ -75,7 +75,6 @@ func (s Sweep) Run(ctx context.Context, table Table) (results []Result, err erro
 		}
 	}
 	for entries := range marked.arrivals {
-		slices.SortFunc(entries, func(a, b Entry) int { return a.compare(&b) })
 		for batch := range slices.Chunk(entries, batchSize) {
 			if err == nil {
 				results, err = s.sweepBatch(ctx, table, batch, slices.Grow(results, len(batch)), progress)

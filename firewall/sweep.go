@@ -52,7 +52,7 @@ type SweepOptions struct {
 	Ports     []string
 	Zones     []uint16
 	Protocols []uint8
-	// Progress, unless nil, is called after each entry.
+	// Progress, unless nil, is called after each entry. Total grows until the table has been read.
 	Progress func(done, total int)
 }
 
@@ -64,34 +64,21 @@ func (h *Host) Sweep(ctx context.Context, options SweepOptions) ([]Connection, e
 		return nil, err
 	}
 	// The ports are found while the table is read, since each takes about as long.
-	var j *judge.Judge
-	var chosen func([]judge.End) bool
-	prepare := sync.OnceValue(func() error {
-		_, ports, err := h.judgedPorts(ctx, options.Policy)
-		if err == nil {
-			j = judge.New(ports)
-			chosen, err = choosePorts(ports, options.Ports)
+	j := &sweepJudge{protocols: options.Protocols}
+	ready := sync.OnceValue(func() error { return j.findPorts(ctx, h, options.Policy, options.Ports) })
+	go ready() //nolint:errcheck // The calls below get the same error.
+	sweep := ctmark.Sweep{Judge: j.decide, DryRun: options.DryRun, Progress: options.Progress}
+	sweep.Prepare = func(ctx context.Context, batch []ctmark.Entry) error {
+		if err := ready(); err != nil {
+			return err
 		}
-		return err
-	})
-	go prepare() //nolint:errcheck // The calls below get the same error.
-	sweep := ctmark.Sweep{DryRun: options.DryRun, Progress: options.Progress}
+		return j.prepare(ctx, batch)
+	}
 	if len(options.Zones) > 0 {
 		sweep.Zones = map[uint16]bool{}
 		for _, zone := range options.Zones {
 			sweep.Zones[zone] = true
 		}
-	}
-	sweep.Judge = func(ctx context.Context, entry ctmark.Entry) (ctmark.Judgement, bool, error) {
-		if err := prepare(); err != nil {
-			return ctmark.Judgement{}, false, err
-		}
-		ends := j.Ends(entry)
-		if len(options.Protocols) > 0 && !slices.Contains(options.Protocols, entry.Protocol) || !chosen(ends) {
-			return ctmark.Judgement{}, false, nil
-		}
-		judgement, err := j.Decide(ctx, entry, ends)
-		return judgement, true, err
 	}
 	results, err := sweep.Run(ctx, h.conntrack(view))
 	swept := make([]Connection, len(results))
@@ -99,33 +86,103 @@ func (h *Host) Sweep(ctx context.Context, options SweepOptions) ([]Connection, e
 		swept[i] = newConnection(result.Entry, result.Judgement)
 		swept[i].Action = string(result.Action)
 	}
-	return swept, cmp.Or(prepare(), err)
+	return swept, cmp.Or(ready(), err)
+}
+
+// A sweepJudge decides the entries that a sweep's options choose.
+type sweepJudge struct {
+	*judge.Judge
+	// flows is nil if a policy judges.
+	flows     *judge.Flows
+	protocols []uint8
+	hasPort   func([]judge.End) bool
+}
+
+func (j *sweepJudge) findPorts(ctx context.Context, h *Host, p *policy.Policy, names []string) error {
+	found, err := h.judgedPorts(ctx, p)
+	if err != nil {
+		return err
+	}
+	j.Judge, j.flows = judge.New(found.ports), found.flows
+	j.hasPort, err = choosePorts(found.ports, names)
+	return err
+}
+
+func (j *sweepJudge) choose(entry ctmark.Entry) (ends []judge.End, chosen bool) {
+	ends = j.Ends(entry)
+	return ends, (len(j.protocols) == 0 || slices.Contains(j.protocols, entry.Protocol)) && j.hasPort(ends)
+}
+
+func (j *sweepJudge) prepare(ctx context.Context, batch []ctmark.Entry) error {
+	if j.flows == nil {
+		return nil
+	}
+	cases := make([]judge.Case, 0, len(batch))
+	for _, entry := range batch {
+		if ends, chosen := j.choose(entry); chosen {
+			cases = append(cases, judge.Case{Tuple: entry.Tuple, Ends: ends})
+		}
+	}
+	return j.flows.Prepare(ctx, cases)
+}
+
+func (j *sweepJudge) decide(ctx context.Context, entry ctmark.Entry) (ctmark.Judgement, bool, error) {
+	ends, chosen := j.choose(entry)
+	if !chosen {
+		return ctmark.Judgement{}, false, nil
+	}
+	judgement, err := j.Decide(ctx, entry, ends)
+	return judgement, true, err
+}
+
+type judgedPorts struct {
+	view  *bridge.View
+	ports []*judge.Port
+	// flows is nil if a policy judges.
+	flows *judge.Flows
 }
 
 // judgedPorts returns the filtered ports, judging by p or, if that is nil, by the live flows.
-func (h *Host) judgedPorts(ctx context.Context, p *policy.Policy) (*bridge.View, []*judge.Port, error) {
-	var dump []flow.Flow
-	for table, match := range pipeline.PortTables {
-		flows, err := h.bridge.DumpTable(ctx, table, match)
-		if err != nil {
-			return nil, nil, err
-		}
-		dump = append(dump, flows...)
+func (h *Host) judgedPorts(ctx context.Context, p *policy.Policy) (*judgedPorts, error) {
+	dump, err := h.outlinePorts(ctx, p == nil)
+	if err != nil {
+		return nil, err
 	}
 	if p == nil {
 		view, err := h.bridge.View()
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		ports, err := judge.ByFlows(ctx, h.bridge, view, dump)
-		return view, ports, err
+		flows, err := judge.ByFlows(ctx, h.bridge, view, dump)
+		if err != nil {
+			return nil, err
+		}
+		return &judgedPorts{view, flows.Ports, flows}, nil
 	}
 	h.adopt(dump)
 	in, err := h.bindToRead(p)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return in.view, judge.ByPolicy(p, in.bound, h.held), nil
+	return &judgedPorts{view: in.view, ports: judge.ByPolicy(p, in.bound, h.held)}, nil
+}
+
+// outlinePorts reads the flows that say which ports are filtered, in which zones, and maybe with
+// which addresses. Under Neutron's driver they are a small part of the whole.
+func (h *Host) outlinePorts(ctx context.Context, withAddresses bool) ([]flow.Flow, error) {
+	dump, err := h.bridge.Outline(ctx, pipeline.TableClassify)
+	if err != nil {
+		return nil, err
+	}
+	var tables []uint8
+	if withAddresses {
+		tables = append(tables, pipeline.TableSource)
+	}
+	if pipeline.PortsOf(pipeline.NewSurvey(dump).Held).Installed {
+		tables = append(tables, pipeline.TableEgress) // For the inherited zones.
+	}
+	more, err := h.bridge.Outline(ctx, tables...)
+	return append(dump, more...), err
 }
 
 // bindToRead binds a policy to the zones that the bridge has, whatever range they came from.

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -16,6 +18,9 @@ import (
 
 // harmless escapes the control characters in users' text, so that it cannot drive a terminal.
 func harmless(text string) string {
+	if isPlain(text) {
+		return text
+	}
 	var out strings.Builder
 	for _, r := range text {
 		if unicode.IsGraphic(r) {
@@ -25,6 +30,23 @@ func harmless(text string) string {
 		}
 	}
 	return out.String()
+}
+
+// isPlain reports whether text is all printable ASCII, as nearly every cell of a long table is.
+func isPlain(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
+}
+
+func textWidth(text string) int {
+	if isPlain(text) {
+		return len(text)
+	}
+	return runewidth.StringWidth(text)
 }
 
 // terminalWidth is 0 for anything but a terminal.
@@ -94,7 +116,7 @@ func (p page) table(header []string, rows [][]string) {
 	for _, row := range rows {
 		for i := range row {
 			row[i] = harmless(row[i])
-			widths[i] = max(widths[i], runewidth.StringWidth(row[i]))
+			widths[i] = max(widths[i], textWidth(row[i]))
 		}
 	}
 	total := columnGap * (len(widths) - 1)
@@ -104,21 +126,27 @@ func (p page) table(header []string, rows [][]string) {
 	for ; p.width > 0 && total > p.width && slices.Max(widths) > 2; total-- {
 		widths[slices.Index(widths, slices.Max(widths))]--
 	}
+	out := bufio.NewWriterSize(p, 64<<10)
+	var line []byte
 	for _, row := range rows {
 		for slices.ContainsFunc(row, func(rest string) bool { return rest != "" }) {
-			var line strings.Builder
+			line = line[:0]
 			for i := range row {
 				var cell string
 				cell, row[i] = wrap(row[i], widths[i])
-				line.WriteString(p.paint(cell) + strings.Repeat(" ", widths[i]+columnGap-runewidth.StringWidth(cell)))
+				line = append(append(line, p.paint(cell)...), strings.Repeat(" ", widths[i]+columnGap-textWidth(cell))...)
 			}
-			fmt.Fprintln(p, strings.TrimRight(line.String(), " "))
+			_, _ = out.Write(append(bytes.TrimRight(line, " "), '\n'))
 		}
 	}
+	_ = out.Flush()
 }
 
 // wrap takes a line's worth from text, at a space if it can.
 func wrap(text string, width int) (line, rest string) {
+	if textWidth(text) <= width {
+		return text, ""
+	}
 	line = runewidth.Truncate(text, width, "")
 	if space := strings.LastIndexByte(line, ' '); line != text && space > 0 && text[len(line)] != ' ' {
 		line = line[:space]

@@ -18,6 +18,17 @@ const (
 	ports   = 100
 )
 
+type service struct {
+	protocol uint8
+	port     uint16
+}
+
+// services are those that the workload's members may reach at each other.
+var services = []service{
+	{policy.UDP, 4789}, {policy.UDP, 8472}, {policy.UDP, 53}, {policy.TCP, 179}, {policy.TCP, 2379},
+	{policy.TCP, 2380}, {policy.TCP, 6443}, {policy.TCP, 9100}, {policy.TCP, 10250},
+}
+
 // sweep uses this kernel's conntrack table, in the switch's own namespace. The kernel may lack the
 // openvswitch module, so a dummy datapath goes by the name of the kernel's: traces do not need more.
 func sweep(t *lab.Program) {
@@ -35,24 +46,24 @@ func sweep(t *lab.Program) {
 	}))
 	defer table.Close()
 	// The marked entries are all allowed, and spread over some pairs of a member and a port.
-	entry := func(n, pairs int, mark uint32) conntrack.Flow {
+	entry := func(n, pairs int, to service, mark uint32) conntrack.Flow {
 		pair := n % pairs
-		flow := conntrack.NewFlow(policy.UDP, 0, w.Members[100+pair%1900].FixedIPs[0], w.Members[pair*ports/pairs].FixedIPs[0], uint16(30000+n/pairs), 4789-uint16(1-mark), 3600, mark)
+		flow := conntrack.NewFlow(to.protocol, 0, w.Members[100+pair%1900].FixedIPs[0], w.Members[pair*ports/pairs].FixedIPs[0], uint16(30000+n/pairs), to.port, 3600, mark)
 		flow.Zone = 1
 		return flow
 	}
 	for n := range entries - marked {
-		lab.Must(t, table.Create(entry(n, marked, 0)))
+		lab.Must(t, table.Create(entry(n, marked, service{policy.UDP, 4788}, 0)))
 	}
 	header("250,000 entries, 2,500 marked", "`fwctl sweep`, ms", "`conntrack -D -m 1`, ms", "Ratio", "Peak memory, MiB")
-	measure := func(name string, pairs int, arguments ...string) {
+	measure := func(name string, pairs int, services []service, arguments ...string) {
 		each := func(do func(conntrack.Flow) error) {
 			for n := range marked {
-				lab.Must(t, do(entry(n, pairs, 1)))
+				lab.Must(t, do(entry(n, pairs, services[n%len(services)], 1)))
 			}
 		}
 		var ours, theirs, memory sample
-		for range 9 {
+		for range 21 {
 			each(table.Create)
 			theirs.add(timed(func() { s.Run("conntrack -D -m 1") }))
 			each(table.Create)
@@ -66,7 +77,8 @@ func sweep(t *lab.Program) {
 		}
 		row(name, ours, theirs, fmt.Sprintf("%.2f", ours.median()/theirs.median()), memory)
 	}
-	measure("Judged by a policy file", marked, "-f", writePolicy(s, w.Policy()))
-	measure("Judged by Neutron's flows, 100 pairs of addresses", ports)
-	measure("Judged by Neutron's flows, 2,500 pairs of addresses", marked)
+	measure("Judged by a policy file", marked, services[:1], "-f", writePolicy(s, w.Policy()))
+	measure("Judged by Neutron's flows, 100 pairs of addresses", ports, services[:1])
+	measure("Judged by Neutron's flows, 2,500 pairs of addresses", marked, services[:1])
+	measure("The same, to nine services at each port", marked, services)
 }

@@ -24,12 +24,11 @@ func (p Packet) String() string {
 	name := ProtocolName(p.Protocol)
 	switch {
 	case HasPorts(p.Protocol):
-		return fmt.Sprintf("%s %s > %s", name,
-			netip.AddrPortFrom(p.Source, p.SourcePort), netip.AddrPortFrom(p.Destination, p.DestinationPort))
+		return name + " " + netip.AddrPortFrom(p.Source, p.SourcePort).String() + " > " + netip.AddrPortFrom(p.Destination, p.DestinationPort).String()
 	case IsICMP(p.Protocol):
 		return fmt.Sprintf("%s %s > %s type %d code %d", name, p.Source, p.Destination, p.ICMPType, p.ICMPCode)
 	}
-	return fmt.Sprintf("%s %s > %s", name, p.Source, p.Destination)
+	return name + " " + p.Source.String() + " > " + p.Destination.String()
 }
 
 // Verdict is what one port does to a packet, and why.

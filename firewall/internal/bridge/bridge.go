@@ -38,6 +38,8 @@ type Bridge struct {
 	session *session
 	control control
 	standby *standby
+
+	monitoring bool
 }
 
 // Open connects to a bridge. Wake, which must not block, is called when anything on it changes.

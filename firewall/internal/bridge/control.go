@@ -1,6 +1,8 @@
 package bridge
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -29,30 +31,58 @@ func (e commandError) Error() string { return string(e) }
 
 // Control runs an ovs-appctl command. It is safe for concurrent use.
 func (b *Bridge) Control(ctx context.Context, command string, arguments ...string) (string, error) {
-	conn, err := b.control.take(ctx)
+	results, err := b.control.run(ctx, command, append([]string{}, arguments...))
 	if err != nil {
 		return "", err
 	}
+	return results[0], nil
+}
+
+// run sends a command once for each list of arguments, and then reads the results. The switch
+// stops reading while results wait, so all the requests must fit in the socket's buffer.
+func (c *control) run(ctx context.Context, command string, calls ...[]string) ([]string, error) {
+	conn, err := c.take(ctx)
+	if err != nil {
+		return nil, err
+	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	var reply struct{ Result, Error string }
-	if err = conn.SetDeadline(time.Now().Add(workTimeout)); err == nil {
-		err = json.NewEncoder(conn).Encode(map[string]any{"id": 0, "method": command, "params": append([]string{}, arguments...)})
-	}
-	if err == nil {
-		err = conn.decoder.Decode(&reply)
-	}
+	results, refusal, err := conn.exchange(command, calls)
 	if !stop() || err != nil {
 		_ = conn.Close()
 	} else {
-		b.control.put(conn)
+		c.put(conn)
 	}
 	switch {
 	case err != nil:
-		return "", fmt.Errorf("ovs-vswitchd does not answer %s: %w", command, err)
-	case reply.Error != "":
-		return "", commandError(command + ": " + strings.Join(strings.Fields(reply.Error), " "))
+		return nil, fmt.Errorf("ovs-vswitchd does not answer %s: %w", command, err)
+	case refusal != "":
+		return nil, commandError(command + ": " + strings.Join(strings.Fields(refusal), " "))
 	}
-	return reply.Result, nil
+	return results, nil
+}
+
+func (conn *controlConn) exchange(command string, calls [][]string) (results []string, refusal string, err error) {
+	if err := conn.SetDeadline(time.Now().Add(workTimeout)); err != nil {
+		return nil, "", err
+	}
+	var requests bytes.Buffer
+	encoder := json.NewEncoder(&requests)
+	for _, arguments := range calls {
+		if err := encoder.Encode(map[string]any{"id": 0, "method": command, "params": arguments}); err != nil {
+			return nil, "", err
+		}
+	}
+	if _, err := requests.WriteTo(conn); err != nil {
+		return nil, "", err
+	}
+	for range calls {
+		var reply struct{ Result, Error string }
+		if err := conn.decoder.Decode(&reply); err != nil {
+			return nil, "", err
+		}
+		results, refusal = append(results, reply.Result), cmp.Or(refusal, reply.Error)
+	}
+	return results, refusal, nil
 }
 
 func (c *control) take(ctx context.Context) (*controlConn, error) {

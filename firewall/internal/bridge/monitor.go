@@ -7,14 +7,18 @@ const (
 	flowUpdateSize  = 24
 )
 
-// MonitorFlows starts counting changes to flows, our own included.
+// MonitorFlows starts counting changes to flows, our own included. A second call does nothing.
 func (b *Bridge) MonitorFlows(ctx context.Context) error {
+	if b.monitoring {
+		return nil
+	}
 	const flowMonitor, addDeleteModify = 2, 0b1110
 	request := wire.AppendUint32([]byte{0xff, 0xff, 0, 0}, nicira)
 	request = append(wire.AppendUint32(request, flowMonitor), 0, 0, 0, 0)
 	// The monitor's ID, its events, any output port, an empty match, and every table.
 	request = append(request, 0, 0, 0, 1, 0, addDeleteModify, 0xff, 0xff, 0, 0, 0xff, 0, 0, 0, 0, 0)
 	_, err := b.session.ask(ctx, message{typeStatsRequest, request})
+	b.monitoring = err == nil
 	return err
 }
 

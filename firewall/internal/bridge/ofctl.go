@@ -35,15 +35,6 @@ func (b *Bridge) Dump(ctx context.Context, withCounters bool) ([]flow.Flow, erro
 	return flow.ParseDump(dump)
 }
 
-// DumpTable returns the flows of one table that have a match, in ovs-ofctl's syntax, or a narrower one.
-func (b *Bridge) DumpTable(ctx context.Context, table uint8, match string) ([]flow.Flow, error) {
-	dump, err := runOFCtl(ctx, nil, "--no-stats", "dump-flows", "unix:"+b.socket(), fmt.Sprintf("table=%d,%s", table, match))
-	if err != nil {
-		return nil, err
-	}
-	return flow.ParseDump(dump)
-}
-
 // Commit makes one atomic change. After any error but [RefusedError], it may or may not be in.
 func (b *Bridge) Commit(ctx context.Context, bundle flow.Bundle) error {
 	if bundle.Len() == 0 {

@@ -58,6 +58,31 @@ func vendor(subtype uint32, body ...byte) message {
 	return message{typeVendor, append(wire.AppendUint32(wire.AppendUint32(nil, nicira), subtype), body...)}
 }
 
+func encode(version uint8, xid uint32, messages ...message) (out []byte) {
+	for _, m := range messages {
+		out = wire.AppendUint32(wire.AppendUint16(append(out, version, m.kind), uint16(headerSize+len(m.body))), xid)
+		out = append(out, m.body...)
+	}
+	return out
+}
+
+var errMalformed = errors.New("a malformed OpenFlow message")
+
+// readMessage puts the body in buffer, if it fits.
+func readMessage(in io.Reader, buffer []byte) (m message, xid uint32, err error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(in, header[:]); err != nil {
+		return m, 0, err
+	}
+	size := int(wire.Uint16(header[2:])) - headerSize
+	if size < 0 {
+		return m, 0, errMalformed
+	}
+	m = message{header[1], slices.Grow(buffer[:0], size)[:size]}
+	_, err = io.ReadFull(in, m.body)
+	return m, wire.Uint32(header[4:]), err
+}
+
 // A session is one OpenFlow connection. One goroutine at a time may ask it questions.
 type session struct {
 	conn    net.Conn
@@ -98,15 +123,10 @@ func (s *session) close() {
 }
 
 func (s *session) send(xid uint32, messages ...message) error {
-	var out []byte
-	for _, m := range messages {
-		out = wire.AppendUint32(wire.AppendUint16(append(out, openFlow10, m.kind), uint16(headerSize+len(m.body))), xid)
-		out = append(out, m.body...)
-	}
 	if err := s.conn.SetWriteDeadline(time.Now().Add(replyTimeout)); err != nil {
 		return err
 	}
-	_, err := s.conn.Write(out)
+	_, err := s.conn.Write(encode(openFlow10, xid, messages...))
 	return err
 }
 
@@ -145,17 +165,13 @@ func (s *session) receive() {
 	defer close(s.gone)
 	in := bufio.NewReader(s.conn)
 	for {
-		var header [headerSize]byte
-		if _, err := io.ReadFull(in, header[:]); err != nil || wire.Uint16(header[2:]) < headerSize {
-			return
-		}
-		m := message{header[1], make([]byte, wire.Uint16(header[2:])-headerSize)}
-		if _, err := io.ReadFull(in, m.body); err != nil {
+		m, xid, err := readMessage(in, nil)
+		if err != nil {
 			return
 		}
 		switch {
 		case m.kind == typeEchoRequest:
-			_ = s.send(wire.Uint32(header[4:]), message{typeEchoReply, m.body}) // The next read sees a failure.
+			_ = s.send(xid, message{typeEchoReply, m.body}) // The next read sees a failure.
 		case !s.isEvent(m):
 			select {
 			case s.replies <- m:

@@ -1,20 +1,17 @@
 package judge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // Tracer is a bridge's ofproto/trace.
 type Tracer interface {
-	Trace(ctx context.Context, packet, state string) (string, error)
+	Trace(ctx context.Context, state string, packets []string, visit func(i int, trace string)) error
 }
 
 // The conntrack states in which a probe can meet the flows.
@@ -35,12 +32,26 @@ type Probe struct {
 	// known holds verdicts with the bits of the source port that they depend on. The switch
 	// names those bits, and most marked connections differ only in the others.
 	known map[question][]answer
+	// classes, unless nil, let a verdict in byClass stand for packets that were not traced.
+	classes *classes
+	byClass map[classQuestion]policy.Verdict
 }
 
 type question struct {
 	direction policy.Direction
 	mac       policy.MAC
 	packet    policy.Packet
+}
+
+func (q question) anySourcePort() question {
+	q.packet.SourcePort = 0
+	return q
+}
+
+type classQuestion struct {
+	direction policy.Direction
+	mac       policy.MAC
+	class     class
 }
 
 type answer struct {
@@ -50,63 +61,77 @@ type answer struct {
 
 // NewProbe returns a probe for an interface, whose packets conntrack gives the state.
 func NewProbe(tracer Tracer, iface *bridge.Interface, state string) *Probe {
-	return &Probe{tracer, iface, state, map[question][]answer{}}
+	return &Probe{tracer: tracer, iface: iface, state: state, known: map[question][]answer{}, byClass: map[classQuestion]policy.Verdict{}}
 }
+
+func (p *Probe) forget() { *p = *NewProbe(p.tracer, p.iface, p.state) }
 
 // Allows traces a packet out of the port or into it. MAC is the port's in that packet.
-func (p *Probe) Allows(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
+func (p *Probe) Allows(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (verdict policy.Verdict, err error) {
 	q := question{direction, mac, packet}
-	q.packet.SourcePort = 0
-	for _, a := range p.known[q] {
-		if (a.sourcePort^packet.SourcePort)&a.mask == 0 {
-			return a.verdict, nil
-		}
+	verdict, known := p.recall(q)
+	if !known {
+		err = p.tracer.Trace(ctx, p.state, []string{p.frame(q)}, func(_ int, trace string) { verdict = p.learn(q, trace) })
 	}
-	trace, err := p.trace(ctx, direction, mac, packet)
-	if err != nil {
-		return policy.Verdict{}, err
-	}
-	a := answer{packet.SourcePort, sourcePortMask(trace), readVerdict(trace, direction)}
-	// While Neutron rewrites a port's flows, its packets can miss them. That frees no connection.
-	if p.state == Established && a.verdict.Allow && !meetsFirewall.MatchString(trace) {
-		a.verdict = policy.Verdict{Reason: "the port's flows did not see the packet; sweep again"}
-	}
-	p.known[q] = append(p.known[q], a)
-	return a.verdict, nil
+	return verdict, err
 }
 
-var tracksInZone = regexp.MustCompile(`Datapath actions:.*\bct\([^)]*zone=(\d+)`)
+func (p *Probe) classify(q question) (_ classQuestion, ok bool) {
+	class, ok := p.classes.of(q.packet)
+	return classQuestion{q.direction, q.mac, class}, ok
+}
+
+func (p *Probe) recall(q question) (verdict policy.Verdict, known bool) {
+	for _, a := range p.known[q.anySourcePort()] {
+		if (a.sourcePort^q.packet.SourcePort)&a.mask == 0 {
+			return a.verdict, true
+		}
+	}
+	if kind, ok := p.classify(q); ok {
+		verdict, known = p.byClass[kind]
+	}
+	return verdict, known
+}
+
+func (p *Probe) learn(q question, trace string) policy.Verdict {
+	path := readPath(trace, q.direction)
+	// While Neutron rewrites a port's flows, its packets can miss them. That frees no connection.
+	if p.state == Established && path.verdict.Allow && !path.meetsFirewall {
+		path.verdict = policy.Verdict{Reason: "the port's flows did not see the packet; sweep again"}
+	}
+	if kind, ok := p.classify(q); ok && path.blind && path.meetsFirewall {
+		p.byClass[kind] = path.verdict
+	} else {
+		p.known[q.anySourcePort()] = append(p.known[q.anySourcePort()], answer{q.packet.SourcePort, sourcePortMask(trace), path.verdict})
+	}
+	return path.verdict
+}
 
 // zone returns the conntrack zone in which the port's packets are looked up, or 0.
-func (p *Probe) zone(ctx context.Context, addresses []policy.Address) (uint16, error) {
+func (p *Probe) zone(ctx context.Context, addresses []policy.Address) (zone uint16, err error) {
 	for _, address := range addresses {
 		ip := address.Prefix.Addr()
-		trace, err := p.trace(ctx, policy.Egress, address.MAC, policy.Packet{Protocol: policy.TCP, Source: ip, Destination: ip, SourcePort: 1, DestinationPort: 1})
-		if err != nil {
-			return 0, err
-		}
-		if found := tracksInZone.FindStringSubmatch(trace); found != nil {
-			zone, err := strconv.ParseUint(found[1], 10, 16)
-			return uint16(zone), err
+		q := question{policy.Egress, address.MAC, policy.Packet{Protocol: policy.TCP, Source: ip, Destination: ip, SourcePort: 1, DestinationPort: 1}}
+		err = p.tracer.Trace(ctx, p.state, []string{p.frame(q)}, func(_ int, trace string) { zone = trackedZone(trace) })
+		if zone != 0 || err != nil {
+			break
 		}
 	}
-	return 0, nil
+	return zone, err
 }
 
-func (p *Probe) trace(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (string, error) {
-	peer := packet.PeerMAC
-	if peer.IsZero() {
-		peer = stranger
-	}
-	if direction == policy.Egress {
-		return p.tracer.Trace(ctx, fmt.Sprintf("in_port=%d,dl_src=%s,dl_dst=%s,%s", p.iface.OFPort, mac, peer, headers(packet)), p.state)
+// frame puts a question in ofproto/trace's syntax.
+func (p *Probe) frame(q question) string {
+	peer := cmp.Or(q.packet.PeerMAC, stranger)
+	if q.direction == policy.Egress {
+		return fmt.Sprintf("in_port=%d,dl_src=%s,dl_dst=%s,%s", p.iface.OFPort, q.mac, peer, headers(q.packet))
 	}
 	// From this port the agent takes a frame as it is, where an uplink's VLAN would be translated.
-	frame := fmt.Sprintf("in_port=CONTROLLER,dl_src=%s,dl_dst=%s,%s", peer, mac, headers(packet))
+	frame := fmt.Sprintf("in_port=CONTROLLER,dl_src=%s,dl_dst=%s,%s", peer, q.mac, headers(q.packet))
 	if p.iface.Tag != 0 && p.iface.VLANMode == "access" {
 		frame += fmt.Sprint(",dl_vlan=", p.iface.Tag)
 	}
-	return p.tracer.Trace(ctx, frame, p.state)
+	return frame
 }
 
 func headers(p policy.Packet) string {
@@ -122,43 +147,12 @@ func headers(p policy.Packet) string {
 		text += fmt.Sprintf(",icmp_type=%d,icmp_code=%d", p.ICMPType, p.ICMPCode)
 	case p.Protocol == policy.ICMPv6 && p.Source.Is6():
 		text += fmt.Sprintf(",icmpv6_type=%d,icmpv6_code=%d", p.ICMPType, p.ICMPCode)
-		if p.ICMPType == 136 && p.ICMPCode == 0 {
+		if isAdvertisement(p) {
 			text += ",nd_target=" + p.Source.String()
 		}
 	}
 	return text
 }
 
-var (
-	tableLine     = regexp.MustCompile(`^(\d+)\. .*priority (\d+)`)
-	meetsFirewall = regexp.MustCompile(`(?m)^\s*(71|81)\. `)
-	sourceBits    = regexp.MustCompile(`(?m)^Megaflow:.*\btp_src=\w+(?:/(\w+))?`)
-)
-
-// readVerdict takes a packet for allowed once it is output or, on its way out, handed over.
-func readVerdict(trace string, direction policy.Direction) policy.Verdict {
-	where := ""
-	for line := range strings.Lines(trace) {
-		line = strings.TrimSpace(line)
-		found := tableLine.FindStringSubmatch(line)
-		if found != nil && (found[1] == strconv.Itoa(pipeline.TableEgress) || found[1] == strconv.Itoa(pipeline.TableIngress)) {
-			where = fmt.Sprintf(" (table %s, priority %s)", found[1], found[2])
-		}
-		handedOver := direction == policy.Egress && found != nil && found[1] == strconv.Itoa(pipeline.TableHandOver)
-		if handedOver || line == "NORMAL" || strings.HasPrefix(line, "output:") {
-			return policy.Verdict{Allow: true, Reason: fmt.Sprintf("the flows allow this %s%s", direction, where)}
-		}
-	}
-	return policy.Verdict{Reason: fmt.Sprintf("no %s flow allows it", direction)}
-}
-
-func sourcePortMask(trace string) (mask uint16) {
-	for _, found := range sourceBits.FindAllStringSubmatch(trace, -1) {
-		bits, err := strconv.ParseUint(found[1], 0, 16)
-		if err != nil {
-			return 0xffff
-		}
-		mask |= uint16(bits)
-	}
-	return mask
-}
+// isAdvertisement reports whether a probe names its source a second time, as the target.
+func isAdvertisement(p policy.Packet) bool { return p.ICMPType == 136 && p.ICMPCode == 0 }

@@ -5,21 +5,21 @@ import "github.com/ovsfw/ovsfw/firewall/internal/flow"
 // admitArrivals fills table 81: what a VM may receive without a rule.
 func (c *compiler) admitArrivals() {
 	accept := flow.Resubmit(tableDeliver)
-	c.add(tableArrival, 110, flow.Any.Is(fromTunnel, 1), drop(NoRule))
-	c.add(tableArrival, 100, flow.Any.Ethertype(flow.ARP), accept)
+	c.add(TableArrival, 110, flow.Any.Is(fromTunnel, 1), drop(NoRule))
+	c.add(TableArrival, 100, flow.Any.Ethertype(flow.ARP), accept)
 	for _, ethertype := range c.policy.PermittedEthertypes {
-		c.add(tableArrival, 100, flow.Any.Ethertype(ethertype), accept)
+		c.add(TableArrival, 100, flow.Any.Ethertype(ethertype), accept)
 	}
 	for _, messageType := range []uint8{
 		listenerQuery, listenerReport, listenerDone, listenerReportV2,
 		routerAdvertisement, neighbourSolicitation, neighbourAdvertisement,
 	} {
-		c.add(tableArrival, 100, icmpv6(messageType), accept)
+		c.add(TableArrival, 100, icmpv6(messageType), accept)
 	}
-	c.add(tableArrival, 95, dhcpReply, accept)
-	c.add(tableArrival, 95, dhcpv6Reply, accept)
+	c.add(TableArrival, 95, dhcpReply, accept)
+	c.add(TableArrival, 95, dhcpv6Reply, accept)
 	for _, ip := range ipFamilies {
-		c.add(tableArrival, 90, flow.Any.Ethertype(ip), regVerdict.Set(arriving.With(1)), flow.Resubmit(tableTrack))
+		c.add(TableArrival, 90, flow.Any.Ethertype(ip), regVerdict.Set(arriving.With(1)), flow.Resubmit(tableTrack))
 	}
-	c.add(tableArrival, 0, flow.Any, drop(NoRule))
+	c.add(TableArrival, 0, flow.Any, drop(NoRule))
 }

@@ -9,31 +9,31 @@ const (
 )
 
 // handBack returns the packet to table 60, where only other owners' flows and NORMAL match it now.
-var handBack = flow.Do(handedBack.Set(1), flow.Resubmit(tableClassify))
+var handBack = flow.Do(handedBack.Set(1), flow.Resubmit(TableClassify))
 
 // classify fills tables 0 and 60. Each flow there matches handedBack, which marks it as ours.
 func (c *compiler) classify() {
 	fresh := flow.Any.Is(handedBack, 0)
 	if c.EntryPriority > 0 {
-		c.add(tableEntry, c.EntryPriority, fresh, flow.Resubmit(tableClassify))
+		c.add(tableEntry, c.EntryPriority, fresh, flow.Resubmit(TableClassify))
 	}
-	toSource := flow.Do(regPath.Set(fromFiltered.With(1)), flow.Resubmit(tableSource))
+	toSource := flow.Do(regPath.Set(fromFiltered.With(1)), flow.Resubmit(TableSource))
 	for _, f := range c.Filtered {
-		c.add(tableClassify, priorityFiltered, fresh.InPort(f.OFPort), f.enter(), regVLAN.Set(uint32(f.VLAN)), toSource)
+		c.add(TableClassify, priorityFiltered, fresh.InPort(f.OFPort), f.enter(), regVLAN.Set(uint32(f.VLAN)), toSource)
 	}
 	for _, closed := range c.Closed {
-		c.add(tableClassify, priorityClosed, fresh.InPort(closed.OFPort), flow.Drop)
+		c.add(TableClassify, priorityClosed, fresh.InPort(closed.OFPort), flow.Drop)
 	}
 	for _, open := range c.Open {
 		c.classifyOpen(open, fresh.InPort(open.OFPort))
 	}
-	c.add(tableClassify, 85, fresh.InPort(flow.ControllerPort), onOwnVLAN)
+	c.add(TableClassify, 85, fresh.InPort(flow.ControllerPort), onOwnVLAN)
 	if c.CloseNewPorts {
-		c.add(tableClassify, 80, fresh, flow.Drop)
+		c.add(TableClassify, 80, fresh, flow.Drop)
 	} else {
-		c.add(tableClassify, 80, fresh, onOwnVLAN)
+		c.add(TableClassify, 80, fresh, onOwnVLAN)
 	}
-	c.add(tableClassify, 0, flow.Any.Is(handedBack, 1), flow.Normal)
+	c.add(TableClassify, 0, flow.Any.Is(handedBack, 1), flow.Normal)
 }
 
 var onOwnVLAN = flow.Do(regVLAN.Set(0), flow.Bits{Register: regVLAN.Register, Width: 12}.SetToVLAN(), flow.Resubmit(TableHandOver))
@@ -43,17 +43,17 @@ var onOwnVLAN = flow.Do(regVLAN.Set(0), flow.Bits{Register: regVLAN.Register, Wi
 func (c *compiler) classifyOpen(open Open, from flow.Match) {
 	onTag := flow.Do(regVLAN.Set(uint32(open.Tag)), flow.Resubmit(TableHandOver))
 	if open.Mode != Trunk {
-		c.add(tableClassify, 87, from.VLAN(0), onTag)
+		c.add(TableClassify, 87, from.VLAN(0), onTag)
 	}
 	switch {
 	case open.Mode == Dot1QTunnel:
-		c.add(tableClassify, 85, from, fromTunnel.Set(1), onTag)
+		c.add(TableClassify, 85, from, fromTunnel.Set(1), onTag)
 		return
 	case open.Mode != Access && len(open.Trunks) == 0:
-		c.add(tableClassify, 85, from, onOwnVLAN)
+		c.add(TableClassify, 85, from, onOwnVLAN)
 		return
 	case open.Mode != Trunk: // Earlier tables may have tagged the frame with the port's own VLAN.
-		c.add(tableClassify, 87, from.VLAN(open.Tag), onTag)
+		c.add(TableClassify, 87, from.VLAN(open.Tag), onTag)
 	}
 	for trunks := open.Trunks; len(trunks) > 0; {
 		run := 1
@@ -61,9 +61,9 @@ func (c *compiler) classifyOpen(open Open, from flow.Match) {
 			run++
 		}
 		for _, block := range flow.Blocks(trunks[0], trunks[run-1]) {
-			c.add(tableClassify, 86, from.VLANs(block), onOwnVLAN)
+			c.add(TableClassify, 86, from.VLANs(block), onOwnVLAN)
 		}
 		trunks = trunks[run:]
 	}
-	c.add(tableClassify, 85, from, flow.Drop)
+	c.add(TableClassify, 85, from, flow.Drop)
 }

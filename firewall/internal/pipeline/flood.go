@@ -39,7 +39,7 @@ func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flo
 		outputs[i] = flow.Output(f.OFPort)
 	}
 	c.add(tableOutput, 50, onVLAN.Is(flooding, 1).Is(regPort, uint32(id)), outputs...)
-	return flow.Do(regPort.Set(uint32(id)), flow.Resubmit(tableArrival))
+	return flow.Do(regPort.Set(uint32(id)), flow.Resubmit(TableArrival))
 }
 
 // floodIP judges a packet once for all ports that have the same groups.

@@ -24,7 +24,7 @@ func (c *compiler) handOver() {
 	for at, holders := range stations {
 		var receive []flow.Actions
 		for _, f := range holders {
-			receive = append(receive, f.enter(), flow.Resubmit(tableArrival))
+			receive = append(receive, f.enter(), flow.Resubmit(TableArrival))
 		}
 		to, first := flow.Any.ToMAC(at.mac), holders[0]
 		onVLAN := to.Is(regVLAN, uint32(at.vlan))

@@ -40,23 +40,23 @@ func icmpv6(messageType uint8) flow.Match { return flow.Any.ICMP(flow.IPv6, mess
 func (c *compiler) checkSources() {
 	accept := flow.Resubmit(TableHandOver)
 
-	c.add(tableSource, 110, flow.Any.Tagged().VLAN(0), flow.PopVLAN, flow.Resubmit(tableSource)) // Priority tag only.
-	c.add(tableSource, 100, flow.Any.Tagged(), drop(Spoofed))
+	c.add(TableSource, 110, flow.Any.Tagged().VLAN(0), flow.PopVLAN, flow.Resubmit(TableSource)) // Priority tag only.
+	c.add(TableSource, 100, flow.Any.Tagged(), drop(Spoofed))
 	for _, f := range c.Filtered {
 		port := f.match()
 		for _, source := range f.Port.Sources() {
 			sender := port.FromMAC(source.MAC)
-			c.add(tableSource, 65, sender.From(source.Prefix), flow.Resubmit(tableAddressed))
+			c.add(TableSource, 65, sender.From(source.Prefix), flow.Resubmit(tableAddressed))
 			if source.Prefix.Addr().Is4() {
-				c.add(tableSource, 65, sender.ARPFrom(source.Prefix), flow.Resubmit(tableARPSender))
+				c.add(TableSource, 65, sender.ARPFrom(source.Prefix), flow.Resubmit(tableARPSender))
 			} else {
 				c.add(tableAdvertised, 50, port.Advertises(source.Prefix), accept)
 			}
-			c.add(tableSource, 50, sender, flow.Resubmit(tableUnaddressed))
+			c.add(TableSource, 50, sender, flow.Resubmit(tableUnaddressed))
 			c.add(tableARPSender, 50, port.ARPFromMAC(source.MAC), accept)
 		}
 	}
-	for _, table := range []uint8{tableSource, tableARPSender, tableAdvertised} {
+	for _, table := range []uint8{TableSource, tableARPSender, tableAdvertised} {
 		c.add(table, 0, flow.Any, drop(Spoofed))
 	}
 

@@ -29,11 +29,11 @@ type Survey struct {
 
 // Concerns reports whether a change in the table can call for a new survey.
 func Concerns(table uint8) bool {
-	return ownsTable(table) || table == tableEntry || table == tableCanary || table == tableClassify
+	return ownsTable(table) || table == tableEntry || table == tableCanary || table == TableClassify
 }
 
 func ownsTable(table uint8) bool {
-	return table >= tableSource && table <= TableHandOver || table == tableArrival || table == TableIngress ||
+	return table >= TableSource && table <= TableHandOver || table == TableArrival || table == TableIngress ||
 		table >= tableAddressed && table <= tableWatch
 }
 
@@ -57,11 +57,11 @@ func loaded(pattern *regexp.Regexp, actions flow.Actions) uint16 {
 
 func isOurs(key flow.Key) bool {
 	_, marked := key.Match.Matched(handedBack)
-	return marked && (key.Table == tableEntry || key.Table == tableClassify)
+	return marked && (key.Table == tableEntry || key.Table == TableClassify)
 }
 
 func isPredecessors(key flow.Key, actions flow.Actions) bool {
-	return key.Table == tableClassify && !isOurs(key) && intoFirewall.MatchString(string(actions))
+	return key.Table == TableClassify && !isOurs(key) && intoFirewall.MatchString(string(actions))
 }
 
 // NewSurvey sorts out a dump of all of a bridge's flows.
@@ -154,7 +154,7 @@ type Ports struct {
 func PortsOf(held flow.Set) Ports {
 	p := Ports{Managed: map[uint16]bool{}, PredecessorZones: map[uint16]uint16{}, InheritedZones: map[uint16]uint16{}}
 	for key, actions := range held.Flows {
-		if key.Table != tableClassify && !isInheriting(key) {
+		if key.Table != TableClassify && !isInheriting(key) {
 			continue
 		}
 		port, fromPort := key.Match.MatchedInPort()
@@ -179,22 +179,18 @@ func filtersEgress(actions flow.Actions) bool {
 	return target != nil && target[2] != strconv.Itoa(TableHandOver)
 }
 
-// PortTables are the parts of a bridge's flows that say which ports are filtered, with which
-// addresses and zones. Under Neutron's driver they are a small part of the whole.
-var PortTables = map[uint8]string{tableClassify: "", tableSource: "", TableEgress: "ct_state=-est-rel"}
-
 // Sources returns the addresses that each filtered port may send from, according to the flows
 // of ovsfw or of Neutron's driver. A port whose flows name no address has an empty list.
 func Sources(dump []flow.Flow) map[uint16][]policy.Address {
 	sources, portOf := map[uint16][]policy.Address{}, map[uint32]uint16{}
 	for _, f := range dump {
-		if port, ok := f.Match.MatchedInPort(); ok && f.Table == tableClassify && filtersEgress(f.Actions) {
+		if port, ok := f.Match.MatchedInPort(); ok && f.Table == TableClassify && filtersEgress(f.Actions) {
 			sources[port], portOf[uint32(loaded(loadsPort, f.Actions))] = nil, port
 		}
 	}
 	for _, f := range dump {
 		prefix, isIP := f.Match.MatchedFrom()
-		if f.Table != tableSource || !isIP || f.Match.MatchesProtocol() {
+		if f.Table != TableSource || !isIP || f.Match.MatchesProtocol() {
 			continue
 		}
 		port, known := f.Match.MatchedInPort()

@@ -7,11 +7,11 @@ import "github.com/ovsfw/ovsfw/firewall/internal/flow"
 const (
 	tableEntry    = 0  // Shared. On a bridge without an agent, leads to table 60.
 	tableCanary   = 23 // The agent's. Its one flow carries the agent's cookie.
-	tableClassify = 60 // Shared. Finds the sender's port and VLAN.
-	tableSource   = 71 // Checks the sender's addresses.
+	TableClassify = 60 // Shared. Finds the sender's port and VLAN.
+	TableSource   = 71 // Checks the sender's addresses.
 	TableEgress   = 72 // Decides egress.
 	TableHandOver = 73 // Finds the receivers.
-	tableArrival  = 81 // Admits what needs no rule.
+	TableArrival  = 81 // Admits what needs no rule.
 	TableIngress  = 82 // Decides ingress.
 )
 
