@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/ti-mo/conntrack"
@@ -49,4 +50,58 @@ func TestKernelEntriesThatChangeUnderASweepAreLeftAlone(t *testing.T) {
 	for _, entry := range after {
 		equal(t, "mark", entry.Mark, map[uint16]uint32{1: 0x10, 9: 0x11}[entry.TupleOrig.Proto.DestinationPort])
 	}
+}
+
+// The sweep runs beside the kernel's dump, and sends its requests in runs.
+func TestKernelSweepOfManyEntries(t *testing.T) {
+	t.Parallel()
+	const count = 3000
+	flow := func(n uint16) conntrack.Flow {
+		f := conntrack.NewFlow(policy.UDP, 0, ip("10.0.0.1"), ip("10.0.0.2"), n, 53, 600, 0x11)
+		if n%2 == 1 {
+			f = conntrack.NewFlow(policy.TCP, 0, ip("fd00::1"), ip("fd00::2"), n, 22, 600, 0x11)
+		}
+		f.Zone = n / 1000
+		return f
+	}
+	actionOf := func(n uint16) ctmark.Action { return []ctmark.Action{ctmark.Cleared, ctmark.Kept, ctmark.Gone}[n%3] }
+	lab.Must(t, lab.NewNamespace(t).Do(func() error {
+		table, err := conntrack.Dial(nil)
+		if err != nil {
+			return err
+		}
+		defer table.Close()
+		for n := range uint16(count) {
+			if err := table.Create(flow(n)); err != nil {
+				return err
+			}
+		}
+		broken := errors.New("broken")
+		_, err = ctmark.Sweep{Prepare: func(context.Context, []ctmark.Entry) error { return broken }}.Run(t.Context(), ctmark.Kernel())
+		equal(t, "the error of a sweep that cannot judge", err, broken)
+
+		results, err := ctmark.Sweep{Judge: func(_ context.Context, e ctmark.Entry) (ctmark.Judgement, bool, error) {
+			switch actionOf(e.SourcePort) {
+			case ctmark.Kept:
+				return ctmark.Judgement{Verdict: ctmark.Denied}, true, nil
+			case ctmark.Gone:
+				return ctmark.Judgement{Verdict: ctmark.Allowed}, true, table.Delete(flow(e.SourcePort))
+			}
+			return ctmark.Judgement{Verdict: ctmark.Allowed}, true, nil
+		}}.Run(t.Context(), ctmark.Kernel())
+		equal(t, "results", len(results), count)
+		for i, r := range results {
+			want := flow(r.SourcePort)
+			if r.Action != actionOf(r.SourcePort) || r.Zone != uint16(i/1000) || r.Zone != want.Zone || r.Protocol != want.TupleOrig.Proto.Protocol ||
+				r.Destination != want.TupleOrig.IP.DestinationAddress || r.DestinationPort != want.TupleOrig.Proto.DestinationPort {
+				t.Errorf("result %d is %+v", i, r)
+			}
+		}
+		after, dumpErr := table.Dump(nil)
+		equal(t, "entries left", len(after), 2*count/3)
+		for _, entry := range after {
+			equal(t, "mark", entry.Mark, map[ctmark.Action]uint32{ctmark.Cleared: 0x10, ctmark.Kept: 0x11}[actionOf(entry.TupleOrig.Proto.SourcePort)])
+		}
+		return errors.Join(err, dumpErr)
+	}))
 }

@@ -8,7 +8,6 @@ import (
 	"os/signal"
 	"os/user"
 	"path/filepath"
-	"runtime/debug"
 	"strconv"
 	"syscall"
 	"time"
@@ -37,9 +36,7 @@ type service struct {
 }
 
 func (a *app) runDaemon(ctx context.Context, f *daemonFlags) (err error) {
-	if os.Getenv("GOGC") == "" { // An edit's garbage is as large as the live heap, and each would pay for a collection.
-		debug.SetGCPercent(200)
-	}
+	collectLessOften() // An edit's garbage is as large as the live heap, and each would pay for a collection.
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
 	_, err = firewall.LastGood(ctx, a.config)

@@ -114,6 +114,16 @@ func (s *Switch) Conntrack(words ...string) []string {
 	})
 }
 
+// PlantMarks makes a marked entry in the zone for each packet, whatever the flows would do.
+func (s *Switch) PlantMarks(zone uint16, packets ...Packet) {
+	s.T.Helper()
+	var bundle strings.Builder
+	for _, p := range packets {
+		fmt.Fprintf(&bundle, "packet-out in_port=controller packet=%x actions=ct(commit,zone=%d,exec(set_field:1->ct_mark))\n", p.frames(nil)[0], zone)
+	}
+	s.Feed(bundle.String(), "ovs-ofctl", "-OOpenFlow14", "bundle", s.Bridge, "-")
+}
+
 // Number returns an interface's OpenFlow port.
 func (s *Switch) Number(name string) int {
 	s.T.Helper()

@@ -80,3 +80,16 @@ func FuzzParseDump(f *testing.F) {
 		}
 	})
 }
+
+func FuzzDecodeWire(f *testing.F) {
+	// "table=60,priority=100,in_port=1,actions=set_field:1->reg5,resubmit(,71)".
+	const fields, actions = "\x00\x01\x00\x0c\x80\x00\x00\x04\x00\x00\x00\x01\x00\x00\x00\x00", "\x00\x04\x00\x28\x00\x00\x00\x00" +
+		"\x00\x19\x00\x10\x00\x01\x0a\x04\x00\x00\x00\x01\x00\x00\x00\x00" + "\xff\xff\x00\x10\x00\x00\x23\x20\x00\x0e\xff\xf8\x47\x00\x00\x00"
+	f.Add([]byte("\x00\x68\x3c" + strings.Repeat("\x00", 10) + "\x64" + strings.Repeat("\x00", 34) + fields + actions))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var w Wire
+		if rest, err := w.Decode(data); err == nil && (len(rest) >= len(data) || w.Outline().Actions == "") {
+			t.Errorf("%x gives %+v, and leaves %x", data, w, rest)
+		}
+	})
+}
