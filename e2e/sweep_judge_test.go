@@ -41,7 +41,7 @@ func TestSweepTracesOnceForAGroupsMembers(t *testing.T) {
 	w.Run("ovs-appctl vlog/set unixctl:file:dbg")
 	verdicts := w.verdicts("")
 	for n, p := range packets {
-		equal(t, p.Packet.String(), verdicts["5 "+p.Packet.String()], []string{"allow", "drop"}[n%2])
+		equal(t, p.String(), verdicts["5 "+p.String()], []string{"allow", "drop"}[n%2])
 	}
 	log, err := os.ReadFile(w.Dir + "/ovs-vswitchd.log")
 	lab.Must(t, err)
@@ -84,8 +84,8 @@ func TestSweepTellsApartWhatTheFlowsTellApart(t *testing.T) {
 		w.AddFlows("%s", flows)
 		w.PlantMarks(5, allowed, c.denied)
 		verdicts := w.verdicts("")
-		equal(t, name+": the first", verdicts["5 "+allowed.Packet.String()], "allow")
-		equal(t, name+": the second", verdicts["5 "+c.denied.Packet.String()], "drop")
+		equal(t, name+": the first", verdicts["5 "+allowed.String()], "allow")
+		equal(t, name+": the second", verdicts["5 "+c.denied.String()], "drop")
 	}
 }
 
@@ -139,7 +139,7 @@ func TestSweepFindsAPortHoweverItsFlowsAreSpelled(t *testing.T) {
 	w.NeutronStyle("a", w.a.Address, 5)
 	tunnel := ipip(w.out, w.a)
 	w.PlantMarks(5, tunnel)
-	want := func(what string) { equal(t, what, w.verdicts("")["5 "+tunnel.Packet.String()], "allow") }
+	want := func(what string) { equal(t, what, w.verdicts("")["5 "+tunnel.String()], "allow") }
 	w.Run("ovs-ofctl -OOpenFlow10 add-flow br-int table=60,priority=100,in_port=1,actions=load:1->NXM_NX_REG5[],load:5->NXM_NX_REG6[],resubmit(,71)")
 	want("with load")
 	w.AddFlows("table=60,priority=100,in_port=1,actions=set_field:1->reg5,set_field:5->reg6,goto_table:71")

@@ -3,6 +3,7 @@ package firewall
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/ctmark"
@@ -10,6 +11,33 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/judge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
+
+// Connection is a conntrack entry, in the direction in which it was opened.
+type Connection struct {
+	Port            string     `json:"port"`
+	Zone            uint16     `json:"zone"`
+	Protocol        string     `json:"protocol"`
+	Source          netip.Addr `json:"source"`
+	Destination     netip.Addr `json:"destination"`
+	SourcePort      uint16     `json:"source_port,omitempty"`
+	DestinationPort uint16     `json:"destination_port,omitempty"`
+	// Tuple is the protocol, the addresses and the ports in one line.
+	Tuple  string `json:"tuple"`
+	Marked bool   `json:"marked"`
+	// Verdict is "allow", "drop" or "unknown".
+	Verdict string `json:"verdict"`
+	Reason  string `json:"reason"`
+	// Action is what a sweep did with the entry.
+	Action string `json:"action,omitempty"`
+}
+
+func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) Connection {
+	return Connection{
+		Port: judgement.Port, Zone: entry.Zone, Protocol: policy.ProtocolName(entry.Protocol),
+		Source: entry.Source, Destination: entry.Destination, SourcePort: entry.SourcePort, DestinationPort: entry.DestinationPort,
+		Tuple: judge.Packet(entry.Tuple).String(), Marked: entry.Marked(), Verdict: string(judgement.Verdict), Reason: judgement.Reason,
+	}
+}
 
 // Connections lists the live connections of the named ports, or of all, each with the rule of
 // the policy that admits it.

@@ -3,45 +3,13 @@ package firewall
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"net/netip"
 	"slices"
 	"sync"
 
 	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/judge"
-	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
-
-// Connection is a conntrack entry, in the direction in which it was opened.
-type Connection struct {
-	Port            string     `json:"port"`
-	Zone            uint16     `json:"zone"`
-	Protocol        string     `json:"protocol"`
-	Source          netip.Addr `json:"source"`
-	Destination     netip.Addr `json:"destination"`
-	SourcePort      uint16     `json:"source_port,omitempty"`
-	DestinationPort uint16     `json:"destination_port,omitempty"`
-	// Tuple is the protocol, the addresses and the ports in one line.
-	Tuple  string `json:"tuple"`
-	Marked bool   `json:"marked"`
-	// Verdict is "allow", "drop" or "unknown".
-	Verdict string `json:"verdict"`
-	Reason  string `json:"reason"`
-	// Action is what a sweep did with the entry.
-	Action string `json:"action,omitempty"`
-}
-
-func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) Connection {
-	return Connection{
-		Port: judgement.Port, Zone: entry.Zone, Protocol: policy.ProtocolName(entry.Protocol),
-		Source: entry.Source, Destination: entry.Destination, SourcePort: entry.SourcePort, DestinationPort: entry.DestinationPort,
-		Tuple: judge.Packet(entry.Tuple).String(), Marked: entry.Marked(), Verdict: string(judgement.Verdict), Reason: judgement.Reason,
-	}
-}
 
 // SweepOptions narrow a sweep. A list that is empty chooses everything.
 type SweepOptions struct {
@@ -133,92 +101,4 @@ func (j *sweepJudge) decide(ctx context.Context, entry ctmark.Entry) (ctmark.Jud
 	}
 	judgement, err := j.Decide(ctx, entry, ends)
 	return judgement, true, err
-}
-
-type judgedPorts struct {
-	view  *bridge.View
-	ports []*judge.Port
-	// flows is nil if a policy judges.
-	flows *judge.Flows
-}
-
-// judgedPorts returns the filtered ports, judging by p or, if that is nil, by the live flows.
-func (h *Host) judgedPorts(ctx context.Context, p *policy.Policy) (*judgedPorts, error) {
-	dump, err := h.outlinePorts(ctx, p == nil)
-	if err != nil {
-		return nil, err
-	}
-	if p == nil {
-		view, err := h.bridge.View()
-		if err != nil {
-			return nil, err
-		}
-		flows, err := judge.ByFlows(ctx, h.bridge, view, dump)
-		if err != nil {
-			return nil, err
-		}
-		return &judgedPorts{view, flows.Ports, flows}, nil
-	}
-	h.adopt(dump)
-	in, err := h.bindToRead(p)
-	if err != nil {
-		return nil, err
-	}
-	return &judgedPorts{view: in.view, ports: judge.ByPolicy(p, in.bound, h.held)}, nil
-}
-
-// outlinePorts reads the flows that say which ports are filtered, in which zones, and maybe with
-// which addresses. Under Neutron's driver they are a small part of the whole.
-func (h *Host) outlinePorts(ctx context.Context, withAddresses bool) ([]flow.Flow, error) {
-	dump, err := h.bridge.Outline(ctx, pipeline.TableClassify)
-	if err != nil {
-		return nil, err
-	}
-	var tables []uint8
-	if withAddresses {
-		tables = append(tables, pipeline.TableSource)
-	}
-	if pipeline.PortsOf(pipeline.NewSurvey(dump).Held).Installed {
-		tables = append(tables, pipeline.TableEgress) // For the inherited zones.
-	}
-	more, err := h.bridge.Outline(ctx, tables...)
-	return append(dump, more...), err
-}
-
-// bindToRead binds a policy to the zones that the bridge has, whatever range they came from.
-func (h *Host) bindToRead(p *policy.Policy) (*intent, error) {
-	if err := p.Validate(); err != nil {
-		return nil, &PolicyError{[]string{err.Error()}}
-	}
-	record := h.config.record(p)
-	record.FirstZone, record.LastZone = 0, 65535
-	in, err := h.bind(record)
-	if err != nil {
-		return nil, err
-	}
-	for i := range in.bound.Ports {
-		if port := &in.bound.Ports[i]; in.bound.Zones.Claimed[port.Zone] != "" {
-			port.Zone = 0 // What is in a zone that the port has yet to get is not the port's.
-		}
-	}
-	return in, nil
-}
-
-// choosePorts returns a test for connections of the named ports. No names choose all.
-func choosePorts(ports []*judge.Port, names []string) (func([]judge.End) bool, error) {
-	chosen := map[*judge.Port]bool{}
-	for _, name := range names {
-		found := false
-		for _, port := range ports {
-			if name != "" && slices.Contains(port.Names, name) {
-				chosen[port], found = true, true
-			}
-		}
-		if !found {
-			return nil, fmt.Errorf("no filtered port on the bridge is called %q", name)
-		}
-	}
-	return func(ends []judge.End) bool {
-		return len(names) == 0 || slices.ContainsFunc(ends, func(end judge.End) bool { return chosen[end.Port] })
-	}, nil
 }

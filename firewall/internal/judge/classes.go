@@ -53,10 +53,10 @@ func digestOf(text []byte) digest {
 
 func (d digest) plus(other digest) digest { return digest{d[0] + other[0], d[1] + other[1]} }
 
-func readClasses(ctx context.Context, s Switch) (*classes, error) {
+func readClasses(ctx context.Context, b *bridge.Bridge) (*classes, error) {
 	c := &classes{masks: map[flow.OXM][]octets{}, flows: map[term]digest{}}
 	var text []byte
-	err := s.EachFlow(ctx, bridge.AllTables, func(f *flow.Wire) {
+	err := b.EachFlow(ctx, bridge.AllTables, func(f *flow.Wire) {
 		for _, field := range f.Match {
 			if field.ID.IsAddressOrPort() {
 				t := termOf(field)
