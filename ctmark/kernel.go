@@ -61,7 +61,8 @@ func walkKernel(conn *socket, filter Filter, visit func(Entry)) error {
 func ask(conn *socket, kind uint16, entries []Entry, handle func(int, attributes)) (found []bool, err error) {
 	outcomes, err := conn.exchange(kind, len(entries), func(i int, a attributes) (uint8, attributes) {
 		e := &entries[i]
-		switch a = a.with(attributeTuple|unix.NLA_F_NESTED, []byte(e.rawTuple)...).withZone(e.Zone); kind {
+		a = a.with(attributeTuple|unix.NLA_F_NESTED, []byte(e.rawTuple)...).withZone(e.Zone)
+		switch kind {
 		case messageUpdate:
 			a = a.withNumber(attributeMark, 0).withNumber(attributeMarkMask, invalid)
 		case messageDelete:
@@ -73,7 +74,8 @@ func ask(conn *socket, kind uint16, entries []Entry, handle func(int, attributes
 		return unix.AF_INET6, a
 	}, handle)
 	for _, outcome := range outcomes {
-		if found = append(found, outcome == nil); err == nil && !errors.Is(outcome, unix.ENOENT) {
+		found = append(found, outcome == nil)
+		if err == nil && !errors.Is(outcome, unix.ENOENT) {
 			err = outcome
 		}
 	}

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -32,20 +34,31 @@ func TestSweepTracesOnceForAGroupsMembers(t *testing.T) {
 	w.NeutronStyle("a", w.a.Address, 5)
 	flows := "table=82,priority=73,udp,reg5=1,tp_dst=53,actions=conjunction(1,2/2)\ntable=82,priority=73,conj_id=1,ip,actions=output:1\n"
 	var packets []lab.Packet
+	var members string
 	for n := range 100 {
+		members += fmt.Sprintf("10.1.0.%d, ", 2*n)
 		flows += fmt.Sprintf("table=82,priority=73,ip,reg6=5,nw_src=10.1.0.%d,actions=conjunction(1,1/2)\n", 2*n)
 		packets = append(packets, w.from(fmt.Sprint("10.1.0.", 2*n), 40000, 53), w.from(fmt.Sprint("10.1.0.", 2*n+1), 40000, 53))
 	}
 	w.AddFlows("%s", flows)
-	w.PlantMarks(5, packets...)
 	w.Run("ovs-appctl vlog/set unixctl:file:dbg")
-	verdicts := w.verdicts("")
-	for n, p := range packets {
-		equal(t, p.String(), verdicts["5 "+p.String()], []string{"allow", "drop"}[n%2])
+	traced := 0
+	sweep := func(whose string, zone uint16, traces int) {
+		w.Run("ovs-appctl dpctl/flush-conntrack")
+		w.PlantMarks(zone, packets...)
+		verdicts := w.verdicts("")
+		for n, p := range packets {
+			equal(t, p.String(), verdicts[fmt.Sprint(zone, " ", p.String())], []string{"allow", "drop"}[n%2])
+		}
+		log, err := os.ReadFile(w.Dir + "/ovs-vswitchd.log")
+		lab.Must(t, err)
+		traced += traces
+		equal(t, "traces up to "+whose, strings.Count(string(log), "received request ofproto/trace"), traced)
 	}
-	log, err := os.ReadFile(w.Dir + "/ovs-vswitchd.log")
-	lab.Must(t, err)
-	equal(t, "traces", strings.Count(string(log), "received request ofproto/trace"), 2)
+	// One for each port's zone, one for the members and one for the others.
+	sweep("Neutron's flows", 5, 3)
+	w.apply(spec{a: "{direction: ingress, protocol: udp, remote_group: peers}", groups: "{name: peers, members: [" + members + "]}"})
+	sweep("ovsfw's", w.port("a").Zone, 4)
 }
 
 func TestSweepTellsApartWhatTheFlowsTellApart(t *testing.T) {
@@ -98,33 +111,27 @@ func TestSweepDropsItsVerdictsWhenTheFlowsChange(t *testing.T) {
 		packets = append(packets, w.from("10.1.0.1", 30000+n, 53))
 	}
 	w.PlantMarks(5, packets...)
-	reached, revoked := make(chan bool), make(chan bool)
-	options := firewall.SweepOptions{DryRun: true, Progress: func(done, _ int) {
-		if done == 1 {
-			close(reached)
-			<-revoked
-		}
-	}}
+	other := lab.NewNamespace(t) // The sweep has the thread of the switch's own.
 	var swept []firewall.Connection
-	ended := make(chan error)
-	go func() {
-		ended <- w.Do(func() error {
-			host, err := firewall.Open(t.Context(), firewall.Config{Bridge: w.Bridge, RunDir: w.Dir})
-			if err == nil {
-				defer host.Close()
-				swept, err = host.Sweep(t.Context(), options)
-			}
+	lab.Must(t, w.Do(func() error {
+		host, err := firewall.Open(t.Context(), firewall.Config{Bridge: w.Bridge, RunDir: w.Dir})
+		if err != nil {
 			return err
-		})
-	}()
-	select {
-	case <-reached:
-	case err := <-ended:
-		t.Fatalf("the sweep judged nothing: %v", err)
-	}
-	lab.NewNamespace(t).Run("ovs-ofctl del-flows unix:%s/br-int.mgmt cookie=7/-1", w.Dir) // The sweep has the switch's thread.
-	close(revoked)
-	lab.Must(t, <-ended)
+		}
+		defer host.Close()
+		// This one leaves replies on their way, which the next must not take for its own.
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		_, err = host.Sweep(ctx, firewall.SweepOptions{DryRun: true, Progress: func(int, int) { cancel() }})
+		equal(t, "the first sweep is cancelled", errors.Is(err, context.Canceled), true)
+
+		swept, err = host.Sweep(t.Context(), firewall.SweepOptions{DryRun: true, Progress: func(done, _ int) {
+			if done == 1 {
+				other.Run("ovs-ofctl del-flows unix:%s/br-int.mgmt cookie=7/-1", w.Dir)
+			}
+		}})
+		return err
+	}))
 	count := map[string]int{}
 	for _, entry := range swept {
 		count[entry.Verdict]++
@@ -144,6 +151,12 @@ func TestSweepFindsAPortHoweverItsFlowsAreSpelled(t *testing.T) {
 	want("with load")
 	w.AddFlows("table=60,priority=100,in_port=1,actions=set_field:1->reg5,set_field:5->reg6,goto_table:71")
 	want("with goto_table")
+	w.AddFlows("cookie=7,table=60,priority=100,in_port=2,actions=set_field:2->reg5,set_field:5->reg6,resubmit(,71)")
+	want("beside a port whose flows are half written")
+	w.Run("ovs-ofctl del-flows br-int cookie=7/-1")
+	w.AddFlows("cookie=7,table=71,priority=66,ip,in_port=1,actions=ct(table=72,zone=9)")
+	equal(t, "in a zone that the port does not use", w.verdicts("")["5 "+tunnel.String()], "unknown")
+	w.Run("ovs-ofctl del-flows br-int cookie=7/-1")
 	w.apply(spec{a: ipipIn})
 	w.PlantMarks(5, tunnel)
 	want("in an inherited zone")

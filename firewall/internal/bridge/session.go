@@ -86,10 +86,12 @@ func readMessage(in io.Reader, buffer []byte) (m message, xid uint32, err error)
 // A session is one OpenFlow connection. One goroutine at a time may ask it questions.
 type session struct {
 	conn    net.Conn
-	replies chan message
+	replies chan reply
 	closed  chan struct{}
 	gone    chan struct{}
 	wake    func()
+	// question numbers the last one asked. An abandoned question's replies may still come.
+	question uint32
 
 	onPacket     atomic.Pointer[func([]byte)]
 	tableChanges [256]atomic.Int64
@@ -97,12 +99,17 @@ type session struct {
 	portsChanged atomic.Bool
 }
 
+type reply struct {
+	message
+	question uint32
+}
+
 func openSession(ctx context.Context, path string, controllerID uint16, wake func()) (*session, error) {
 	conn, err := dial(ctx, path, "ovs-vswitchd")
 	if err != nil {
 		return nil, err
 	}
-	s := &session{conn: conn, wake: wake, replies: make(chan message), closed: make(chan struct{}), gone: make(chan struct{})}
+	s := &session{conn: conn, wake: wake, replies: make(chan reply), closed: make(chan struct{}), gone: make(chan struct{})}
 	go s.receive()
 	_, err = s.ask(ctx, message{kind: typeHello},
 		vendor(niciraControllerID, wire.AppendUint16(make([]byte, 6), controllerID)...),
@@ -134,7 +141,8 @@ var errSwitchGone = absentError("the connection to ovs-vswitchd is lost")
 
 // ask returns the replies to the messages. By then every earlier event has been counted.
 func (s *session) ask(ctx context.Context, messages ...message) ([]message, error) {
-	if s.send(1, append(messages, message{kind: typeBarrierRequest})...) != nil {
+	s.question++
+	if s.send(s.question, append(messages, message{kind: typeBarrierRequest})...) != nil {
 		return nil, errSwitchGone
 	}
 	timeout := time.NewTimer(replyTimeout)
@@ -143,8 +151,11 @@ func (s *session) ask(ctx context.Context, messages ...message) ([]message, erro
 	for {
 		select {
 		case reply := <-s.replies:
+			if reply.question != s.question {
+				continue
+			}
 			if reply.kind != typeBarrierReply {
-				replies = append(replies, reply)
+				replies = append(replies, reply.message)
 			} else if i := slices.IndexFunc(replies, func(m message) bool { return m.kind == typeError }); i >= 0 {
 				return nil, fmt.Errorf("ovs-vswitchd answered with OpenFlow error %.4x", replies[i].body)
 			} else {
@@ -174,7 +185,7 @@ func (s *session) receive() {
 			_ = s.send(xid, message{typeEchoReply, m.body}) // The next read sees a failure.
 		case !s.isEvent(m):
 			select {
-			case s.replies <- m:
+			case s.replies <- reply{m, xid}:
 			case <-s.closed:
 				return
 			}

@@ -36,24 +36,29 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *bridge.View, dump []fl
 	held := pipeline.PortsOf(pipeline.NewSurvey(dump).Held)
 	owners := binding.RecordedZones(view.ExternalIDs)
 	f := &Flows{bridge: b, probes: map[*Port]*Probe{}, asked: map[ctmark.Tuple]bool{}}
+	confirmed := map[uint16]bool{}
 	for i := range view.Interfaces {
 		iface := &view.Interfaces[i]
 		addresses, filtered := sources[iface.OFPort]
 		if !filtered {
 			continue
 		}
+		stock := held.PredecessorZones[iface.OFPort]
 		if len(addresses) == 0 { // Without anti-spoofing flows, any address may be the port's.
 			addresses = []policy.Address{{Prefix: netip.MustParsePrefix("0.0.0.0/0")}, {Prefix: netip.MustParsePrefix("::/0")}}
+			stock = 0 // Or its flows are half written, and it has no zone.
 		}
 		for i := range addresses {
 			addresses[i].MAC = cmp.Or(addresses[i].MAC, receivers[iface.OFPort], binding.AttachedMAC(iface))
 		}
-		probe, zone := NewProbe(b, iface, Established), held.PredecessorZones[iface.OFPort]
-		if zone == 0 || held.Installed { // Only Neutron's driver names the zone as a packet enters.
+		// Under Neutron's driver a network's ports share a zone, so one trace confirms it for all.
+		probe, zone := NewProbe(b, iface, Established), stock
+		if !confirmed[stock] {
 			var err error
 			if zone, err = probe.zone(ctx, addresses); err != nil {
 				return nil, err
 			}
+			confirmed[stock] = stock != 0 && zone == stock
 		}
 		port := &Port{Interface: iface.Name, Sources: addresses, Zones: []uint16{zone, held.InheritedZones[zone]}, Allows: probe.Allows}
 		if _, name, recorded := strings.Cut(owners[zone], " "); recorded && name != iface.ExternalIDs["iface-id"] {

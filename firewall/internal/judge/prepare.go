@@ -20,21 +20,35 @@ const flowsPerTrace = 100
 // that the bridge has had since the call began. An older verdict could clear a mark that a
 // revocation has just set.
 func (f *Flows) Prepare(ctx context.Context, cases []Case) error {
+	if _, err := f.forgetIfChanged(ctx); err != nil {
+		return err
+	}
 	if err := f.classifyIfCheaper(ctx, cases); err != nil {
 		return err
 	}
 	if err := f.traceAll(ctx, cases); err != nil {
 		return err
 	}
+	// Classes are good only for the flows that they were read from.
+	if f.classes == nil {
+		return nil
+	}
+	if changed, err := f.forgetIfChanged(ctx); !changed || err != nil {
+		return err
+	}
+	return f.traceAll(ctx, cases)
+}
+
+func (f *Flows) forgetIfChanged(ctx context.Context) (changed bool, err error) {
 	changes, err := f.bridge.FlowChanges(ctx, func(uint8) bool { return true })
 	if changes == 0 || err != nil {
-		return err
+		return false, err
 	}
 	f.classes, f.asked = nil, map[ctmark.Tuple]bool{}
 	for _, probe := range f.probes {
 		probe.forget()
 	}
-	return f.traceAll(ctx, cases)
+	return true, nil
 }
 
 // classifyIfCheaper spares a large bridge from being read for the sake of a few entries.
@@ -43,7 +57,8 @@ func (f *Flows) classifyIfCheaper(ctx context.Context, cases []Case) error {
 		return nil
 	}
 	for _, c := range cases {
-		if c.SourcePort, c.ICMPID = 0, 0; len(c.Ends) > 0 {
+		c.SourcePort, c.ICMPID = 0, 0
+		if len(c.Ends) > 0 {
 			f.asked[c.Tuple] = true
 		}
 	}

@@ -62,20 +62,25 @@ var (
 	}
 	// The name of every address and port has "src" or "dst" in it. The other two swap them.
 	tupleWords = []string{"src", "dst", "nat", ",ct)"}
+	// The packets of a class have the same MACs.
+	withoutMACs = strings.NewReplacer("eth_src", "", "eth_dst", "")
 )
 
 // isBlind reports whether a line of a trace is known to neither read nor write an address or a port.
 func isBlind(line string) bool {
-	if line == "" || slices.ContainsFunc(remarks, func(start string) bool { return strings.HasPrefix(line, start) }) {
-		return !strings.HasPrefix(line, "Flow:") || !strings.Contains(line, "ct_nw_") // A copy of the tuple.
+	if strings.HasPrefix(line, "Flow:") && strings.Contains(line, "ct_nw_") { // The packet has a copy of its tuple.
+		return false
 	}
-	line = strings.ToLower(line)
+	if line == "" || slices.ContainsFunc(remarks, func(start string) bool { return strings.HasPrefix(line, start) }) {
+		return true
+	}
+	line = withoutMACs.Replace(strings.ToLower(line))
 	return slices.Contains(plainActions, line[:strings.IndexAny(line+":", ":(")]) &&
 		!slices.ContainsFunc(tupleWords, func(word string) bool { return strings.Contains(line, word) })
 }
 
 var (
-	sourceBits   = regexp.MustCompile(`tp_src=\w+(?:/(\w+))?`)
+	sourceBits   = regexp.MustCompile(`\btp_src=\w+(?:/(\w+))?`)
 	tracksInZone = regexp.MustCompile(`\bct\([^)]*zone=(\d+)`)
 )
 
@@ -85,9 +90,8 @@ func sourcePortMask(trace string) (mask uint16) {
 		if !strings.HasPrefix(line, "Megaflow:") {
 			continue
 		}
-		// The packet's own port comes after that of the conntrack tuple.
-		if all := sourceBits.FindAllStringSubmatch(line, -1); all != nil {
-			bits, err := strconv.ParseUint(all[len(all)-1][1], 0, 16)
+		if found := sourceBits.FindStringSubmatch(line); found != nil {
+			bits, err := strconv.ParseUint(found[1], 0, 16)
 			if err != nil {
 				return 0xffff
 			}
