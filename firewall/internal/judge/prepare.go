@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 )
 
 // A Case is a connection with its ends.
@@ -105,7 +106,7 @@ func (f *Flows) traceAll(ctx context.Context, cases []Case) error {
 }
 
 // traceOneOfEach traces, at each port, the first unanswered query of each kind. It returns the others.
-func traceOneOfEach[Kind comparable](ctx context.Context, tracer Tracer, queries []query, kindOf func(query) Kind) ([]query, error) {
+func traceOneOfEach[Kind comparable](ctx context.Context, b *bridge.Bridge, queries []query, kindOf func(query) Kind) ([]query, error) {
 	type key struct {
 		*Probe
 		kind Kind
@@ -124,5 +125,5 @@ func traceOneOfEach[Kind comparable](ctx context.Context, tracer Tracer, queries
 		seen[k], first, frames = true, append(first, q), append(frames, q.frame(q.question))
 		return true
 	})
-	return others, tracer.Trace(ctx, Established, frames, func(i int, trace string) { first[i].learn(first[i].question, trace) })
+	return others, b.Trace(ctx, Established, frames, func(i int, trace string) { first[i].learn(first[i].question, trace) })
 }

@@ -9,11 +9,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// Tracer is a bridge's ofproto/trace.
-type Tracer interface {
-	Trace(ctx context.Context, state string, packets []string, visit func(i int, trace string)) error
-}
-
 // The conntrack states in which a probe can meet the flows.
 const (
 	Opening     = "trk,new"
@@ -26,7 +21,7 @@ var stranger = policy.MAC{0x02, 'o', 'v', 's', 'f', 'w'}
 
 // Probe asks the switch what one port's flows do to a packet.
 type Probe struct {
-	tracer Tracer
+	bridge *bridge.Bridge
 	iface  *bridge.Interface
 	state  string
 	// known holds verdicts with the bits of the source port that they depend on. The switch
@@ -60,20 +55,28 @@ type answer struct {
 }
 
 // NewProbe returns a probe for an interface, whose packets conntrack gives the state.
-func NewProbe(tracer Tracer, iface *bridge.Interface, state string) *Probe {
-	return &Probe{tracer: tracer, iface: iface, state: state, known: map[question][]answer{}, byClass: map[classQuestion]policy.Verdict{}}
+func NewProbe(b *bridge.Bridge, iface *bridge.Interface, state string) *Probe {
+	return &Probe{bridge: b, iface: iface, state: state, known: map[question][]answer{}, byClass: map[classQuestion]policy.Verdict{}}
 }
 
-func (p *Probe) forget() { *p = *NewProbe(p.tracer, p.iface, p.state) }
+func (p *Probe) forget() { *p = *NewProbe(p.bridge, p.iface, p.state) }
 
 // Allows traces a packet out of the port or into it. MAC is the port's in that packet.
-func (p *Probe) Allows(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (verdict policy.Verdict, err error) {
+func (p *Probe) Allows(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
 	q := question{direction, mac, packet}
-	verdict, known := p.recall(q)
-	if !known {
-		err = p.tracer.Trace(ctx, p.state, []string{p.frame(q)}, func(_ int, trace string) { verdict = p.learn(q, trace) })
+	if verdict, known := p.recall(q); known {
+		return verdict, nil
 	}
-	return verdict, err
+	trace, err := p.trace(ctx, q)
+	if err != nil {
+		return policy.Verdict{}, err
+	}
+	return p.learn(q, trace), nil
+}
+
+func (p *Probe) trace(ctx context.Context, q question) (text string, err error) {
+	err = p.bridge.Trace(ctx, p.state, []string{p.frame(q)}, func(_ int, trace string) { text = trace })
+	return text, err
 }
 
 func (p *Probe) classify(q question) (_ classQuestion, ok bool) {
@@ -108,16 +111,16 @@ func (p *Probe) learn(q question, trace string) policy.Verdict {
 }
 
 // zone returns the conntrack zone in which the port's packets are looked up, or 0.
-func (p *Probe) zone(ctx context.Context, addresses []policy.Address) (zone uint16, err error) {
+func (p *Probe) zone(ctx context.Context, addresses []policy.Address) (uint16, error) {
 	for _, address := range addresses {
 		ip := address.Prefix.Addr()
 		q := question{policy.Egress, address.MAC, policy.Packet{Protocol: policy.TCP, Source: ip, Destination: ip, SourcePort: 1, DestinationPort: 1}}
-		err = p.tracer.Trace(ctx, p.state, []string{p.frame(q)}, func(_ int, trace string) { zone = trackedZone(trace) })
-		if zone != 0 || err != nil {
-			break
+		trace, err := p.trace(ctx, q)
+		if zone := trackedZone(trace); zone != 0 || err != nil {
+			return zone, err
 		}
 	}
-	return zone, err
+	return 0, nil
 }
 
 // frame puts a question in ofproto/trace's syntax.
