@@ -20,12 +20,9 @@ func TestKernelEntriesThatChangeUnderASweepAreLeftAlone(t *testing.T) {
 	turned := conntrack.NewFlow(policy.UDP, 0, ip("10.0.0.2"), ip("10.0.0.1"), 3, 9, 60, 0x11)
 	var results []ctmark.Result
 	var after []conntrack.Flow
-	lab.Must(t, lab.NewNamespace(t).Do(func() error {
-		table, err := conntrack.Dial(nil)
-		if err != nil {
-			return err
-		}
-		defer table.Close()
+	namespace := lab.NewNamespace(t)
+	table := namespace.KernelConntrack()
+	lab.Must(t, namespace.Do(func() (err error) {
 		try := func(errs ...error) {
 			for _, err := range errs {
 				if err != nil {
@@ -65,12 +62,9 @@ func TestKernelSweepOfManyEntries(t *testing.T) {
 		return f
 	}
 	actionOf := func(n uint16) ctmark.Action { return []ctmark.Action{ctmark.Cleared, ctmark.Kept, ctmark.Gone}[n%3] }
-	lab.Must(t, lab.NewNamespace(t).Do(func() error {
-		table, err := conntrack.Dial(nil)
-		if err != nil {
-			return err
-		}
-		defer table.Close()
+	namespace := lab.NewNamespace(t)
+	table := namespace.KernelConntrack()
+	lab.Must(t, namespace.Do(func() (err error) {
 		for n := range uint16(count) {
 			if err := table.Create(flow(n)); err != nil {
 				return err

@@ -39,12 +39,7 @@ func sweep(t *lab.Program) {
 	s.Run("ovs-vsctl add-br br-int -- set Bridge br-int fail_mode=secure")
 	plug(s, w.Members...)
 	s.StockDriver().Restart(w.Policy())
-	var table *conntrack.Conn
-	lab.Must(t, s.Do(func() (err error) {
-		table, err = conntrack.Dial(nil)
-		return err
-	}))
-	defer table.Close()
+	table := s.KernelConntrack()
 	// The marked entries are all allowed, and spread over some pairs of a member and a port.
 	entry := func(n, pairs int, to service, mark uint32) conntrack.Flow {
 		pair := n % pairs

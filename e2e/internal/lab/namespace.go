@@ -198,16 +198,6 @@ func (p *Process) Wait() int {
 	return p.ProcessState.ExitCode()
 }
 
-// Running reports whether the process is still there.
-func (p *Process) Running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
-
 // Stop signals the process, and returns its exit status.
 func (p *Process) Stop(signal syscall.Signal) int {
 	_ = p.Process.Signal(signal) // It may have ended already.
