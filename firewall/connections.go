@@ -42,15 +42,11 @@ func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) Connection {
 // Connections lists the live connections of the named ports, or of all, each with the rule of
 // the policy that admits it.
 func (h *Host) Connections(ctx context.Context, p *policy.Policy, names []string) ([]Connection, error) {
-	found, err := h.judgedPorts(ctx, p)
+	found, err := h.judgedPorts(ctx, p, names)
 	if err != nil {
 		return nil, err
 	}
-	chosen, err := choosePorts(found.ports, names)
-	if err != nil {
-		return nil, err
-	}
-	return h.judgeConnections(ctx, found.view, found.ports, func(_ ctmark.Entry, ends []judge.End) bool { return chosen(ends) })
+	return h.judgeConnections(ctx, found.view, found.ports, func(_ ctmark.Entry, ends []judge.End) bool { return found.hasChosenPort(ends) })
 }
 
 func (h *Host) judgeConnections(ctx context.Context, view *bridge.View, ports []*judge.Port, chosen func(ctmark.Entry, []judge.End) bool) ([]Connection, error) {

@@ -17,31 +17,36 @@ type judgedPorts struct {
 	ports []*judge.Port
 	// flows is nil if a policy judges.
 	flows *judge.Flows
+	// hasChosenPort reports whether a connection has an end at a port that was asked for.
+	hasChosenPort func([]judge.End) bool
 }
 
 // judgedPorts returns the filtered ports, judging by p or, if that is nil, by the live flows.
-func (h *Host) judgedPorts(ctx context.Context, p *policy.Policy) (*judgedPorts, error) {
+// Names choose among them.
+func (h *Host) judgedPorts(ctx context.Context, p *policy.Policy, names []string) (*judgedPorts, error) {
 	dump, err := h.outlinePorts(ctx, p == nil)
 	if err != nil {
 		return nil, err
 	}
+	found := &judgedPorts{}
 	if p == nil {
-		view, err := h.bridge.View()
+		if found.view, err = h.bridge.View(); err != nil {
+			return nil, err
+		}
+		if found.flows, err = judge.ByFlows(ctx, h.bridge, found.view, dump); err != nil {
+			return nil, err
+		}
+		found.ports = found.flows.Ports
+	} else {
+		h.adopt(dump)
+		in, err := h.bindToRead(p)
 		if err != nil {
 			return nil, err
 		}
-		flows, err := judge.ByFlows(ctx, h.bridge, view, dump)
-		if err != nil {
-			return nil, err
-		}
-		return &judgedPorts{view, flows.Ports, flows}, nil
+		found.view, found.ports = in.view, judge.ByPolicy(p, in.bound, h.held)
 	}
-	h.adopt(dump)
-	in, err := h.bindToRead(p)
-	if err != nil {
-		return nil, err
-	}
-	return &judgedPorts{view: in.view, ports: judge.ByPolicy(p, in.bound, h.held)}, nil
+	found.hasChosenPort, err = choosePorts(found.ports, names)
+	return found, err
 }
 
 // outlinePorts reads the flows that say which ports are filtered, in which zones, and maybe with

@@ -33,7 +33,12 @@ func (h *Host) Sweep(ctx context.Context, options SweepOptions) ([]Connection, e
 	}
 	// The ports are found while the table is read, since each takes about as long.
 	j := &sweepJudge{protocols: options.Protocols}
-	ready := sync.OnceValue(func() error { return j.findPorts(ctx, h, options.Policy, options.Ports) })
+	ready := sync.OnceValue(func() (err error) {
+		if j.judgedPorts, err = h.judgedPorts(ctx, options.Policy, options.Ports); err == nil {
+			j.Judge = judge.New(j.ports)
+		}
+		return err
+	})
 	go ready() //nolint:errcheck // The calls below get the same error.
 	sweep := ctmark.Sweep{Judge: j.decide, DryRun: options.DryRun, Progress: options.Progress}
 	sweep.Prepare = func(ctx context.Context, batch []ctmark.Entry) error {
@@ -60,25 +65,13 @@ func (h *Host) Sweep(ctx context.Context, options SweepOptions) ([]Connection, e
 // A sweepJudge decides the entries that a sweep's options choose.
 type sweepJudge struct {
 	*judge.Judge
-	// flows is nil if a policy judges.
-	flows     *judge.Flows
+	*judgedPorts
 	protocols []uint8
-	hasPort   func([]judge.End) bool
-}
-
-func (j *sweepJudge) findPorts(ctx context.Context, h *Host, p *policy.Policy, names []string) error {
-	found, err := h.judgedPorts(ctx, p)
-	if err != nil {
-		return err
-	}
-	j.Judge, j.flows = judge.New(found.ports), found.flows
-	j.hasPort, err = choosePorts(found.ports, names)
-	return err
 }
 
 func (j *sweepJudge) choose(entry ctmark.Entry) (ends []judge.End, chosen bool) {
 	ends = j.Ends(entry)
-	return ends, (len(j.protocols) == 0 || slices.Contains(j.protocols, entry.Protocol)) && j.hasPort(ends)
+	return ends, (len(j.protocols) == 0 || slices.Contains(j.protocols, entry.Protocol)) && j.hasChosenPort(ends)
 }
 
 func (j *sweepJudge) prepare(ctx context.Context, batch []ctmark.Entry) error {
