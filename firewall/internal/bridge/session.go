@@ -148,7 +148,7 @@ func (s *session) ask(ctx context.Context, messages ...message) ([]message, erro
 	timeout := time.NewTimer(replyTimeout)
 	defer timeout.Stop()
 	var replies []message
-	for {
+	for ctx.Err() == nil { // The select alone could prefer a reply that is waiting.
 		select {
 		case reply := <-s.replies:
 			if reply.question != s.question {
@@ -166,9 +166,9 @@ func (s *session) ask(ctx context.Context, messages ...message) ([]message, erro
 		case <-timeout.C:
 			return nil, errors.New("ovs-vswitchd does not answer")
 		case <-ctx.Done():
-			return nil, ctx.Err()
 		}
 	}
+	return nil, ctx.Err()
 }
 
 func (s *session) receive() {
