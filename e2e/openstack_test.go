@@ -27,6 +27,13 @@ type cloud struct {
 func TestOpenStack(t *testing.T) {
 	t.Parallel()
 	o := lab.NewOpenStack(t, "openvswitch")
+	defer func() { // Deferred, because a wait that gives up ends the test at once.
+		for _, service := range []string{"agent", "neutron"} {
+			if log := o.Log(service); t.Failed() {
+				t.Logf("the log of %s ends:\n%s", service, log[max(0, len(log)-8000):])
+			}
+		}
+	}()
 	c := &cloud{host: &host{o.Host, t}, OpenStack: o, lastPort: 1000}
 	c.servers, c.clients = o.Create("security_group", `"name": "servers"`), o.Create("security_group", `"name": "clients"`)
 	c.allow(`"protocol": "4", "remote_group_id": %q`, c.clients)
@@ -46,8 +53,7 @@ func TestOpenStack(t *testing.T) {
 	} {
 		t.Log(step.name)
 		if step.run(); t.Failed() {
-			log := o.Log("agent")
-			t.Fatalf("the agent's log ends:\n%s", log[max(0, len(log)-2000):])
+			return
 		}
 	}
 }
