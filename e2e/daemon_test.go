@@ -20,8 +20,7 @@ func running(t *testing.T, s spec, flags string) (w *world, daemon *lab.Process,
 	w = newWorld(t)
 	path = w.file(s)
 	daemon = w.daemon("-f %s %s", path, flags)
-	w.awaitHealth(true, "")
-	w.Settle()
+	lab.Until(t, "the daemon has settled", func() bool { return w.awaitHealth(true, "").Daemon.Settled })
 	return w, daemon, path
 }
 

@@ -102,7 +102,7 @@ func TestOtherOwnersCatchAllIsNoWayRound(t *testing.T) {
 	w.drops(w.out, w.a, udp(w.out, w.a, 9))
 	w.passes(w.out, w.a, udp(w.out, w.a, 10))
 	w.AddFlows("priority=40000,udp,tp_dst=8,actions=NORMAL")
-	contains(t, w.fwctl("status"), "forward packets before the firewall sees them")
+	w.fails(1, "forward packets before the firewall sees them", w.command("status"))
 }
 
 func TestPlanShowsWhatWouldBeCutAndOpened(t *testing.T) {

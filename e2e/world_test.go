@@ -144,7 +144,8 @@ func (h *host) daemon(words string, args ...any) *lab.Process {
 	return d
 }
 
-// converge waits until the bridge has the flows of a fresh compile, and the datapath obeys them.
+// converge waits until the bridge has the flows of a fresh compile, and the daemon says that the
+// datapath obeys them. It settles nothing itself.
 func (h *host) converge(path string) {
 	h.t.Helper()
 	lab.Eventually(h.t, "the flows are those of a fresh compile", func() error {
@@ -152,9 +153,11 @@ func (h *host) converge(path string) {
 		if !strings.Contains(stdout, "flows, unchanged") {
 			return fmt.Errorf("%.500s%s", stdout, stderr)
 		}
+		if daemon := h.status().Daemon; daemon == nil || !daemon.Settled {
+			return fmt.Errorf("the daemon has not settled them: %+v", daemon)
+		}
 		return nil
 	})
-	h.Settle()
 }
 
 func (h *host) awaitHealth(healthy bool, words string) (status firewall.Status) {

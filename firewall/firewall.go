@@ -1,5 +1,5 @@
 // Package firewall brings an Open vSwitch bridge to a policy, once or for good, and answers
-// questions about it. The loop is: bind, compile, diff, one bundle, settle, sweep.
+// questions about it. It is the front of the packages under internal, which docs/architecture.md shows.
 package firewall
 
 import (
@@ -7,13 +7,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
-	"time"
 
-	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/control"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -24,15 +22,15 @@ type Source string
 // The sources.
 const (
 	// File names some of a bridge's ports, and is refused whole if any cannot be enforced.
-	File Source = "file"
+	File = Source(state.File)
 	// Neutron covers every VM on a bridge, and a fault in it closes only the ports concerned.
-	Neutron Source = "neutron"
+	Neutron = Source(state.Neutron)
 	// Driver is Neutron through its agent, which reserves our cookie.
-	Driver Source = "driver"
+	Driver = Source(state.Driver)
 )
 
-// defaultCookie is "ovsfw" in ASCII. The Neutron driver reserves the same number.
-const defaultCookie = 0x6f76736677
+// ErrNoPolicy says that nothing has been applied to the bridge with this state directory.
+var ErrNoPolicy = state.ErrNoPolicy
 
 // Config says which bridge to manage, and how.
 type Config struct {
@@ -56,78 +54,43 @@ func (c Config) check() error {
 	if c.Bridge == "" || strings.ContainsAny(c.Bridge, "/\x00") {
 		return fmt.Errorf("%q is not a bridge's name", c.Bridge)
 	}
-	if r := c.record(nil); r.FirstZone >= r.LastZone {
-		return fmt.Errorf("zones %d-%d are not a range", r.FirstZone, r.LastZone)
+	if choices := c.choices(); choices.FirstZone >= choices.LastZone {
+		return fmt.Errorf("zones %d-%d are not a range", choices.FirstZone, choices.LastZone)
 	}
 	return nil
 }
 
-func (c Config) log() *slog.Logger { return cmp.Or(c.Log, slog.New(slog.DiscardHandler)) }
+func (c Config) place() state.Place {
+	return state.Place{Bridge: c.Bridge, StateDir: c.StateDir, RunDir: c.RunDir}
+}
 
-func (c Config) store() state.Store { return state.Store{Dir: c.StateDir, Bridge: c.Bridge} }
-
-func (c Config) record(p *policy.Policy) *state.Record {
-	return &state.Record{
-		Accepted: time.Now().UTC(), Source: string(cmp.Or(c.Source, File)), CloseNewPorts: c.CloseNewPorts,
-		Cookie: c.Cookie, FirstZone: cmp.Or(c.FirstZone, 32768), LastZone: cmp.Or(c.LastZone, 65535), Policy: p,
+// choices returns a record that lacks only its policy.
+func (c Config) choices() state.Record {
+	return state.Record{
+		Source: state.Source(cmp.Or(c.Source, File)), CloseNewPorts: c.CloseNewPorts, Cookie: c.Cookie,
+		FirstZone: cmp.Or(c.FirstZone, 32768), LastZone: cmp.Or(c.LastZone, 65535),
 	}
 }
 
-// PolicyError says that a policy cannot be enforced on this bridge. Nothing has been changed.
-type PolicyError struct{ Faults []string }
-
-func (e *PolicyError) Error() string { return strings.Join(e.Faults, "\n") }
-
-// Host is a connection to a bridge. It is not safe for concurrent use.
-type Host struct {
-	config Config
-	bridge *bridge.Bridge
-	survey pipeline.Survey
-	held   pipeline.Ports
-	// flagsPending is set by a commit that leaves some no-flood flags for finish.
-	flagsPending bool
+// Check returns a [PolicyError] for a policy that no bridge with all of its ports could enforce.
+func Check(p *policy.Policy) error {
+	if err := change.Validate(p); err != nil {
+		return exported(err)
+	}
+	if faults := binding.Faults(p, binding.Options{LastZone: 65535}); len(faults) > 0 {
+		return &PolicyError{Faults: faults}
+	}
+	return nil
 }
 
-// Open connects to the bridge, and changes nothing.
-func Open(ctx context.Context, config Config) (*Host, error) { return open(ctx, config, func() {}) }
-
-func open(ctx context.Context, config Config, wake func()) (*Host, error) {
-	if err := config.check(); err != nil {
-		return nil, err
-	}
-	b, err := bridge.Open(ctx, config.RunDir, config.Bridge, wake)
+// LastGood returns the policy that was last enforced on the bridge, or [ErrNoPolicy].
+func LastGood(ctx context.Context, config Config) (*policy.Policy, error) {
+	record, err := control.LastGood(ctx, config.place())
 	if err != nil {
 		return nil, err
 	}
-	return &Host{config: config, bridge: b}, nil
-}
-
-// Close leaves the flows in place.
-func (h *Host) Close() { h.bridge.Close() }
-
-// PortIDs returns the iface-id of each interface on the bridge, sorted.
-func (h *Host) PortIDs() ([]string, error) {
-	view, err := h.bridge.View()
-	if err != nil {
-		return nil, err
+	if record == nil {
+		return nil, ErrNoPolicy
 	}
-	return portIDs(view), nil
-}
-
-func portIDs(view *bridge.View) []string {
-	ids := []string{}
-	for _, iface := range view.Interfaces {
-		if id := iface.ExternalIDs["iface-id"]; id != "" {
-			ids = append(ids, id)
-		}
-	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-func (h *Host) conntrack(view *bridge.View) ctmark.Table {
-	if view.Userspace {
-		return ctmark.Userspace(h.bridge, view.Datapath)
-	}
-	return ctmark.Kernel()
+	return record.Policy, nil
 }

@@ -61,29 +61,6 @@ func readAPI(t *testing.T, file string) *types.Package {
 	return released
 }
 
-// breaks lists the incompatible changes to the names that start with prefix.
-func breaks(released, today *types.Package, prefix string) (messages []string) {
-	for _, change := range apidiff.Changes(released, today).Changes {
-		name := strings.NewReplacer("(*", "", ")", "", ":", ".").Replace(change.Message)
-		if !change.Compatible && strings.HasPrefix(name, prefix) {
-			messages = append(messages, change.Message)
-		}
-	}
-	return messages
-}
-
-// breaksBehindAliases covers the types that have moved, which apidiff compares by name alone.
-func breaksBehindAliases(released, today *types.Package) (messages []string) {
-	for _, name := range released.Scope().Names() {
-		object, isType := today.Scope().Lookup(name).(*types.TypeName)
-		if isType && object.IsAlias() && object.Exported() {
-			home := types.Unalias(object.Type()).(*types.Named).Obj().Pkg()
-			messages = append(messages, breaks(released, home, name+".")...)
-		}
-	}
-	return messages
-}
-
 func TestReleasedGoNamesKeepWorking(t *testing.T) {
 	if *record != "" {
 		recordAPI(t, *record)
@@ -99,8 +76,10 @@ func TestReleasedGoNamesKeepWorking(t *testing.T) {
 		if today == nil {
 			t.Fatalf("%s: the package is gone", file)
 		}
-		for _, message := range append(breaks(released, today, ""), breaksBehindAliases(released, today)...) {
-			t.Errorf("%s: %s", file, message)
+		for _, change := range apidiff.Changes(released, today).Changes {
+			if !change.Compatible {
+				t.Errorf("%s: %s", file, change.Message)
+			}
 		}
 	}
 }

@@ -21,9 +21,9 @@ daemon. SOURCE is -f FILE, --os-cloud NAME or --openstack.`,
 		Example: "  fwctl apply -f /etc/ovsfw/policy.yaml --bridge vmbr0",
 		Args:    cobra.NoArgs,
 	}
-	from := newEnforcingSource(command)
+	from := addEnforcingFlags(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return a.withPolicy(command.Context(), from, true, func(host *firewall.Host, p *policy.Policy) error {
+		return a.withPolicy(command.Context(), from, func(host *firewall.Host, p *policy.Policy) error {
 			applied, err := host.Apply(command.Context(), p)
 			if err != nil {
 				return err
@@ -38,7 +38,8 @@ daemon. SOURCE is -f FILE, --os-cloud NAME or --openstack.`,
 						out.linef("port %s: %s: %s", port.Name, port.State, port.Reason)
 					}
 				}
-				out.linef("%s: %s filtered; %s; %s cleared", a.config.Bridge, plural(filtered, "port"), flowSummary(applied.Flows), plural(applied.MarksCleared, "mark"))
+				out.linef("%s: %s filtered; %s; %s cleared",
+					a.config.Bridge, plural(filtered, "port"), flowSummary(applied.Flows), plural(applied.MarksCleared, "mark"))
 			})
 		})
 	}
@@ -62,7 +63,7 @@ This deletes ovsfw's flows, its conntrack entries and the last good policy.
 Other owners' flows stay. Stop the daemon first.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return a.withHost(command.Context(), func(host *firewall.Host) error {
+			return a.withHost(command.Context(), &sourceFlags{}, func(host *firewall.Host, _ *policy.Policy) error {
 				deleted, err := host.Remove(command.Context())
 				if err != nil {
 					return err

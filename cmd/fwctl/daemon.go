@@ -7,16 +7,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/openstack"
+	"github.com/ovsfw/ovsfw/internal/service"
+	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 type daemonFlags struct {
-	*source
-	options                     firewall.DaemonOptions
-	watch                       openstack.WatchOptions
-	transportURL, transportFile string
-	metricsAddress, socketOwner string
-	shadow                      bool
+	*sourceFlags
+	options        firewall.DaemonOptions
+	metricsAddress string
+	shadow         bool
 }
 
 func (a *app) daemonCommand() *cobra.Command {
@@ -36,13 +35,13 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
   fwctl daemon --driver-socket /run/ovsfw/driver.sock`,
 		Args: cobra.NoArgs,
 	}
-	f, flags := &daemonFlags{source: newEnforcingSource(command)}, command.Flags()
-	flags.StringVar(&f.driverSocket, "driver-socket", "", "take the policy from Neutron's agent, on the socket `PATH`")
-	flags.StringVar(&f.socketOwner, "driver-socket-owner", "", "give that socket to the agent's `USER` (default: root alone)")
-	flags.DurationVar(&f.watch.Interval, "poll-interval", 2*time.Second, "the time between polls of Neutron")
-	flags.DurationVar(&f.watch.SafetyNet, "bus-poll-interval", time.Minute, "the same, while the message bus is up")
-	flags.StringVar(&f.transportURL, "transport-url", "", "be woken by Neutron's RabbitMQ at this `URL`, in oslo's syntax")
-	flags.StringVar(&f.transportFile, "transport-url-file", "", "the same, from a `FILE` with the URL, or from neutron.conf")
+	f, flags := &daemonFlags{sourceFlags: addEnforcingFlags(command)}, command.Flags()
+	flags.StringVar(&f.driver.Socket, "driver-socket", "", "take the policy from Neutron's agent, on the socket `PATH`")
+	flags.StringVar(&f.driver.Owner, "driver-socket-owner", "", "give that socket to the agent's `USER` (default: root alone)")
+	flags.DurationVar(&f.cloud.Watch.Interval, "poll-interval", 2*time.Second, "the time between polls of Neutron")
+	flags.DurationVar(&f.cloud.Watch.SafetyNet, "bus-poll-interval", time.Minute, "the same, while the message bus is up")
+	flags.StringVar(&f.cloud.TransportURL, "transport-url", "", "be woken by Neutron's RabbitMQ at this `URL`, in oslo's syntax")
+	flags.StringVar(&f.cloud.TransportFile, "transport-url-file", "", "the same, from a `FILE` with the URL, or from neutron.conf")
 	flags.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics and /healthz at `HOST:PORT`")
 	flags.DurationVar(&f.options.Resync, "resync", time.Minute, "the time between full comparisons with the switch")
 	flags.BoolVar(&f.options.EndRestoreWait, "end-restore-wait", false, "clear the switch's flow-restore-wait once the flows are in")
@@ -55,50 +54,46 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 		if a.output == "json" {
 			a.config.Log = slog.New(slog.NewJSONHandler(a.stderr, nil))
 		}
-		if err := f.check(&a.config); err != nil {
+		f.cloud.Watch.Log = a.config.Log
+		from, err := f.configure(&a.config)
+		if err != nil {
+			return err
+		}
+		if err := f.check(from); err != nil {
 			return err
 		}
 		if f.shadow {
-			if err := f.readAccess(); err != nil {
-				return err
-			}
-			return a.runShadow(command.Context(), f)
+			return a.newShadow(f, from).Run(command.Context())
 		}
-		return a.runDaemon(command.Context(), f)
+		collectLessOften() // An edit's garbage is as large as the live heap, and each would pay for a collection.
+		return service.Service{
+			Config: a.config, Options: f.options, Source: from, MetricsAddress: f.metricsAddress, Version: buildVersion(),
+		}.Run(command.Context())
 	}
 	return command
 }
 
-func (f *daemonFlags) check(config *firewall.Config) error {
-	if err := f.configure(config, true); err != nil {
-		return err
-	}
-	switch f.watch.Log = config.Log; {
-	case min(f.watch.Interval, f.watch.SafetyNet, f.options.Resync) <= 0 || f.file == "-":
+func (f *daemonFlags) check(from source.Source) error {
+	switch {
+	case min(f.cloud.Watch.Interval, f.cloud.Watch.SafetyNet, f.options.Resync) <= 0 || f.file == "-":
 		return usagef("the daemon needs intervals above 0, and cannot follow standard input")
-	case f.transportURL+f.transportFile != "" && config.Source != firewall.Neutron:
+	case f.cloud.TransportURL+f.cloud.TransportFile != "" && from.Kind() != firewall.Neutron:
 		return usagef("the message bus goes with --os-cloud or --openstack")
-	case f.socketOwner != "" && f.driverSocket == "":
+	case f.driver.Owner != "" && f.driver.Socket == "":
 		return usagef("--driver-socket-owner goes with --driver-socket")
 	}
 	return nil
 }
 
-// readAccess reads the files that say how to reach Neutron and its bus.
-func (f *daemonFlags) readAccess() error {
-	err := f.openCloud()
-	if err != nil || f.transportURL+f.transportFile == "" {
-		return err
+func (a *app) newShadow(f *daemonFlags, from source.Source) *service.Shadow {
+	a.streaming = true
+	report := func(d firewall.Difference) error {
+		return a.print(d, func(out page) {
+			out.linef("%s %s %s %s: the switch would %s it, ovsfw would %s it (%s)",
+				"DIFFERS:", d.Port, d.Direction, d.Packet, d.Switch, d.Policy, d.Reason)
+		})
 	}
-	text := []byte(f.transportURL)
-	if f.transportFile != "" {
-		text, err = readInput(f.transportFile)
+	return &service.Shadow{
+		Config: a.config, Source: from, Interval: f.cloud.Watch.Interval, Resync: f.options.Resync, Report: report, Warn: a.warn,
 	}
-	if err == nil {
-		f.watch.Bus, err = openstack.ParseBus(string(text))
-	}
-	if err != nil {
-		return usageError{error: err}
-	}
-	return nil
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
@@ -20,7 +22,7 @@ switch. The exit status is 0 for either verdict.`,
 		Example: "  fwctl explain --from web1 --to db1 --protocol tcp --port 5432\n  fwctl explain -f policy.yaml --from 10.19.0.35 --to node1 --protocol ipip",
 		Args:    cobra.NoArgs,
 	}
-	from, flags := newSource(command), command.Flags()
+	from, flags := addSourceFlags(command), command.Flags()
 	var question firewall.Question
 	flags.StringVar(&question.From, "from", "", "the sender: an `IP` address or a port's name")
 	flags.StringVar(&question.To, "to", "", "the receiver: an `IP` address or a port's name")
@@ -47,26 +49,32 @@ switch. The exit status is 0 for either verdict.`,
 		if *ipv6 {
 			question.Family = policy.IPv6
 		}
-		reached := false
-		answer := func(host *firewall.Host, p *policy.Policy) error {
-			reached = true
-			explanation, err := firewall.Explain(p, question)
-			if err != nil {
-				return usageError{error: err}
-			}
-			if host != nil {
-				if err := host.Verify(command.Context(), p, explanation); err != nil {
-					a.warn([]string{"the switch was not fully asked: " + err.Error()})
-				}
-			}
-			return a.print(explanation, func(out page) { printExplanation(out, explanation) })
-		}
-		if err := a.withPolicy(command.Context(), from, false, answer); reached || from.policy == nil {
-			return err
-		}
-		return answer(nil, from.policy)
+		return a.withSession(command.Context(), from, func(s *session) error { return a.explain(command.Context(), s, question) })
 	}
 	return command
+}
+
+// explain does without the switch if a source has given the policy.
+func (a *app) explain(ctx context.Context, s *session, question firewall.Question) (err error) {
+	host, hostErr := s.host(ctx)
+	if s.policy == nil {
+		if hostErr != nil {
+			return hostErr
+		}
+		if s.policy, err = firewall.LastGood(ctx, a.config); err != nil {
+			return err
+		}
+	}
+	explanation, err := firewall.Explain(s.policy, question)
+	if err != nil {
+		return usageError{error: err}
+	}
+	if hostErr == nil {
+		if err := host.Verify(ctx, s.policy, explanation); err != nil {
+			a.warn([]string{"the switch was not fully asked: " + err.Error()})
+		}
+	}
+	return a.print(explanation, func(out page) { printExplanation(out, explanation) })
 }
 
 func printExplanation(out page, e *firewall.Explanation) {
@@ -82,9 +90,13 @@ func printExplanation(out page, e *firewall.Explanation) {
 		if side.Mismatch != "" {
 			out.linef("    nearest rule, in group %s: %s (%s)", side.Group, side.Rule, side.Mismatch)
 		}
-		if asked = asked || side.Switch != ""; side.Switch != "" && side.Switch != side.Verdict {
+		asked = asked || side.Switch != ""
+		if side.Switch != "" && side.Switch != side.Verdict {
 			out.linef("    %s the switch's flows would %s it; see \"fwctl status\" and \"fwctl plan\"", "DIFFERS:", side.Switch)
 		}
+	}
+	for _, holder := range e.OtherHolders {
+		out.linef("  also: port %s may use %s by an address pair; name it to ask its rules", holder.Port, holder.Address.String())
 	}
 	if !asked {
 		out.linef("  switch: not asked")

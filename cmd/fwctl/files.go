@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,7 +10,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
-	"github.com/ovsfw/ovsfw/internal/yamltree"
+	"github.com/ovsfw/ovsfw/internal/source"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
@@ -36,9 +35,12 @@ func (a *app) checkCommand() *cobra.Command {
 	var path string
 	addFileFlag(command, &path)
 	_ = command.MarkFlagRequired("file")
-	command.RunE = func(*cobra.Command, []string) error {
+	command.RunE = func(command *cobra.Command, _ []string) error {
 		report := checkReport{Errors: []string{}, Warnings: []string{}}
-		p, err := loadFile(path)
+		p, err := source.File(path).Read(command.Context(), nil)
+		if err == nil {
+			err = firewall.Check(p)
+		}
 		if err != nil {
 			report.Errors = strings.Split(err.Error(), "\n")
 			return errors.Join(err, a.print(report, func(page) {}))
@@ -68,14 +70,15 @@ replies of Neutron's API. "-", or no FILE at all, is standard input.`,
 	}
 	more := command.Flags().StringArrayP("file", "f", nil, "a `FILE` to import, as an argument is")
 	command.RunE = func(_ *cobra.Command, names []string) error {
-		if names = append(names, *more...); len(names) == 0 {
+		names = append(names, *more...)
+		if len(names) == 0 {
 			names = []string{"-"}
 		}
 		var importer openstack.Importer
 		for _, name := range names {
-			data, err := readInput(name)
+			data, err := source.ReadInput(name)
 			if err != nil {
-				return usageError{error: err}
+				return err
 			}
 			importer.Add(name, data)
 		}
@@ -86,18 +89,6 @@ replies of Neutron's API. "-", or no FILE at all, is standard input.`,
 		return a.printPolicy(p, "")
 	}
 	return command
-}
-
-func readInput(name string) ([]byte, error) {
-	if name == "-" {
-		return yamltree.ReadAll(os.Stdin)
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return yamltree.ReadAll(file)
 }
 
 func (a *app) printPolicy(p *policy.Policy, comment string) error {
@@ -129,30 +120,25 @@ SOURCE, it is a starter file with each port whose MAC the switch knows.`,
 		Example: "  fwctl export --bridge vmbr0 > policy.yaml\n  fwctl export --os-cloud prod\n  fwctl export --last-good",
 		Args:    cobra.NoArgs,
 	}
-	from := newSource(command)
+	from := addSourceFlags(command)
 	lastGood := command.Flags().Bool("last-good", false, "export the policy that was last enforced")
 	command.MarkFlagsMutuallyExclusive("last-good", "file", "os-cloud", "openstack")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
-		err := from.open(&a.config, false)
-		if *lastGood && err == nil {
-			from.policy, err = firewall.LastGood(ctx, a.config)
-		}
-		if err != nil {
-			return err
-		}
-		if from.policy != nil {
-			return a.printPolicy(from.policy, "")
-		}
-		return a.withHost(ctx, func(host *firewall.Host) error {
-			if from.cloud == nil {
-				return a.printStarter(host)
+		return a.withSession(ctx, from, func(s *session) (err error) {
+			if *lastGood {
+				if s.policy, err = firewall.LastGood(ctx, a.config); err != nil {
+					return err
+				}
 			}
-			p, err := from.load(ctx, host)
+			if s.policy != nil {
+				return a.printPolicy(s.policy, "")
+			}
+			host, err := s.host(ctx)
 			if err != nil {
 				return err
 			}
-			return a.printPolicy(p, "")
+			return a.printStarter(host)
 		})
 	}
 	return command

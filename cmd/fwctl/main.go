@@ -13,6 +13,9 @@ import (
 	"syscall"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/internal/printable"
+	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 // Exit statuses.
@@ -60,13 +63,13 @@ func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int 
 		return exitFailed
 	case !a.started:
 		status, err = exitUsage, fmt.Errorf("%s; see %q", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath()+" --help")
-	case errors.As(err, &usage) && usage.located:
+	case errors.As(err, &usage) && usage.located, errors.As(err, new(*policyfile.Error)):
 		status, prefix = exitUsage, ""
-	case errors.As(err, &usage), errors.As(err, new(*firewall.PolicyError)):
+	case errors.As(err, &usage), errors.As(err, new(source.InputError)), errors.As(err, new(*firewall.PolicyError)):
 		status = exitUsage
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		fmt.Fprintln(stderr, prefix+harmless(line))
+		fmt.Fprintln(stderr, prefix+printable.Escape(line))
 	}
 	return status
 }

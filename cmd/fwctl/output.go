@@ -8,42 +8,16 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/term"
+
+	"github.com/ovsfw/ovsfw/internal/printable"
 )
 
-// harmless escapes the control characters in users' text, so that it cannot drive a terminal.
-func harmless(text string) string {
-	if isPlain(text) {
-		return text
-	}
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return out.String()
-}
-
-// isPlain reports whether text is all printable ASCII, as nearly every cell of a long table is.
-func isPlain(text string) bool {
-	for i := range len(text) {
-		if text[i] < ' ' || text[i] > '~' {
-			return false
-		}
-	}
-	return true
-}
-
 func textWidth(text string) int {
-	if isPlain(text) {
+	if printable.IsASCII(text) {
 		return len(text)
 	}
 	return runewidth.StringWidth(text)
@@ -98,7 +72,7 @@ func (p page) paint(word string) string {
 func (p page) linef(format string, args ...any) {
 	for i, arg := range args {
 		if text, ok := arg.(string); ok {
-			args[i] = p.paint(harmless(text))
+			args[i] = p.paint(printable.Escape(text))
 		}
 	}
 	fmt.Fprintf(p, format+"\n", args...)
@@ -115,7 +89,7 @@ func (p page) table(header []string, rows [][]string) {
 	widths := make([]int, len(header))
 	for _, row := range rows {
 		for i := range row {
-			row[i] = harmless(row[i])
+			row[i] = printable.Escape(row[i])
 			widths[i] = max(widths[i], textWidth(row[i]))
 		}
 	}

@@ -19,15 +19,16 @@ SOURCE is -f FILE, --os-cloud NAME or --openstack.`,
 		Example: "  fwctl plan -f policy.yaml\n  fwctl plan -f policy.yaml --flows",
 		Args:    cobra.NoArgs,
 	}
-	from := newEnforcingSource(command)
+	from := addEnforcingFlags(command)
 	flows := command.Flags().Bool("flows", false, "print the bundle too")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return a.withPolicy(command.Context(), from, true, func(host *firewall.Host, p *policy.Policy) error {
+		return a.withPolicy(command.Context(), from, func(host *firewall.Host, p *policy.Policy) error {
 			plan, err := host.Plan(command.Context(), p)
 			if err != nil {
 				return err
 			}
-			if a.warn(plan.Warnings); !*flows {
+			a.warn(plan.Warnings)
+			if !*flows {
 				plan.Bundle = ""
 			}
 			return a.print(plan, func(out page) { printPlan(out, plan) })

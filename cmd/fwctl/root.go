@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"os"
@@ -55,7 +54,8 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 	a.config.RunDir = cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch")
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.config.Bridge, "bridge", cmp.Or(os.Getenv("FWCTL_BRIDGE"), "br-int"), "the bridge `NAME` ($FWCTL_BRIDGE)")
-	flags.StringVar(&a.config.StateDir, "state-dir", cmp.Or(os.Getenv("FWCTL_STATE_DIR"), "/var/lib/ovsfw"), "the `DIR` of the last good policy and the lock ($FWCTL_STATE_DIR)")
+	flags.StringVar(&a.config.StateDir, "state-dir", cmp.Or(os.Getenv("FWCTL_STATE_DIR"), "/var/lib/ovsfw"),
+		"the `DIR` of the last good policy and the lock ($FWCTL_STATE_DIR)")
 	flags.StringVarP(&a.output, "output", "o", "text", "the `FORMAT` of results: text or json")
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 
@@ -77,14 +77,4 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 	}
 	root.AddCommand(a.versionCommand(), manCommand())
 	return root
-}
-
-// withHost runs a command's work on a connection to the bridge.
-func (a *app) withHost(ctx context.Context, work func(*firewall.Host) error) error {
-	host, err := firewall.Open(ctx, a.config)
-	if err != nil {
-		return err
-	}
-	defer host.Close()
-	return work(host)
 }

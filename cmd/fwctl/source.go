@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -11,14 +10,18 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/firewall/policyfile"
-	"github.com/ovsfw/ovsfw/openstack"
+	"github.com/ovsfw/ovsfw/internal/source"
 )
 
-// A source is where a command's policy comes from, as its flags say.
-type source struct {
-	file, cloudName, driverSocket string
-	environment                   bool
+// sourceFlags say where a command's policy comes from, and which flows it becomes.
+type sourceFlags struct {
+	// required is set for a command that has no use for the last good policy.
+	required bool
+
+	file        string
+	environment bool
+	cloud       source.Cloud
+	driver      source.Driver
 
 	// Settings that a file has as keys.
 	flood      string
@@ -28,10 +31,6 @@ type source struct {
 	// Choices of the commands that write flows.
 	cookie          uint64
 	zones, newPorts string
-
-	settings policy.Settings
-	policy   *policy.Policy
-	cloud    *openstack.Cloud
 }
 
 func addFileFlag(command *cobra.Command, path *string) {
@@ -39,17 +38,18 @@ func addFileFlag(command *cobra.Command, path *string) {
 	_ = command.MarkFlagFilename("file", "yaml", "yml", "json")
 }
 
-func newSource(command *cobra.Command) *source {
-	s, flags := &source{}, command.Flags()
+func addSourceFlags(command *cobra.Command) *sourceFlags {
+	s, flags := &sourceFlags{}, command.Flags()
 	addFileFlag(command, &s.file)
-	flags.StringVar(&s.cloudName, "os-cloud", "", "read Neutron, as the cloud `NAME` in clouds.yaml")
+	flags.StringVar(&s.cloud.Name, "os-cloud", "", "read Neutron, as the cloud `NAME` in clouds.yaml")
 	flags.BoolVar(&s.environment, "openstack", false, "read Neutron, with the credentials in the OS_* variables")
 	return s
 }
 
-// newEnforcingSource adds the flags that decide which flows a policy becomes.
-func newEnforcingSource(command *cobra.Command) *source {
-	s, flags := newSource(command), command.Flags()
+// addEnforcingFlags also adds the flags that decide which flows a policy becomes.
+func addEnforcingFlags(command *cobra.Command) *sourceFlags {
+	s, flags := addSourceFlags(command), command.Flags()
+	s.required = true
 	flags.StringVar(&s.flood, "flood", "", "under Neutron, `filter` or pass broadcast, multicast and unknown unicast (default pass)")
 	flags.Uint32Var(&s.limit, "conntrack-limit", 0, "under Neutron, the most connections, `N`, that a port may hold")
 	flags.StringSliceVar(&s.ethertypes, "permitted-ethertypes", nil, "under Neutron, a `LIST` of ethertypes to pass, such as 0x88cc")
@@ -59,53 +59,60 @@ func newEnforcingSource(command *cobra.Command) *source {
 	return s
 }
 
-func (s *source) given() int {
-	count := 0
-	for _, given := range []bool{s.file != "", s.cloudName != "", s.environment, s.driverSocket != ""} {
-		if given {
-			count++
+// choose returns the one source that the flags name, or nil.
+func (s *sourceFlags) choose() (source.Source, error) {
+	var named []source.Source
+	for _, flag := range []struct {
+		given  bool
+		source source.Source
+	}{
+		{s.file != "", source.File(s.file)},
+		{s.cloud.Name != "", &s.cloud},
+		{s.environment, &s.cloud},
+		{s.driver.Socket != "", &s.driver},
+	} {
+		if flag.given {
+			named = append(named, flag.source)
 		}
 	}
-	return count
+	switch {
+	case len(named) == 1:
+		return named[0], nil
+	case len(named) > 1 || s.required:
+		return nil, usagef("name one source of the policy, such as -f FILE, --os-cloud NAME or --openstack")
+	}
+	return nil, nil
 }
 
-// configure checks the flags, and puts what they say into config. It reads no policy.
-func (s *source) configure(config *firewall.Config, required bool) (err error) {
-	if s.given() > 1 || required && s.given() == 0 {
-		return usagef("name one source of the policy, such as -f FILE, --os-cloud NAME or --openstack")
+// configure checks the flags, and puts what they say into config. The source may be nil.
+func (s *sourceFlags) configure(config *firewall.Config) (source.Source, error) {
+	chosen, err := s.choose()
+	if err != nil {
+		return nil, err
 	}
-	switch config.Source = firewall.File; {
-	case s.driverSocket != "":
-		config.Source = firewall.Driver
-	case s.cloudName != "" || s.environment:
-		config.Source = firewall.Neutron
-	case s.flood != "" || s.limit != 0 || len(s.ethertypes) > 0:
-		return usagef("with a file, flood, conntrack_limit and permitted_ethertypes are keys in it, not flags")
+	config.Source, config.Cookie = firewall.File, s.cookie
+	if chosen != nil {
+		config.Source = chosen.Kind()
 	}
-	if s.newPorts != "" && s.newPorts != "open" && s.newPorts != "closed" {
-		return usagef("--new-ports must be open or closed, not %q", s.newPorts)
+	hasKeys := config.Source == firewall.File
+	switch {
+	case hasKeys && (s.flood != "" || s.limit != 0 || len(s.ethertypes) > 0):
+		return nil, usagef("with a file, flood, conntrack_limit and permitted_ethertypes are keys in it, not flags")
+	case s.newPorts != "" && s.newPorts != "open" && s.newPorts != "closed":
+		return nil, usagef("--new-ports must be open or closed, not %q", s.newPorts)
+	case s.cookie == 1<<64-1 || s.cookie != 0 && s.driver.Socket != "":
+		return nil, usagef("--cookie cannot be all ones, nor go with --driver-socket, whose driver reserves the default")
 	}
-	config.CloseNewPorts = s.newPorts == "closed" || s.newPorts == "" && config.Source != firewall.File
-	if config.Cookie = s.cookie; s.cookie == 1<<64-1 || s.cookie != 0 && s.driverSocket != "" {
-		return usagef("--cookie cannot be all ones, nor go with --driver-socket, whose driver reserves the default")
-	}
+	config.CloseNewPorts = s.newPorts == "closed" || s.newPorts == "" && !hasKeys
 	if config.FirstZone, config.LastZone, err = parseZones(s.zones); err != nil {
-		return err
+		return nil, err
 	}
-	if err := s.parseSettings(); err != nil {
-		return usageError{error: err}
+	settings, err := s.parseSettings()
+	if err != nil {
+		return nil, usageError{error: err}
 	}
-	return nil
-}
-
-// openCloud reads the credentials, if the source is a cloud.
-func (s *source) openCloud() (err error) {
-	if s.cloudName != "" || s.environment {
-		if s.cloud, err = openstack.NewCloud(s.cloudName, s.settings); err != nil {
-			return usageError{error: err}
-		}
-	}
-	return nil
+	s.cloud.Settings, s.driver.Settings = settings, settings
+	return chosen, nil
 }
 
 func parseZones(text string) (first, last uint16, err error) {
@@ -121,65 +128,17 @@ func parseZones(text string) (first, last uint16, err error) {
 	return uint16(from), uint16(to), nil
 }
 
-func (s *source) parseSettings() error {
+func (s *sourceFlags) parseSettings() (policy.Settings, error) {
+	settings := policy.Settings{PassFloods: s.flood != "filter", ConntrackLimit: s.limit}
 	if s.flood != "" && s.flood != "filter" && s.flood != "pass" {
-		return fmt.Errorf("--flood must be filter or pass, not %q", s.flood)
+		return settings, fmt.Errorf("--flood must be filter or pass, not %q", s.flood)
 	}
-	s.settings = policy.Settings{PassFloods: s.flood != "filter", ConntrackLimit: s.limit}
 	for _, text := range s.ethertypes {
 		ethertype, err := policy.ParseEthertype(text)
 		if err != nil {
-			return err
+			return settings, err
 		}
-		s.settings.PermittedEthertypes = append(s.settings.PermittedEthertypes, ethertype)
+		settings.PermittedEthertypes = append(settings.PermittedEthertypes, ethertype)
 	}
-	return (&policy.Policy{Settings: s.settings}).Validate()
-}
-
-func loadFile(path string) (*policy.Policy, error) {
-	p, err := policyfile.Load(path)
-	if err != nil {
-		return nil, usageError{err, errors.As(err, new(*policyfile.Error))}
-	}
-	return p, nil
-}
-
-// open also reads a file, so that its faults show before the switch is asked anything.
-func (s *source) open(config *firewall.Config, required bool) (err error) {
-	if err = s.configure(config, required); err == nil && s.file != "" {
-		s.policy, err = loadFile(s.file)
-	} else if err == nil {
-		err = s.openCloud()
-	}
-	return err
-}
-
-// load returns the source's policy for a bridge, or nil if no source was named.
-func (s *source) load(ctx context.Context, host *firewall.Host) (*policy.Policy, error) {
-	if s.cloud == nil {
-		return s.policy, nil
-	}
-	ids, err := host.PortIDs()
-	if err != nil {
-		return nil, err
-	}
-	return s.cloud.Load(ctx, ids)
-}
-
-// withPolicy runs work on the bridge with the source's policy. Without a source, which required
-// forbids, that is the last good one.
-func (a *app) withPolicy(ctx context.Context, s *source, required bool, work func(*firewall.Host, *policy.Policy) error) error {
-	if err := s.open(&a.config, required); err != nil {
-		return err
-	}
-	return a.withHost(ctx, func(host *firewall.Host) error {
-		p, err := s.load(ctx, host)
-		if p == nil && err == nil {
-			p, err = firewall.LastGood(ctx, a.config)
-		}
-		if err != nil {
-			return err
-		}
-		return work(host, p)
-	})
+	return settings, (&policy.Policy{Settings: settings}).Validate()
 }

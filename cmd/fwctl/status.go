@@ -15,7 +15,8 @@ func (a *app) statusCommand() *cobra.Command {
 		Short: "Show ports, policy age, last error, drift and conntrack use",
 		Long: `Show ports, policy age, last error, drift and conntrack use.
 
-Status compares the bridge with the last good policy, with or without a daemon.
+Status compares the bridge with the last good policy, with or without a daemon,
+and names any other owner's flow that takes packets past the policy or loses them.
 It exits with status 1 if there is a problem.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -39,6 +40,9 @@ func printStatus(out page, status *firewall.Status) {
 	if status.Source != "" {
 		out.linef("policy:  from %s, age %s", status.Source, time.Duration(status.PolicyAge)*time.Second)
 		out.linef("flows:   %d on the %s datapath, %d drifted", status.Flows, status.Datapath, status.Drift)
+	}
+	if k := status.KernelDatapath; k != nil {
+		out.linef("kernel:  %d hits, %d misses, %d lost; %s", k.Hits, k.Misses, k.Lost, plural(int(k.Flows), "datapath flow"))
 	}
 	if d := status.Daemon; d == nil {
 		out.linef("daemon:  not running")

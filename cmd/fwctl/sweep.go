@@ -42,7 +42,7 @@ or credentials. With a SOURCE, that policy judges in place of the flows.`,
 		Example: "  fwctl sweep --dry-run\n  fwctl sweep --protocol ipip --port tap03cc0613-8d\n  fwctl sweep --interval 10s",
 		Args:    cobra.NoArgs,
 	}
-	from, flags := newSource(command), command.Flags()
+	from, flags := addSourceFlags(command), command.Flags()
 	var options firewall.SweepOptions
 	flags.BoolVarP(&options.DryRun, "dry-run", "n", false, "only show what would be cleared")
 	flags.StringSliceVar(&options.Ports, "port", nil, "only this port, by its `NAME`, interface or iface-id")
@@ -91,21 +91,17 @@ func parseSweepFilters(zoneFlags []uint, protocolFlags []string) (zones []uint16
 		if !protocol.Set {
 			return zones, nil, nil
 		}
-		if protocols = append(protocols, protocol.Value); protocol.Value == policy.ICMP {
+		protocols = append(protocols, protocol.Value)
+		if protocol.Value == policy.ICMP {
 			protocols = append(protocols, policy.ICMPv6)
 		}
 	}
 	return zones, protocols, nil
 }
 
-func (a *app) sweepOnce(ctx context.Context, from *source, options firewall.SweepOptions, evenIfEmpty bool) error {
-	if err := from.open(&a.config, false); err != nil {
-		return err
-	}
-	return a.withHost(ctx, func(host *firewall.Host) (err error) {
-		if options.Policy, err = from.load(ctx, host); err != nil {
-			return err
-		}
+func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options firewall.SweepOptions, evenIfEmpty bool) error {
+	return a.withHost(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
+		options.Policy = p
 		shown := time.Now()
 		options.Progress = func(done, total int) {
 			if time.Since(shown) > 2*time.Second {

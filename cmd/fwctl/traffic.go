@@ -17,10 +17,10 @@ func (a *app) connectionsCommand() *cobra.Command {
 		Long:    "List the live connections of the named ports, or of all, each with the rule that\nadmits it. The rules are the last good policy's, unless a source is named.",
 		Example: "  fwctl connections web1",
 	}
-	from := newSource(command)
+	from := addSourceFlags(command)
 	ports := command.Flags().StringSlice("port", nil, "a port's `NAME`, interface or iface-id, as an argument is")
 	command.RunE = func(command *cobra.Command, names []string) error {
-		return a.withPolicy(command.Context(), from, false, func(host *firewall.Host, p *policy.Policy) error {
+		return a.withPolicy(command.Context(), from, func(host *firewall.Host, p *policy.Policy) error {
 			connections, err := host.Connections(command.Context(), p, append(names, *ports...))
 			if err != nil {
 				return err
@@ -51,7 +51,7 @@ func (a *app) countersCommand() *cobra.Command {
   no_rule  no rule allows it`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return a.withPolicy(command.Context(), &source{}, false, func(host *firewall.Host, p *policy.Policy) error {
+			return a.withPolicy(command.Context(), &sourceFlags{}, func(host *firewall.Host, p *policy.Policy) error {
 				counters, err := host.Counters(command.Context(), p)
 				if err != nil {
 					return err
@@ -87,7 +87,7 @@ The datapath holds the copies to --rate. When nobody watches, nothing is copied.
 			return usagef("--rate must be at least 1")
 		}
 		a.streaming = true
-		return a.withPolicy(command.Context(), &source{}, false, func(host *firewall.Host, p *policy.Policy) error {
+		return a.withPolicy(command.Context(), &sourceFlags{}, func(host *firewall.Host, p *policy.Policy) error {
 			return host.Watch(command.Context(), p, append(names, *port)[0], int(*rate), func(drop firewall.Drop) {
 				_ = a.print(drop, func(out page) { // A closed pipe ends the process by itself.
 					out.linef("%s %s %s %s: %s", drop.Time.Format(time.TimeOnly+".000"), drop.Port, drop.Direction, drop.Reason, drop.Packet)

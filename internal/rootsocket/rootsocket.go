@@ -39,7 +39,7 @@ func Serve(path string, handler http.Handler) (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s: %w", path, err)
 	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 5 * time.Minute}
 	go func() { _ = server.Serve(listener) }() // It returns only because of stop.
 	return func() { _, _ = os.Remove(path), server.Close() }, nil
 }

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -17,13 +18,17 @@ const deadVLAN = 4095
 
 // Options are the choices that are not in a policy.
 type Options struct {
-	// Neutron says that every VM on the bridge belongs in the policy.
-	Neutron       bool
-	CloseNewPorts bool
-	Cookie        uint64
+	// CoversAllPorts says that every VM on the bridge belongs in the policy, which names them by ID.
+	CoversAllPorts bool
+	CloseNewPorts  bool
+	Cookie         uint64
 	// FollowAgent replaces Cookie with the agent's, where there is an agent.
 	FollowAgent         bool
 	FirstZone, LastZone uint16
+	// Refused has the ports whose flows the switch would not take, by name, each with the reason.
+	Refused map[string]string
+	// Drained has the zones of ports whose connections from before a takeover have all ended.
+	Drained map[uint16]bool
 }
 
 // The states of a port.
@@ -38,12 +43,14 @@ const (
 // that the policy does not know has no Policy.
 type Port struct {
 	Policy    *policy.Port
-	Interface *bridge.Interface
+	Interface *ovsdb.Interface
 	State     string
 	Reason    string
 	VLAN      uint16
 	// Zone and InheritedZone are 0 if the port has none.
 	Zone, InheritedZone uint16
+	// Flows is about how many a filtered port would need if it were alone.
+	Flows int
 }
 
 // Label is what people call the port.
@@ -63,43 +70,46 @@ type Binding struct {
 	NoFlood map[uint16]bool
 	// Faults are what cannot be enforced as written. None of them leaves a port more open.
 	Faults []string
+	// Doubts are the faults that a waiting port will have.
+	Doubts []string
+	// BesideAgent is set if Neutron's agent manages the bridge.
+	BesideAgent bool
 }
 
 type binder struct {
 	*Binding
 	policy  *policy.Policy
 	index   *policy.Index
-	costs   *pipeline.Costs
-	view    *bridge.View
+	held    survey.Ports
+	view    *ovsdb.View
 	options Options
-	agent   bool
 }
 
-// Bind lays a valid policy over a bridge, whose flows are summed up in survey and held.
-func Bind(p *policy.Policy, view *bridge.View, survey *pipeline.Survey, held pipeline.Ports, options Options) *Binding {
-	index := policy.NewIndex(p)
+// Bind lays a valid policy over a bridge, which OVSDB shows as view and its flows as found.
+func Bind(p *policy.Policy, view *ovsdb.View, found *survey.Survey, options Options) *Binding {
 	b := binder{
 		Binding: &Binding{NoFlood: map[uint16]bool{}},
-		policy:  p, index: index, costs: pipeline.NewCosts(index), view: view, options: options,
-		// After a restart of the switch the agent's flows are missing, but its controller is not.
-		agent: survey.Agent || options.Neutron && view.HasController,
+		policy:  p, index: policy.NewIndex(p), held: found.Ports, view: view, options: options,
 	}
+	// After a restart of the switch the agent's flows are missing, but its controller is not.
+	b.BesideAgent = found.Agent || options.CoversAllPorts && view.HasController
 	b.Layout = pipeline.Layout{
 		Cookie: options.Cookie, CloseNewPorts: options.CloseNewPorts,
 		UnlearnedVLANs: view.UnlearnedVLANs, SpareZone: options.FirstZone,
 	}
-	if options.FollowAgent && survey.Agent {
-		b.Layout.Cookie = survey.AgentCookie
+	if options.FollowAgent && found.Agent {
+		b.Layout.Cookie = found.AgentCookie
 	}
-	if !b.agent {
-		b.Layout.EntryPriority = survey.EntryPriority()
+	if !b.BesideAgent {
+		b.Layout.EntryPriority = found.EntryPriority()
 	}
 	if view.MulticastSnooping && !p.PassFloods {
 		b.faultf(`multicast snooping delivers past "flood: filter"; turn off mcast_snooping_enable, or set "flood: pass"`)
 	}
 	b.findPorts()
 	b.findSharedMACs()
-	b.assignZones(held)
+	b.admitPorts()
+	b.assignZones()
 	b.layOut()
 	return b.Binding
 }
@@ -109,7 +119,7 @@ func (b *binder) faultf(format string, args ...any) {
 }
 
 func (b *binder) findPorts() {
-	finder, owners := newFinder(b.view), map[*bridge.Interface]int{}
+	finder, owners := newFinder(b.view, b.policy), map[*ovsdb.Interface]int{}
 	for i := range b.policy.Ports {
 		port := &b.policy.Ports[i]
 		found := finder.find(port)
@@ -130,7 +140,7 @@ func (b *binder) findPorts() {
 		iface := &b.view.Interfaces[i]
 		// No VM is behind an internal port: those are the agent's DHCP servers and routers.
 		isVM := iface.ExternalIDs["iface-id"] != "" && iface.Type != "internal"
-		if _, named := owners[iface]; !named && b.options.Neutron && isVM && iface.OFPort != 0 {
+		if _, named := owners[iface]; !named && b.options.CoversAllPorts && isVM && iface.OFPort != 0 {
 			b.Ports = append(b.Ports, Port{Interface: iface, State: Closed, Reason: "its policy is not known", VLAN: iface.Tag})
 		}
 	}
@@ -141,7 +151,7 @@ func (b *binder) refuse(port *Port, reason string) {
 	b.faultf("port %q: %s", port.Label(), reason)
 }
 
-func (b *binder) bind(named *policy.Port, iface *bridge.Interface) Port {
+func (b *binder) bind(named *policy.Port, iface *ovsdb.Interface) Port {
 	port := Port{Policy: named, Interface: iface, State: Closed}
 	if iface.VLANMode == "access" {
 		port.VLAN = iface.Tag
@@ -151,7 +161,7 @@ func (b *binder) bind(named *policy.Port, iface *bridge.Interface) Port {
 		port.Reason = named.Closed
 	case named.Unfiltered:
 		port.State = Unfiltered
-	case b.agent && (iface.Tag == 0 || iface.Tag == deadVLAN):
+	case b.BesideAgent && (iface.Tag == 0 || iface.Tag == deadVLAN):
 		port.Reason = "Neutron's agent has not given it a VLAN"
 	case len(iface.Bond) > 0:
 		b.refuse(&port, fmt.Sprintf("interface %s is in a bond, which cannot be filtered", iface.Name))
@@ -161,9 +171,6 @@ func (b *binder) bind(named *policy.Port, iface *bridge.Interface) Port {
 		b.refuse(&port, fmt.Sprintf("interface %s has vlan_mode %s, which cannot be filtered; use access", iface.Name, iface.VLANMode))
 	default:
 		port.State = Filtered
-		if err := b.costs.Check(named); err != nil {
-			b.refuse(&port, err.Error())
-		}
 	}
 	return port
 }
@@ -193,15 +200,19 @@ func (b *binder) layOut() {
 	for _, port := range b.Ports {
 		switch port.State {
 		case Filtered:
-			f := pipeline.Filtered{Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN, Zone: port.Zone, InheritedZone: port.InheritedZone}
-			if config := port.Interface.PortConfig; b.agent && (config["network_type"] == "vlan" || config["network_type"] == "flat") {
+			f := pipeline.Filtered{
+				Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN,
+				Zone: port.Zone, InheritedZone: port.InheritedZone,
+			}
+			if config := port.Interface.PortConfig; b.BesideAgent && (config["network_type"] == "vlan" || config["network_type"] == "flat") {
 				id, _ := strconv.ParseUint(config["segmentation_id"], 10, 12)
 				f.Provider, f.ProviderVLAN = true, uint16(id)
 			}
 			b.Layout.Filtered = append(b.Layout.Filtered, f)
 			b.NoFlood[f.OFPort] = !b.policy.PassFloods
 		case Closed:
-			b.Layout.Closed = append(b.Layout.Closed, pipeline.Closed{OFPort: port.Interface.OFPort, VLAN: port.VLAN, MAC: AttachedMAC(port.Interface)})
+			closed := pipeline.Closed{OFPort: port.Interface.OFPort, VLAN: port.VLAN, MAC: AttachedMAC(port.Interface)}
+			b.Layout.Closed = append(b.Layout.Closed, closed)
 			b.NoFlood[port.Interface.OFPort] = true
 		}
 	}
@@ -218,7 +229,7 @@ var modes = map[string]pipeline.Mode{
 	"native-tagged": pipeline.Native, "native-untagged": pipeline.Native,
 }
 
-func (b *binder) open(iface *bridge.Interface) pipeline.Open {
+func (b *binder) open(iface *ovsdb.Interface) pipeline.Open {
 	open := pipeline.Open{OFPort: iface.OFPort, Mode: modes[iface.VLANMode], Tag: iface.Tag}
 	if open.Mode == pipeline.Trunk || open.Mode == pipeline.Native {
 		open.Trunks = iface.Trunks
@@ -226,7 +237,7 @@ func (b *binder) open(iface *bridge.Interface) pipeline.Open {
 	if !iface.LACP {
 		open.Bond = iface.Bond
 	}
-	if b.agent {
+	if b.BesideAgent {
 		open.Uplink = iface.Type == "patch" && open.Mode == pipeline.Trunk && iface.ExternalIDs["iface-id"] == ""
 		open.LocalMAC = AttachedMAC(iface)
 	}

@@ -5,14 +5,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 const attachedMAC = "attached-mac"
 
 // AttachedMAC returns the MAC that the platform recorded for an interface, or none.
-func AttachedMAC(iface *bridge.Interface) policy.MAC {
+func AttachedMAC(iface *ovsdb.Interface) policy.MAC {
 	mac, _ := policy.ParseMAC(iface.ExternalIDs[attachedMAC])
 	return mac
 }
@@ -32,12 +32,18 @@ func newLabel(key, value string) label {
 }
 
 type finder struct {
-	byName  map[string]*bridge.Interface
-	byLabel map[label][]*bridge.Interface
+	byName  map[string]*ovsdb.Interface
+	byLabel map[label][]*ovsdb.Interface
+	// portMACs are those of the policy's ports, and namers the ports that name each interface.
+	portMACs map[policy.MAC]bool
+	namers   map[string]*policy.Port
 }
 
-func newFinder(view *bridge.View) finder {
-	f := finder{map[string]*bridge.Interface{}, map[label][]*bridge.Interface{}}
+func newFinder(view *ovsdb.View, p *policy.Policy) finder {
+	f := finder{map[string]*ovsdb.Interface{}, map[label][]*ovsdb.Interface{}, map[policy.MAC]bool{}, map[string]*policy.Port{}}
+	for i := range p.Ports {
+		f.portMACs[p.Ports[i].MAC], f.namers[p.Ports[i].Interface] = true, &p.Ports[i]
+	}
 	for i := range view.Interfaces {
 		iface := &view.Interfaces[i]
 		if iface.OFPort == 0 {
@@ -53,24 +59,50 @@ func newFinder(view *bridge.View) finder {
 }
 
 // find can return several interfaces: XCP-ng gives a VM both a vif and a tap for one port.
-func (f finder) find(port *policy.Port) []*bridge.Interface {
-	if port.Interface != "" {
-		if iface := f.byName[port.Interface]; iface != nil {
-			return []*bridge.Interface{iface}
-		}
-		return nil
+func (f finder) find(port *policy.Port) []*ovsdb.Interface {
+	switch {
+	case port.Interface != "":
+		return f.findNamed(port)
+	case len(port.ExternalIDs) > 0:
+		return f.findLabelled(port.ExternalIDs)
 	}
-	wanted := port.ExternalIDs
-	if len(wanted) == 0 {
-		wanted = map[string]string{attachedMAC: port.MAC.String()}
+	return f.findLabelled(map[string]string{attachedMAC: port.MAC.String()})
+}
+
+// findNamed follows a VM that has come back under another interface name, as libvirt's do. It gives
+// up the named interface only if it is clearly another VM's: otherwise that would lose its filter.
+func (f finder) findNamed(port *policy.Port) []*ovsdb.Interface {
+	named := f.byName[port.Interface]
+	if named != nil && !isAnothers(named, port) {
+		return []*ovsdb.Interface{named}
 	}
-	var found []*bridge.Interface
+	var moved []*ovsdb.Interface
+	if !port.MAC.IsZero() && !port.Unfiltered {
+		moved = slices.DeleteFunc(f.findLabelled(map[string]string{attachedMAC: port.MAC.String()}), func(iface *ovsdb.Interface) bool {
+			namer := f.namers[iface.Name] // It may have the same MAC on another VLAN.
+			return namer != nil && !isAnothers(iface, namer)
+		})
+	}
+	if named != nil && len(moved) == 0 && !f.portMACs[AttachedMAC(named)] {
+		return []*ovsdb.Interface{named}
+	}
+	return moved
+}
+
+// isAnothers reports whether the platform has recorded another MAC for the interface than the port's.
+func isAnothers(iface *ovsdb.Interface, port *policy.Port) bool {
+	mac := AttachedMAC(iface)
+	return !mac.IsZero() && !port.MAC.IsZero() && mac != port.MAC
+}
+
+func (f finder) findLabelled(wanted map[string]string) []*ovsdb.Interface {
+	var found []*ovsdb.Interface
 	for i, key := range slices.Collect(maps.Keys(wanted)) {
 		matching := f.byLabel[newLabel(key, wanted[key])]
 		if i == 0 {
 			found = slices.Clone(matching)
 		} else {
-			found = slices.DeleteFunc(found, func(iface *bridge.Interface) bool { return !slices.Contains(matching, iface) })
+			found = slices.DeleteFunc(found, func(iface *ovsdb.Interface) bool { return !slices.Contains(matching, iface) })
 		}
 	}
 	return found

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -19,7 +18,7 @@ const zoneKeyPrefix = "ovsfw-zone-"
 
 // Zones is what must happen to conntrack zones around a commit.
 type Zones struct {
-	// Claimed have a new owner. They must be emptied and recorded before the commit.
+	// Claimed have a new owner. They must be reserved, emptied and recorded before the commit.
 	Claimed map[uint16]string
 	// Renamed keep their port and their connections, and need only a new record.
 	Renamed map[uint16]string
@@ -27,18 +26,6 @@ type Zones struct {
 	Released map[uint16]bool
 	// Limits has every zone in use or released, with 0 for no limit.
 	Limits map[uint16]uint32
-}
-
-// SameLimits reports whether both set the same limits, whatever zones they have without one.
-func (z Zones) SameLimits(other Zones) bool {
-	for _, limits := range []map[uint16]uint32{z.Limits, other.Limits} {
-		for zone := range limits {
-			if z.Limits[zone] != other.Limits[zone] {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 // ZoneKey is the key in external_ids that records a zone's owner.
@@ -59,7 +46,7 @@ func RecordedZones(externalIDs map[string]string) map[uint16]string {
 
 func ownerOf(port *policy.Port) string { return port.MAC.String() + " " + port.Name }
 
-func (b *binder) assignZones(held pipeline.Ports) {
+func (b *binder) assignZones() {
 	b.Zones = Zones{map[uint16]string{}, map[uint16]string{}, map[uint16]bool{}, map[uint16]uint32{}}
 	zones, taken := b.keepZones()
 	var lacking []string
@@ -91,7 +78,9 @@ func (b *binder) assignZones(held pipeline.Ports) {
 			continue
 		}
 		b.Zones.Limits[port.Zone] = cmp.Or(port.Policy.ConntrackLimit, b.policy.ConntrackLimit)
-		port.InheritedZone = cmp.Or(held.PredecessorZones[port.Interface.OFPort], held.InheritedZones[port.Zone])
+		if !b.options.Drained[port.Zone] {
+			port.InheritedZone = cmp.Or(b.held.PredecessorZones[port.Interface.OFPort], b.held.InheritedZones[port.Zone])
+		}
 	}
 }
 
@@ -128,7 +117,7 @@ func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
 // renamedOwners maps each owner that has left a file to a newcomer with its MAC, which is the same
 // VM under another name. In Neutron a name is an ID, and another one is another port.
 func (b *binder) renamedOwners(recorded map[uint16]string, wanted map[string]bool) map[string]string {
-	if b.options.Neutron {
+	if b.options.CoversAllPorts {
 		return nil
 	}
 	known, departed, renamed := map[string]bool{}, map[string]string{}, map[string]string{}

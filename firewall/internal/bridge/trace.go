@@ -18,7 +18,7 @@ func (b *Bridge) Trace(ctx context.Context, state string, packets []string, visi
 		for i, packet := range some {
 			calls[i] = []string{b.name, packet, "--ct-next", state}
 		}
-		traces, err := b.control.run(ctx, "ofproto/trace", calls...)
+		traces, err := b.ControlEach(ctx, "ofproto/trace", calls...)
 		if err != nil {
 			return err
 		}

@@ -38,3 +38,11 @@ func Blocks(first, last uint16) []Block {
 	}
 	return blocks
 }
+
+// CountBlocks is the length of [Blocks], at a small part of the cost.
+func CountBlocks(first, last uint16) (count int) {
+	for next, end := uint32(first), uint32(last)+1; next < end; count++ {
+		next += 1 << min(bits.TrailingZeros32(next), bits.Len32(end-next)-1)
+	}
+	return count
+}

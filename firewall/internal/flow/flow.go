@@ -38,13 +38,18 @@ type Set struct {
 	Planted map[Key]uint64
 }
 
+const strayTag = "stray:"
+
+// AsPrinted returns the actions without the tag that [NewSet] may have given them.
+func (a Actions) AsPrinted() Actions { return Actions(strings.TrimPrefix(string(a), strayTag)) }
+
 // NewSet collects flows from a switch. Those that no Set could hold, for their time-out or their
 // odd cookie, get a tag before their actions, so that a diff replaces or deletes them.
 func NewSet(flows []Flow, cookie uint64) Set {
 	set := Set{Cookie: cookie, Flows: make(map[Key]Actions, len(flows))}
 	for _, f := range flows {
 		if f.Cookie != cookie || f.Expires {
-			f.Actions = "stray:" + f.Actions
+			f.Actions = strayTag + f.Actions
 		}
 		set.Flows[f.Key] = f.Actions
 	}
@@ -86,8 +91,7 @@ func Diff(held, want Set) Bundle {
 	}
 	slices.SortFunc(b.Delete, compareKeys)
 	for _, key := range b.Delete {
-		_, onVLAN := key.Match.seek(vlan)
-		if cookie, planted := held.Planted[key]; planted && cookie != want.Cookie && (onVLAN || key.Match.isForeign() && strings.Contains(string(key.Match), "vlan")) {
+		if cookie, planted := held.Planted[key]; planted && cookie != want.Cookie && key.Match.mentionsVLAN() {
 			b.Purge = append(b.Purge, Flow{Key: key, Cookie: cookie})
 		}
 	}
@@ -101,6 +105,14 @@ func Diff(held, want Set) Bundle {
 	}
 	b.Add = slices.Concat(ranks[:]...)
 	return b
+}
+
+func (m Match) mentionsVLAN() bool {
+	if m.isForeign() {
+		return strings.Contains(string(m), "vlan")
+	}
+	_, found := m.seek(vlan)
+	return found
 }
 
 // markRank orders a bundle: ordinary flows, those that clear the mark, those that obey or set it.
@@ -153,6 +165,23 @@ func (f Flow) text() (string, error) {
 		return "", fmt.Errorf("flow in table %d: %w", f.Table, err)
 	}
 	return string(text), nil
+}
+
+// String names a flow for people, in ovs-ofctl's syntax.
+func (f Flow) String() string {
+	terms := []string{fmt.Sprintf("table=%d,priority=%d", f.Table, f.Priority)}
+	if f.Cookie != 0 {
+		terms = append(terms, fmt.Sprintf("cookie=%#x", f.Cookie))
+	}
+	protocol, matches := f.Match.library()
+	if protocol != "" {
+		terms = append(terms, string(protocol))
+	}
+	for _, match := range matches {
+		text, _ := match.MarshalText() // What the switch printed can be printed again.
+		terms = append(terms, string(text))
+	}
+	return strings.Join(append(terms, "actions="+string(f.Actions)), ",")
 }
 
 // verbatim is text that is already in the switch's syntax.

@@ -43,6 +43,8 @@ const (
 	Established
 	Related
 	Reply
+
+	tracked State = 1 << 5
 )
 
 const vlanPresent = 0x1000

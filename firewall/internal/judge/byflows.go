@@ -9,8 +9,10 @@ import (
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -26,14 +28,14 @@ type Flows struct {
 	asked map[ctmark.Tuple]bool
 }
 
-// ByFlows finds the filtered ports in a dump that has the flows for [pipeline.PortsOf] and
-// [pipeline.Sources].
-func ByFlows(ctx context.Context, b *bridge.Bridge, view *bridge.View, dump []flow.Flow) (*Flows, error) {
-	if err := b.MonitorFlows(ctx); err != nil {
+// ByFlows finds the filtered ports in a dump that has the flows for [survey.Ports] and
+// [survey.Sources].
+func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flow.Flow) (*Flows, error) {
+	if err := b.MonitorFlows(ctx, pipeline.IsWatchEvent); err != nil {
 		return nil, err
 	}
-	sources, receivers := pipeline.Sources(dump), pipeline.Receivers(dump)
-	held := pipeline.PortsOf(pipeline.NewSurvey(dump).Held)
+	sources, receivers := survey.Sources(dump), survey.Receivers(dump)
+	held := survey.New(dump).Ports
 	owners := binding.RecordedZones(view.ExternalIDs)
 	f := &Flows{bridge: b, probes: map[*Port]*Probe{}, asked: map[ctmark.Tuple]bool{}}
 	confirmed := map[uint16]bool{}

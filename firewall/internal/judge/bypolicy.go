@@ -4,12 +4,12 @@ import (
 	"context"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
-	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // ByPolicy returns the filtered ports of a binding, judging by the policy that was bound.
-func ByPolicy(p *policy.Policy, bound *binding.Binding, held pipeline.Ports) []*Port {
+func ByPolicy(p *policy.Policy, bound *binding.Binding, held survey.Ports) []*Port {
 	index := policy.NewIndex(p)
 	var ports []*Port
 	for _, b := range bound.Ports {
@@ -41,7 +41,8 @@ func Survives(index *policy.Index, port binding.Port, direction policy.Direction
 	if direction == policy.Egress {
 		back = policy.Ingress
 	}
-	reply.Source, reply.Destination, reply.SourcePort, reply.DestinationPort = packet.Destination, packet.Source, packet.DestinationPort, packet.SourcePort
+	reply.Source, reply.Destination = packet.Destination, packet.Source
+	reply.SourcePort, reply.DestinationPort = packet.DestinationPort, packet.SourcePort
 	reply.ICMPType, _ = policy.ICMPReply(packet.Protocol, packet.ICMPType)
 	switch {
 	case !verdict.Allow || port.State != binding.Filtered:

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -56,7 +57,7 @@ func (d digest) plus(other digest) digest { return digest{d[0] + other[0], d[1] 
 func readClasses(ctx context.Context, b *bridge.Bridge) (*classes, error) {
 	c := &classes{masks: map[flow.OXM][]octets{}, flows: map[term]digest{}}
 	var text []byte
-	err := b.EachFlow(ctx, bridge.AllTables, func(f *flow.Wire) {
+	err := b.EachFlow(ctx, openflow.AllTables, func(f *flow.Wire) {
 		for _, field := range f.Match {
 			if field.ID.IsAddressOrPort() {
 				t := termOf(field)

@@ -137,7 +137,8 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 		if err != nil {
 			return ctmark.Judgement{}, err
 		}
-		if names = append(names, end.Names[0]); verdict.Allow {
+		names = append(names, end.Names[0])
+		if verdict.Allow {
 			allows = verdict.Reason
 		} else {
 			denial, certain = verdict.Reason, certain && end.Address.Prefix.IsSingleIP()

@@ -41,8 +41,8 @@ func (f *Flows) Prepare(ctx context.Context, cases []Case) error {
 }
 
 func (f *Flows) forgetIfChanged(ctx context.Context) (changed bool, err error) {
-	changes, err := f.bridge.FlowChanges(ctx, func(uint8) bool { return true })
-	if changes == 0 || err != nil {
+	changes, err := f.bridge.Changes(ctx)
+	if !changes.AnyFlow() || err != nil {
 		return false, err
 	}
 	f.classes, f.asked = nil, map[ctmark.Tuple]bool{}

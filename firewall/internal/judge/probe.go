@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -22,7 +23,7 @@ var stranger = policy.MAC{0x02, 'o', 'v', 's', 'f', 'w'}
 // Probe asks the switch what one port's flows do to a packet.
 type Probe struct {
 	bridge *bridge.Bridge
-	iface  *bridge.Interface
+	iface  *ovsdb.Interface
 	state  string
 	// known holds verdicts with the bits of the source port that they depend on. The switch
 	// names those bits, and most marked connections differ only in the others.
@@ -55,7 +56,7 @@ type answer struct {
 }
 
 // NewProbe returns a probe for an interface, whose packets conntrack gives the state.
-func NewProbe(b *bridge.Bridge, iface *bridge.Interface, state string) *Probe {
+func NewProbe(b *bridge.Bridge, iface *ovsdb.Interface, state string) *Probe {
 	return &Probe{bridge: b, iface: iface, state: state, known: map[question][]answer{}, byClass: map[classQuestion]policy.Verdict{}}
 }
 

@@ -5,7 +5,7 @@ import "github.com/ovsfw/ovsfw/firewall/internal/flow"
 // admitArrivals fills table 81: what a VM may receive without a rule.
 func (c *compiler) admitArrivals() {
 	accept := flow.Resubmit(tableDeliver)
-	c.add(TableArrival, 110, flow.Any.Is(fromTunnel, 1), drop(NoRule))
+	c.add(TableArrival, 110, flow.Any.Is(fromTunnelBit, 1), drop(NoRule))
 	c.add(TableArrival, 100, flow.Any.Ethertype(flow.ARP), accept)
 	for _, ethertype := range c.policy.PermittedEthertypes {
 		c.add(TableArrival, 100, flow.Any.Ethertype(ethertype), accept)
@@ -19,7 +19,7 @@ func (c *compiler) admitArrivals() {
 	c.add(TableArrival, 95, dhcpReply, accept)
 	c.add(TableArrival, 95, dhcpv6Reply, accept)
 	for _, ip := range ipFamilies {
-		c.add(TableArrival, 90, flow.Any.Ethertype(ip), regVerdict.Set(arriving.With(1)), flow.Resubmit(tableTrack))
+		c.add(TableArrival, 90, flow.Any.Ethertype(ip), verdictReg.Set(arrivingBit.With(1)), flow.Resubmit(tableTrack))
 	}
 	c.add(TableArrival, 0, flow.Any, drop(NoRule))
 }

@@ -9,17 +9,17 @@ const (
 )
 
 // handBack returns the packet to table 60, where only other owners' flows and NORMAL match it now.
-var handBack = flow.Do(handedBack.Set(1), flow.Resubmit(TableClassify))
+var handBack = flow.Do(handedBackBit.Set(1), flow.Resubmit(TableClassify))
 
-// classify fills tables 0 and 60. Each flow there matches handedBack, which marks it as ours.
+// classify fills tables 0 and 60. Each flow there matches handedBackBit, which marks it as ours.
 func (c *compiler) classify() {
-	fresh := flow.Any.Is(handedBack, 0)
+	fresh := flow.Any.Is(handedBackBit, 0)
 	if c.EntryPriority > 0 {
-		c.add(tableEntry, c.EntryPriority, fresh, flow.Resubmit(TableClassify))
+		c.add(TableEntry, c.EntryPriority, fresh, flow.Resubmit(TableClassify))
 	}
-	toSource := flow.Do(regPath.Set(fromFiltered.With(1)), flow.Resubmit(TableSource))
+	toSource := flow.Do(pathReg.Set(fromFilteredBit.With(1)), flow.Resubmit(TableSource))
 	for _, f := range c.Filtered {
-		c.add(TableClassify, priorityFiltered, fresh.InPort(f.OFPort), f.enter(), regVLAN.Set(uint32(f.VLAN)), toSource)
+		c.add(TableClassify, priorityFiltered, fresh.InPort(f.OFPort), f.enter(), vlanReg.Set(uint32(f.VLAN)), toSource)
 	}
 	for _, closed := range c.Closed {
 		c.add(TableClassify, priorityClosed, fresh.InPort(closed.OFPort), flow.Drop)
@@ -33,21 +33,21 @@ func (c *compiler) classify() {
 	} else {
 		c.add(TableClassify, 80, fresh, onOwnVLAN)
 	}
-	c.add(TableClassify, 0, flow.Any.Is(handedBack, 1), flow.Normal)
+	c.add(TableClassify, 0, flow.Any.Is(handedBackBit, 1), flow.Normal)
 }
 
-var onOwnVLAN = flow.Do(regVLAN.Set(0), flow.Bits{Register: regVLAN.Register, Width: 12}.SetToVLAN(), flow.Resubmit(TableHandOver))
+var onOwnVLAN = flow.Do(vlanReg.Set(0), flow.Bits{Register: vlanReg.Register, Width: 12}.SetToVLAN(), flow.Resubmit(TableHandOver))
 
 // classifyOpen puts an unfiltered port's frames on the VLAN that NORMAL would, and drops those
 // that NORMAL would drop: delivery to filtered ports does not pass through NORMAL.
 func (c *compiler) classifyOpen(open Open, from flow.Match) {
-	onTag := flow.Do(regVLAN.Set(uint32(open.Tag)), flow.Resubmit(TableHandOver))
+	onTag := flow.Do(vlanReg.Set(uint32(open.Tag)), flow.Resubmit(TableHandOver))
 	if open.Mode != Trunk {
 		c.add(TableClassify, 87, from.VLAN(0), onTag)
 	}
 	switch {
 	case open.Mode == Dot1QTunnel:
-		c.add(TableClassify, 85, from, fromTunnel.Set(1), onTag)
+		c.add(TableClassify, 85, from, fromTunnelBit.Set(1), onTag)
 		return
 	case open.Mode != Access && len(open.Trunks) == 0:
 		c.add(TableClassify, 85, from, onOwnVLAN)

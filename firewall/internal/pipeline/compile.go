@@ -9,17 +9,15 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// An OpenFlow message has 64 KiB, and each output takes 16 bytes of it.
-const maxFloodedPorts = 4000
-
-// maxFlows is a variable so that its test need not build a million.
-var maxFlows = 1_000_000
+// maxFlows is a last guard, above what a [Budget] admits. It is a variable so that its test need
+// not build a million flows.
+var maxFlows = flowBudget + flowBudget/4
 
 type compiler struct {
 	*Layout
 	policy *policy.Policy
 	index  *policy.Index
-	costs  *Costs
+	costs  *costs
 	flows  map[flow.Key]flow.Actions
 	// groups are those that filtered ports use, and names is what each ID stands for.
 	groups map[string]flow.Actions
@@ -30,11 +28,12 @@ type compiler struct {
 // Compile returns every flow that enforces a valid policy. It depends on its arguments alone,
 // and not on the order of anything in them.
 func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
-	layout.Filtered = slices.SortedFunc(slices.Values(layout.Filtered), func(a, b Filtered) int { return cmp.Compare(a.OFPort, b.OFPort) })
-	layout.Open = slices.SortedFunc(slices.Values(layout.Open), func(a, b Open) int { return cmp.Compare(a.OFPort, b.OFPort) })
+	layout.Filtered, layout.Open = slices.Clone(layout.Filtered), slices.Clone(layout.Open)
+	slices.SortFunc(layout.Filtered, func(a, b Filtered) int { return cmp.Compare(a.OFPort, b.OFPort) })
+	slices.SortFunc(layout.Open, func(a, b Open) int { return cmp.Compare(a.OFPort, b.OFPort) })
 	index := policy.NewIndex(p)
 	c := &compiler{
-		Layout: &layout, policy: p, index: index, costs: NewCosts(index),
+		Layout: &layout, policy: p, index: index, costs: newCosts(index),
 		flows:  make(map[flow.Key]flow.Actions, estimate(p, &layout)),
 		groups: map[string]flow.Actions{}, names: map[uint64]policy.Remote{},
 	}
@@ -75,18 +74,42 @@ func (c *compiler) add(table uint8, priority uint16, match flow.Match, actions .
 	}
 }
 
+// A branch is one case of a table: the packets, and what becomes of them.
+type branch struct {
+	when []flow.Match
+	then flow.Actions
+}
+
+func when(match flow.Match, actions ...flow.Actions) branch {
+	return branch{[]flow.Match{match}, flow.Do(actions...)}
+}
+
+// whenIP is for actions that the switch takes only from a flow which names an IP version.
+func whenIP(match flow.Match, actions ...flow.Actions) branch {
+	return branch{[]flow.Match{match.Ethertype(flow.IPv4), match.Ethertype(flow.IPv6)}, flow.Do(actions...)}
+}
+
+// addInOrder gives the first branch the top priority, and each further one the next below.
+func (c *compiler) addInOrder(table uint8, top uint16, branches ...branch) {
+	for i, b := range branches {
+		for _, match := range b.when {
+			c.add(table, top-uint16(i), match, b.then)
+		}
+	}
+}
+
 func (c *compiler) failf(format string, args ...any) {
 	if c.err == nil {
 		c.err = fmt.Errorf(format, args...)
 	}
 }
 
-func (f *Filtered) match() flow.Match { return flow.Any.Is(regPort, uint32(f.OFPort)) }
+func (f *Filtered) match() flow.Match { return flow.Any.Is(portReg, uint32(f.OFPort)) }
 
 // enter makes this the port being judged.
 func (f *Filtered) enter() flow.Actions {
 	zone := uint32(f.Zone)
-	return flow.Do(regPort.Set(uint32(f.OFPort)), regZones.Set(regZone.With(zone)|regOwnZone.With(zone)))
+	return flow.Do(portReg.Set(uint32(f.OFPort)), zonesReg.Set(zoneField.With(zone)|ownZoneField.With(zone)))
 }
 
 func bit(set bool) uint32 {

@@ -1,23 +1,21 @@
 package pipeline
 
 import (
-	"fmt"
-
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 func drop(reason Reason) flow.Actions {
-	return flow.Do(regReason.Set(uint32(reason)), flow.Resubmit(tableDrops))
+	return flow.Do(reasonReg.Set(uint32(reason)), flow.Resubmit(tableDrops))
 }
 
 // countDrops gives each port a flow, and so a counter, for each reason. A flooded copy that a
 // port does not want is no fault, and is not counted.
 func (c *compiler) countDrops() {
 	for _, f := range c.Filtered {
-		port := f.match().Is(flooding, 0)
+		port := f.match().Is(floodingBit, 0)
 		for reason := Spoofed; reason <= NoRule; reason++ {
-			c.add(tableDrops, 50, port.Is(regReason, uint32(reason)), flow.Resubmit(tableWatch))
+			c.add(tableDrops, 50, port.Is(reasonReg, uint32(reason)), flow.Resubmit(tableWatch))
 		}
 	}
 }
@@ -26,8 +24,8 @@ func (c *compiler) countDrops() {
 func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
 	drops := map[uint16]map[Reason]uint64{}
 	for _, f := range dump {
-		port, _ := f.Match.Matched(regPort)
-		reason, _ := f.Match.Matched(regReason)
+		port, _ := f.Match.Matched(portReg)
+		reason, _ := f.Match.Matched(reasonReg)
 		if f.Table != tableDrops || Reason(reason).String() == "" {
 			continue
 		}
@@ -63,28 +61,4 @@ func RuleTraffic(p *policy.Policy, dump []flow.Flow) map[string][]Traffic {
 		traffic[p.SecurityGroups[i].Name] = rules
 	}
 	return traffic
-}
-
-// WatchID is the controller ID, and the meter, by which "fwctl watch" gets dropped packets.
-const WatchID = 0x6677
-
-var watchActions = flow.Actions(fmt.Sprintf("meter:%d,controller(max_len=128,id=%d)", WatchID, WatchID))
-
-// WatchFlow returns the flow that copies dropped packets to a watcher for some seconds, in
-// ovs-ofctl's syntax. Port 0 stands for all ports.
-func WatchFlow(port uint16, seconds int) string {
-	match := ""
-	if port != 0 {
-		match = fmt.Sprintf("reg%d=%d,", regPort.Register, port)
-	}
-	return fmt.Sprintf("table=%d,hard_timeout=%d,%sactions=%s", tableWatch, seconds, match, watchActions)
-}
-
-// Dropped reads the registers that came with a watched packet.
-func Dropped(registers [16]uint32) (port uint16, reason Reason, direction policy.Direction) {
-	direction = policy.Egress
-	if registers[regPath.Register]&fromFiltered.With(1) == 0 || registers[regVerdict.Register]&arriving.With(1) != 0 {
-		direction = policy.Ingress
-	}
-	return uint16(registers[regPort.Register]), Reason(registers[regReason.Register]), direction
 }

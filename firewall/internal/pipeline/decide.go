@@ -19,69 +19,97 @@ var (
 	ingressSide = side{TableIngress, true, flow.Resubmit(tableDeliver)}
 )
 
-var stateless = flow.Any.Is(regZone, 0)
-
 // track looks the packet up in the port's zone, whatever tracking it has met before.
 func (c *compiler) track() {
 	for _, s := range []side{egressSide, ingressSide} {
-		way := flow.Any.Is(arriving, bit(s.arriving))
-		c.add(tableTrack, 100, way.Is(regZone, 0), flow.Resubmit(s.table))
+		way := flow.Any.Is(arrivingBit, bit(s.arriving))
+		c.add(tableTrack, 100, way.Is(zoneField, 0), flow.Resubmit(s.table))
 		for _, ip := range ipFamilies {
-			c.add(tableTrack, 50, way.Ethertype(ip), flow.Track(regZone, s.table))
+			c.add(tableTrack, 50, way.Ethertype(ip), flow.Track(zoneField, s.table))
 		}
 	}
 }
 
 // judge tries one direction's rules on the packet in table next, and comes back with the result.
-func (s side) judge(ingress bool, as, flags uint32, next uint8) flow.Actions {
-	verdict := judged.With(1) | arriving.With(bit(s.arriving)) | ingressRules.With(bit(ingress)) | view.With(as) | flags
-	return flow.Do(regVerdict.Set(verdict), flow.Resubmit(next), flow.Resubmit(s.table))
+func (s side) judge(ingress bool, role, flags uint32, next uint8) flow.Actions {
+	verdict := judgedBit.With(1) | arrivingBit.With(bit(s.arriving)) | ingressRulesBit.With(bit(ingress)) | roleField.With(role)
+	return flow.Do(verdictReg.Set(verdict|flags), flow.Resubmit(next), flow.Resubmit(s.table))
 }
+
+// Priorities in tables 72 and 82, from the top. Where there is a list of cases, it counts down.
+const (
+	priorityImpostor  = 130
+	priorityStateless = 120
+	priorityInherit   = 110
+	priorityForged    = 99
+	priorityJudge     = 96
+	priorityVerdict   = 80
+)
 
 // decide fills table 72 or 82. A packet visits it twice: to be judged, and to meet the verdict.
 func (c *compiler) decide(s side) {
 	c.refuseImpostors(s)
 	c.searchInheritedZone(s)
-
-	// Every packet is judged by today's rules for the direction in which its connection opened.
-	before := flow.Any.Is(judged, 0)
-	by := func(ingress bool, as uint32) flow.Actions { return s.judge(ingress, as, 0, tablePortGroups) }
-	c.add(s.table, 120, stateless.Is(judged, 0), by(s.arriving, asRequest))
-	// On the kernel datapath, OVS 3.1 loses the tuple of an error that runs the opener's way. Only
-	// the mark can then say that the connection is revoked.
-	for _, ip := range ipFamilies {
-		c.add(s.table, 96, before.RelatedToUnknown(ip).Unmarked(), s.accept)
-	}
-	c.add(s.table, 95, before.State(flow.Related|flow.Reply, 0), by(!s.arriving, asRelated))
-	c.add(s.table, 95, before.State(flow.Related, flow.Reply), by(s.arriving, asRelated))
-	c.add(s.table, 92, before.State(flow.Established|flow.Reply, 0), by(!s.arriving, asReply))
-	c.add(s.table, 91, before.State(flow.Established, flow.Reply), by(s.arriving, asRequest))
-	c.add(s.table, 90, before.State(flow.New, flow.Reply), by(s.arriving, asRequest))
-	c.add(s.table, 85, before, drop(Invalid)) // Matching +inv instead would stop hardware offload.
-
-	after := flow.Any.Is(judged, 1)
-	yes := after.Is(allowed, 1)
-	c.add(s.table, 80, yes.Is(regZone, 0), s.accept)
-	c.add(s.table, 79, after.Is(regZone, 0), drop(NoRule))
-	c.add(s.table, 78, yes.State(flow.Related, 0), s.accept)
-	for _, ip := range ipFamilies {
-		c.add(s.table, 76, yes.Is(turned, 1).Ethertype(ip), flow.CommitAsOriginator(regZone), s.accept)
-		c.add(s.table, 74, yes.Marked().Ethertype(ip), flow.Commit(regZone, flow.ClearMark), s.accept)
-		c.add(s.table, 72, yes.State(flow.New, 0).Ethertype(ip), flow.Commit(regZone, ""), s.accept)
-		c.add(s.table, 40, after.State(flow.Established, 0).Ethertype(ip), flow.Commit(regZone, flow.SetMark), drop(Revoked))
-	}
-	c.add(s.table, 70, yes, s.accept)
-	c.add(s.table, 65, after.State(flow.Related, 0), drop(Revoked))
-	c.add(s.table, 60, after.Is(turned, 0).State(flow.Reply, 0), s.judge(s.arriving, asRequest, turned.With(1), tableTurn))
-	c.add(s.table, 50, after.Marked(), drop(Revoked))
+	c.chooseRules(s)
+	c.obeyVerdict(s)
 	c.add(s.table, 0, flow.Any, drop(NoRule))
+}
+
+// chooseRules is the first visit. Every packet is judged by today's rules for the direction in
+// which its connection was opened.
+func (c *compiler) chooseRules(s side) {
+	unjudged := flow.Any.Is(judgedBit, 0)
+	thisWay := func(role uint32) flow.Actions { return s.judge(s.arriving, role, 0, tablePortGroups) }
+	otherWay := func(role uint32) flow.Actions { return s.judge(!s.arriving, role, 0, tablePortGroups) }
+	c.add(s.table, priorityStateless, unjudged.Is(zoneField, 0), thisWay(asRequest))
+
+	var (
+		// On the kernel datapath, OVS 3.1 loses the tuple of an error that runs the opener's way.
+		// Only the mark can then say that the connection is revoked.
+		errorWithoutTuple = branch{[]flow.Match{
+			unjudged.RelatedToUnknown(flow.IPv4).Unmarked(), unjudged.RelatedToUnknown(flow.IPv6).Unmarked(),
+		}, s.accept}
+		errorToOpener   = when(unjudged.State(flow.Related|flow.Reply, 0), otherWay(asRelated))
+		errorFromOpener = when(unjudged.State(flow.Related, flow.Reply), thisWay(asRelated))
+		reply           = when(unjudged.State(flow.Established|flow.Reply, 0), otherWay(asReply))
+		request         = when(unjudged.State(flow.Established, flow.Reply), thisWay(asRequest))
+		opening         = when(unjudged.State(flow.New, flow.Reply), thisWay(asRequest))
+		// Matching +inv instead would stop hardware offload.
+		invalid = when(unjudged, drop(Invalid))
+	)
+	c.addInOrder(s.table, priorityJudge, errorWithoutTuple, errorToOpener, errorFromOpener, reply, request, opening, invalid)
+}
+
+// obeyVerdict is the second visit.
+func (c *compiler) obeyVerdict(s side) {
+	judged := flow.Any.Is(judgedBit, 1)
+	allowed := judged.Is(allowedBit, 1)
+	var (
+		statelessAllowed = when(allowed.Is(zoneField, 0), s.accept)
+		statelessDenied  = when(judged.Is(zoneField, 0), drop(NoRule))
+
+		errorAllowed = when(allowed.State(flow.Related, 0), s.accept)
+		turnedRound  = whenIP(allowed.Is(turnedBit, 1), flow.CommitAsOriginator(zoneField), s.accept)
+		healed       = whenIP(allowed.Marked(), flow.Commit(zoneField, flow.ClearMark), s.accept)
+		opened       = whenIP(allowed.State(flow.New, 0), flow.Commit(zoneField, ""), s.accept)
+		continued    = when(allowed, s.accept)
+
+		errorDenied   = when(judged.State(flow.Related, 0), drop(Revoked))
+		replyDenied   = when(judged.Is(turnedBit, 0).State(flow.Reply, 0), s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn))
+		revokedBefore = when(judged.Marked(), drop(Revoked))
+		revokedNow    = whenIP(judged.State(flow.Established, 0), flow.Commit(zoneField, flow.SetMark), drop(Revoked))
+	)
+	c.addInOrder(s.table, priorityVerdict,
+		statelessAllowed, statelessDenied,
+		errorAllowed, turnedRound, healed, opened, continued,
+		errorDenied, replyDenied, revokedBefore, revokedNow)
 }
 
 // refuseImpostors drops what no rule may allow. It comes after conntrack, which joins fragments.
 func (c *compiler) refuseImpostors(s side) {
 	if !s.arriving {
 		for _, server := range []flow.Match{dhcpReply, dhcpv6Reply, icmpv6(routerAdvertisement), icmpv6(redirect)} {
-			c.add(s.table, 130, server.Is(judged, 0), drop(Spoofed))
+			c.add(s.table, priorityImpostor, server.Is(judgedBit, 0), drop(Spoofed))
 		}
 		return
 	}
@@ -89,36 +117,34 @@ func (c *compiler) refuseImpostors(s side) {
 	// and those are judged by the egress rules. Other VMs may share a pair's address, but what
 	// they send from it is for one of this VM's addresses.
 	for _, f := range c.Filtered {
-		opening := f.match().Is(judged, 0).State(flow.New, flow.Related|flow.Reply)
+		opening := f.match().Is(judgedBit, 0).State(flow.New, flow.Related|flow.Reply)
 		for _, ip := range append(slices.Clip(f.Port.FixedIPs), f.Port.LinkLocal()) {
-			c.add(s.table, 99, opening.From(policy.HostPrefix(ip)), drop(Spoofed))
+			c.add(s.table, priorityForged, opening.From(policy.HostPrefix(ip)), drop(Spoofed))
 		}
 		if len(f.Port.AddressPairs) == 0 {
 			continue
 		}
 		for _, own := range f.Port.Sources() {
-			c.add(s.table, 98, opening.To(own.Prefix), s.judge(true, asRequest, 0, tablePortGroups))
+			c.add(s.table, priorityForged-1, opening.To(own.Prefix), s.judge(true, asRequest, 0, tablePortGroups))
 		}
 		for _, pair := range f.Port.AddressPairs {
-			c.add(s.table, 97, opening.From(pair.Prefix), drop(Spoofed))
+			c.add(s.table, priorityForged-2, opening.From(pair.Prefix), drop(Spoofed))
 		}
 	}
 }
 
-const priorityInherit = 110
-
 // searchInheritedZone keeps alive the connections that the previous firewall tracked. A packet
 // that its port's zone does not know is looked up there, and returns if that fails too.
 func (c *compiler) searchInheritedZone(s side) {
-	unknown := flow.Any.Is(judged, 0).State(0, flow.Established|flow.Related)
+	unknown := flow.Any.Is(judgedBit, 0).State(0, flow.Established|flow.Related)
 	for _, f := range c.Filtered {
 		if f.InheritedZone == 0 || f.Zone == 0 {
 			continue
 		}
-		c.add(s.table, priorityInherit, unknown.Is(inheritance, inOwnZone).Is(regOwnZone, uint32(f.Zone)),
-			regZone.Set(uint32(f.InheritedZone)), inheritance.Set(inInheritedZone), flow.Resubmit(tableTrack))
-		c.add(s.table, priorityInherit, unknown.Is(inheritance, inInheritedZone),
-			regZone.CopyFrom(regOwnZone), inheritance.Set(backInOwnZone), flow.Resubmit(tableTrack))
+		c.add(s.table, priorityInherit, unknown.Is(inheritanceField, inOwnZone).Is(ownZoneField, uint32(f.Zone)),
+			zoneField.Set(uint32(f.InheritedZone)), inheritanceField.Set(inInheritedZone), flow.Resubmit(tableTrack))
+		c.add(s.table, priorityInherit, unknown.Is(inheritanceField, inInheritedZone),
+			zoneField.CopyFrom(ownZoneField), inheritanceField.Set(backInOwnZone), flow.Resubmit(tableTrack))
 	}
 }
 

@@ -2,12 +2,12 @@ package pipeline
 
 import "github.com/ovsfw/ovsfw/firewall/internal/flow"
 
-// deliver sends an accepted frame to the port in regPort, untagged.
+// deliver sends an accepted frame to the port in portReg, untagged.
 func (c *compiler) deliver() {
 	c.add(tableDeliver, 50, flow.Any.Tagged(), flow.Resubmit(tableLearn), flow.Clone(flow.PopVLAN, flow.Resubmit(tableOutput)))
 	c.add(tableDeliver, 0, flow.Any, flow.Resubmit(tableLearn), flow.Resubmit(tableOutput))
 	c.add(tableOutput, 100, flow.Any.Tagged(), flow.Drop) // A second tag.
-	c.add(tableOutput, 0, flow.Any.Is(flooding, 0), flow.Bits{Register: regPort.Register, Width: 16}.Output())
+	c.add(tableOutput, 0, flow.Any.Is(floodingBit, 0), flow.Bits{Register: portReg.Register, Width: 16}.Output())
 	c.learnSenders()
 }
 
@@ -16,11 +16,11 @@ func (c *compiler) deliver() {
 // and outputs nothing.
 func (c *compiler) learnSenders() {
 	learn := flow.Clone(flow.SourceToDestination, flow.Normal)
-	fromOpen := flow.Any.Is(fromFiltered, 0).Is(flooding, 0)
+	fromOpen := flow.Any.Is(fromFilteredBit, 0).Is(floodingBit, 0)
 	c.add(tableLearn, 0, fromOpen, learn)
 	c.add(tableLearn, 100, flow.Any.FromMulticast(), flow.Drop)
 	for _, vlan := range c.UnlearnedVLANs {
-		c.add(tableLearn, 100, flow.Any.Is(regVLAN, uint32(vlan)), flow.Drop)
+		c.add(tableLearn, 100, flow.Any.Is(vlanReg, uint32(vlan)), flow.Drop)
 	}
 	// A distributed router has one MAC on every host, which must stay learned on the local port.
 	for _, open := range c.Open {

@@ -15,16 +15,14 @@ func (c *compiler) flood() {
 	if c.policy.PassFloods {
 		return
 	}
-	c.add(TableHandOver, 50, flow.Any.ToMulticast(), flow.Clone(handBack), flooding.Set(1), regZones.Set(0), flow.Resubmit(tableFlood))
+	toFilteredPorts := flow.Do(floodingBit.Set(1), zonesReg.Set(0), flow.Resubmit(tableFlood))
+	c.add(TableHandOver, 50, flow.Any.ToMulticast(), flow.Clone(handBack), toFilteredPorts)
 	byVLAN := map[uint16][]*Filtered{}
 	for i := range c.Filtered {
 		byVLAN[c.Filtered[i].VLAN] = append(byVLAN[c.Filtered[i].VLAN], &c.Filtered[i])
 	}
 	for vlan, ports := range byVLAN {
-		if len(ports) > maxFloodedPorts {
-			c.failf("VLAN %d has %d filtered ports, and \"flood: filter\" can serve %d", vlan, len(ports), maxFloodedPorts)
-		}
-		onVLAN := flow.Any.Is(regVLAN, uint32(vlan))
+		onVLAN := flow.Any.Is(vlanReg, uint32(vlan))
 		// Rules speak only of IP, so one verdict on any other frame holds for all ports.
 		c.add(tableFlood, 40, onVLAN, c.audience(onVLAN, 0, ports))
 		c.floodIP(onVLAN, ports)
@@ -38,8 +36,8 @@ func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flo
 	for i, f := range ports {
 		outputs[i] = flow.Output(f.OFPort)
 	}
-	c.add(tableOutput, 50, onVLAN.Is(flooding, 1).Is(regPort, uint32(id)), outputs...)
-	return flow.Do(regPort.Set(uint32(id)), flow.Resubmit(TableArrival))
+	c.add(tableOutput, 50, onVLAN.Is(floodingBit, 1).Is(portReg, uint32(id)), outputs...)
+	return flow.Do(portReg.Set(uint32(id)), flow.Resubmit(TableArrival))
 }
 
 // floodIP judges a packet once for all ports that have the same groups.
@@ -56,8 +54,9 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 	}
 	batches, spent := [][]flow.Actions{nil}, 0
 	for _, same := range alike {
-		cost, _ := c.costs.of(same[0].Port)
-		if spent += cost + lookupsPerCopy; spent > maxLookups {
+		cost, _ := c.costs.lookups(same[0].Port)
+		spent += cost + lookupsPerCopy
+		if spent > maxLookups {
 			batches, spent = append(batches, nil), cost+lookupsPerCopy
 		}
 		last := len(batches) - 1
@@ -65,12 +64,13 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 	}
 	// A pass through conntrack gives each further batch a budget of lookups of its own.
 	for i := 1; i < len(batches); i++ {
-		batches[0] = append(batches[0], floodBatch.Set(uint32(i)), regZone.Set(uint32(c.SpareZone)), flow.Track(regZone, tableFlood))
-		batches[i] = append([]flow.Actions{regZones.Set(0)}, batches[i]...)
+		startBatch := flow.Do(floodBatchField.Set(uint32(i)), zoneField.Set(uint32(c.SpareZone)), flow.Track(zoneField, tableFlood))
+		batches[0] = append(batches[0], startBatch)
+		batches[i] = append([]flow.Actions{zonesReg.Set(0)}, batches[i]...)
 	}
 	for i, batch := range batches {
 		for _, ip := range ipFamilies {
-			c.add(tableFlood, 50, onVLAN.Is(floodBatch, uint32(i)).Ethertype(ip), batch...)
+			c.add(tableFlood, 50, onVLAN.Is(floodBatchField, uint32(i)).Ethertype(ip), batch...)
 		}
 	}
 }
@@ -78,22 +78,22 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 // floodFromBonds does what NORMAL does for a bond without LACP. The switch at its far end floods
 // to every member, and sends our own floods back: take one member's copy, and no echo.
 func (c *compiler) floodFromBonds() {
-	checking, bonded := flow.Any.Is(bondCheck, bondChecking), false
+	checking, bonded := flow.Any.Is(bondCheckField, bondChecking), false
 	for _, open := range c.Open {
 		if len(open.Bond) == 0 {
 			continue
 		}
 		bonded = true
-		c.add(tableFlood, 70, flow.Any.InPort(open.OFPort).Is(bondCheck, bondUnchecked),
-			regLiveMember.SetToFirstLive(open.Bond), bondCheck.Set(bondChecking), flow.Resubmit(tableFlood))
-		c.add(tableFlood, 90, checking.InPort(open.OFPort).Is(regLiveMember, uint32(open.OFPort)),
-			bondCheck.Set(bondChecked), flow.Resubmit(tableFlood))
+		c.add(tableFlood, 70, flow.Any.InPort(open.OFPort).Is(bondCheckField, bondUnchecked),
+			liveMemberField.SetToFirstLive(open.Bond), bondCheckField.Set(bondChecking), flow.Resubmit(tableFlood))
+		c.add(tableFlood, 90, checking.InPort(open.OFPort).Is(liveMemberField, uint32(open.OFPort)),
+			bondCheckField.Set(bondChecked), flow.Resubmit(tableFlood))
 	}
 	if !bonded {
 		return
 	}
 	c.add(tableFlood, 80, checking, flow.Drop)
 	for _, f := range c.Filtered {
-		c.add(tableFlood, 100, checking.Is(regVLAN, uint32(f.VLAN)).FromMAC(f.Port.MAC), flow.Drop)
+		c.add(tableFlood, 100, checking.Is(vlanReg, uint32(f.VLAN)).FromMAC(f.Port.MAC), flow.Drop)
 	}
 }

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-var allow = allowed.Set(1)
+var allow = allowedBit.Set(1)
 
 // idOf derives an ID from a name, so that it needs no record and survives restarts.
 func idOf(remote policy.Remote) uint64 {
@@ -43,7 +42,7 @@ func (c *compiler) portGroups() {
 		var tries []flow.Actions
 		for _, name := range groupsOf(f.Port) {
 			if c.groups[name] == "" {
-				c.groups[name] = flow.Do(regGroup.Set(c.id(policy.Remote{Name: name})), flow.Resubmit(tableGroupRemotes))
+				c.groups[name] = flow.Do(groupReg.Set(c.id(policy.Remote{Name: name})), flow.Resubmit(tableGroupRemotes))
 			}
 			tries = append(tries, c.groups[name])
 		}
@@ -51,13 +50,13 @@ func (c *compiler) portGroups() {
 	}
 	// When a port stops being filtered, its packets that are inside conntrack still come here.
 	for _, open := range c.Open {
-		c.add(tablePortGroups, 50, flow.Any.Is(regPort, uint32(open.OFPort)), allow)
+		c.add(tablePortGroups, 50, flow.Any.Is(portReg, uint32(open.OFPort)), allow)
 	}
 }
 
 // rules writes each used group once, and each remote that those groups name once.
 func (c *compiler) rules() {
-	undecided := flow.Any.Is(allowed, 0)
+	undecided := flow.Any.Is(allowedBit, 0)
 	remotes := map[uint64]policy.Remote{}
 	for name := range c.groups {
 		group := c.index.Group(name)
@@ -65,14 +64,14 @@ func (c *compiler) rules() {
 			direct, named := remotesOf(group, direction)
 			var tries []flow.Actions
 			if direct {
-				tries = append(tries, regRemote.Set(0), flow.Resubmit(tableFindRule))
+				tries = append(tries, remoteReg.Set(0), flow.Resubmit(tableFindRule))
 			}
 			for _, id := range slices.Sorted(maps.Keys(named)) {
 				remotes[c.id(named[id])] = named[id]
-				tries = append(tries, regRemote.Set(id), flow.Resubmit(tableFindPeer))
+				tries = append(tries, remoteReg.Set(id), flow.Resubmit(tableFindPeer))
 			}
 			if len(tries) > 0 {
-				c.add(tableGroupRemotes, 50, groupMatch(group, direction).Is(allowed, 0), tries...)
+				c.add(tableGroupRemotes, 50, groupMatch(group, direction).Is(allowedBit, 0), tries...)
 			}
 		}
 		ruleFlows(group, func(key flow.Key, _ int) bool {
@@ -81,7 +80,7 @@ func (c *compiler) rules() {
 		})
 	}
 	for id, remote := range remotes {
-		c.members(flow.Any.IsWide(regRemote, id), c.index.Members(remote))
+		c.members(flow.Any.IsWide(remoteReg, id), c.index.Members(remote))
 	}
 
 	for _, ingress := range []bool{false, true} {
@@ -89,13 +88,13 @@ func (c *compiler) rules() {
 		if ingress {
 			opener, answerer = answerer, opener
 		}
-		rules := undecided.Is(ingressRules, bit(ingress))
-		c.add(tableFindPeer, 50, rules.Is(view, asRequest), flow.Resubmit(opener))
-		c.add(tableFindPeer, 50, rules.Is(view, asReply), flow.Resubmit(answerer))
+		rules := undecided.Is(ingressRulesBit, bit(ingress))
+		c.add(tableFindPeer, 50, rules.Is(roleField, asRequest), flow.Resubmit(opener))
+		c.add(tableFindPeer, 50, rules.Is(roleField, asReply), flow.Resubmit(answerer))
 		c.addForRelated(tableFindPeer, rules, opener)
 	}
-	c.add(tableFindRule, 50, flow.Any.Is(view, asRequest), flow.Resubmit(tableRequests))
-	c.add(tableFindRule, 50, flow.Any.Is(view, asReply), flow.Resubmit(tableReplies))
+	c.add(tableFindRule, 50, flow.Any.Is(roleField, asRequest), flow.Resubmit(tableRequests))
+	c.add(tableFindRule, 50, flow.Any.Is(roleField, asReply), flow.Resubmit(tableReplies))
 	c.addForRelated(tableFindRule, flow.Any, tableRequests)
 }
 
@@ -103,7 +102,7 @@ func (c *compiler) rules() {
 // pipeline read conntrack's tuple, which hardware cannot offload.
 func (c *compiler) addForRelated(table uint8, match flow.Match, next uint8) {
 	for _, ip := range ipFamilies {
-		c.add(table, 50, match.Is(view, asRelated).State(flow.Related, 0).Ethertype(ip), flow.ResubmitAsConnection(next))
+		c.add(table, 50, match.Is(roleField, asRelated).State(flow.Related, 0).Ethertype(ip), flow.ResubmitAsConnection(next))
 	}
 }
 
@@ -112,8 +111,8 @@ func (c *compiler) members(remote flow.Match, members []policy.Address) {
 	for _, member := range members {
 		from, to := remote.From(member.Prefix), remote.To(member.Prefix)
 		if !member.MAC.IsZero() { // Errors about a connection come from any router on its way.
-			c.add(tableSources, 50, from.Is(view, asRelated), found)
-			c.add(tableDestinations, 50, to.Is(view, asRelated), found)
+			c.add(tableSources, 50, from.Is(roleField, asRelated), found)
+			c.add(tableDestinations, 50, to.Is(roleField, asRelated), found)
 			from, to = from.FromMAC(member.MAC), to.ToMAC(member.MAC)
 		}
 		c.add(tableSources, 50, from, found)
@@ -122,7 +121,7 @@ func (c *compiler) members(remote flow.Match, members []policy.Address) {
 }
 
 func groupMatch(group *policy.SecurityGroup, direction policy.Direction) flow.Match {
-	return flow.Any.IsWide(regGroup, idOf(policy.Remote{Name: group.Name})).Is(ingressRules, bit(direction == policy.Ingress))
+	return flow.Any.IsWide(groupReg, idOf(policy.Remote{Name: group.Name})).Is(ingressRulesBit, bit(direction == policy.Ingress))
 }
 
 // remotesOf reports whether any rule names no group, and returns the groups that the others name.
@@ -138,42 +137,4 @@ func remotesOf(group *policy.SecurityGroup, direction policy.Direction) (direct 
 		}
 	}
 	return direct, named
-}
-
-// maxLookups is the budget for one verdict. The switch drops a packet after 4,096 table lookups,
-// and one pass can hold three verdicts: a reply's, the same turned round, and a stateless receiver's.
-const maxLookups = 1300
-
-// Costs works out the most table lookups that one of a port's verdicts can take.
-type Costs struct {
-	index  *policy.Index
-	groups map[string][2]int
-}
-
-// NewCosts returns the costs for an indexed policy.
-func NewCosts(index *policy.Index) *Costs { return &Costs{index, map[string][2]int{}} }
-
-func (c *Costs) of(port *policy.Port) (ingress, egress int) {
-	for _, name := range port.SecurityGroups {
-		cost, known := c.groups[name]
-		if !known {
-			for i, direction := range []policy.Direction{policy.Ingress, policy.Egress} {
-				direct, named := remotesOf(c.index.Group(name), direction)
-				cost[i] = 1 + 2*int(bit(direct)) + 4*len(named)
-			}
-			c.groups[name] = cost
-		}
-		ingress, egress = ingress+cost[0], egress+cost[1]
-	}
-	return ingress, egress
-}
-
-// Check refuses a port whose groups are more than the switch can try on one packet.
-func (c *Costs) Check(port *policy.Port) error {
-	if lookups := max(c.of(port)); lookups > maxLookups {
-		return fmt.Errorf("its %d groups take %d table lookups a packet, and the switch allows %d "+
-			"(up to 3 for a group, and 4 for each remote group or address group that it names); merge some",
-			len(port.SecurityGroups), lookups, maxLookups)
-	}
-	return nil
 }

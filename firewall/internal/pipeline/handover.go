@@ -27,7 +27,7 @@ func (c *compiler) handOver() {
 			receive = append(receive, f.enter(), flow.Resubmit(TableArrival))
 		}
 		to, first := flow.Any.ToMAC(at.mac), holders[0]
-		onVLAN := to.Is(regVLAN, uint32(at.vlan))
+		onVLAN := to.Is(vlanReg, uint32(at.vlan))
 		c.add(TableHandOver, 100, onVLAN, receive...)
 		if copies := c.copyToUplinks(first); copies != "" {
 			c.add(TableHandOver, 105, onVLAN.Untagged(), copies, flow.Do(receive...))
@@ -35,19 +35,19 @@ func (c *compiler) handOver() {
 		// A distributed router's frames reach this bridge with the provider's tag, or with none.
 		// Where two physical networks have the tag and the MAC, nothing says whose frame it is.
 		if first.Provider && first.ProviderVLAN != at.vlan && onProvider[station{first.ProviderVLAN, at.mac}] == 1 {
-			provider := to.Is(regVLAN, uint32(first.ProviderVLAN)).VLAN(first.ProviderVLAN)
-			c.add(TableHandOver, 95, provider, regVLAN.Set(uint32(at.vlan)), flow.Do(receive...))
+			provider := to.Is(vlanReg, uint32(first.ProviderVLAN)).VLAN(first.ProviderVLAN)
+			c.add(TableHandOver, 95, provider, vlanReg.Set(uint32(at.vlan)), flow.Do(receive...))
 		}
 		// NORMAL must not get the frame if it could deliver it: an untagged port receives every
 		// VLAN, and a frame on VLAN 0 may be from an access port that was plugged in since.
 		if at.vlan != 0 {
-			to = to.Is(regVLAN, 0)
+			to = to.Is(vlanReg, 0)
 		}
 		c.add(TableHandOver, 90, to, flow.Drop)
 	}
 	for _, closed := range c.Closed {
 		if closed.VLAN != 0 && !closed.MAC.IsZero() {
-			c.add(TableHandOver, 90, flow.Any.ToMAC(closed.MAC).Is(regVLAN, uint32(closed.VLAN)), flow.Drop)
+			c.add(TableHandOver, 90, flow.Any.ToMAC(closed.MAC).Is(vlanReg, uint32(closed.VLAN)), flow.Drop)
 		}
 	}
 	c.add(TableHandOver, 0, flow.Any, handBack)

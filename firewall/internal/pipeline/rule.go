@@ -32,7 +32,7 @@ func ruleFlows(group *policy.SecurityGroup, yield func(key flow.Key, rule int) b
 		rule := &group.Rules[i]
 		s := scope{rule.Direction, rule.Remote()}
 		if scopes[s] == "" {
-			scopes[s] = groupMatch(group, s.direction).IsWide(regRemote, idOf(s.remote))
+			scopes[s] = groupMatch(group, s.direction).IsWide(remoteReg, idOf(s.remote))
 		}
 		for _, c := range clauses(rule, scopes[s]) {
 			if len(rule.Ports) == 0 && !emit(c, i) {

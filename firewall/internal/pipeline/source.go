@@ -66,7 +66,7 @@ func (c *compiler) checkSources() {
 		c.add(tableAddressed, 50, icmpv6(messageType), accept)
 	}
 	c.add(tableAddressed, 50, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
-	c.add(tableAddressed, 0, flow.Any, regVerdict.Set(0), flow.Resubmit(tableTrack))
+	c.add(tableAddressed, 0, flow.Any, verdictReg.Set(0), flow.Resubmit(tableTrack))
 
 	c.add(tableUnaddressed, 50, dhcpRequest.From(noIPv4), accept)
 	for _, messageType := range []uint8{listenerReport, listenerReportV2, neighbourSolicitation} {

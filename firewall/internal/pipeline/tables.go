@@ -5,8 +5,7 @@ import "github.com/ovsfw/ovsfw/firewall/internal/flow"
 
 // Tables that Neutron's operators know.
 const (
-	tableEntry    = 0  // Shared. On a bridge without an agent, leads to table 60.
-	tableCanary   = 23 // The agent's. Its one flow carries the agent's cookie.
+	TableEntry    = 0  // Shared. On a bridge without an agent, leads to table 60.
 	TableClassify = 60 // Shared. Finds the sender's port and VLAN.
 	TableSource   = 71 // Checks the sender's addresses.
 	TableEgress   = 72 // Decides egress.
@@ -41,54 +40,54 @@ const (
 
 // Registers. Neutron's agent uses those below 5.
 var (
-	regPort = flow.Bits{Register: 5, Width: 32} // The filtered port being judged.
-	regVLAN = flow.Bits{Register: 6, Width: 32} // The packet's local VLAN.
+	portReg = flow.Bits{Register: 5, Width: 32} // The filtered port being judged.
+	vlanReg = flow.Bits{Register: 6, Width: 32} // The packet's local VLAN.
 
-	regZones   = flow.Bits{Register: 7, Width: 32}
-	regZone    = flow.Bits{Register: 7, Width: 16}             // The zone in use; 0 is stateless.
-	regOwnZone = flow.Bits{Register: 7, Offset: 16, Width: 16} // The port's zone.
+	zonesReg     = flow.Bits{Register: 7, Width: 32}
+	zoneField    = flow.Bits{Register: 7, Width: 16}             // The zone in use; 0 is stateless.
+	ownZoneField = flow.Bits{Register: 7, Offset: 16, Width: 16} // The port's zone.
 
-	regGroup  flow.Wide = 4 // reg8 and reg9: the group being tried.
-	regRemote flow.Wide = 5 // reg10 and reg11: the remote being tried, or 0.
+	groupReg  flow.Wide = 4 // reg8 and reg9: the group being tried.
+	remoteReg flow.Wide = 5 // reg10 and reg11: the remote being tried, or 0.
 
 	// reg12 is about the packet's way through the bridge.
-	regPath      = flow.Bits{Register: 12, Width: 32}
-	handedBack   = flow.Bits{Register: 12, Offset: 0, Width: 1} // Ordinary forwarding takes over.
-	fromFiltered = flow.Bits{Register: 12, Offset: 1, Width: 1}
-	fromTunnel   = flow.Bits{Register: 12, Offset: 2, Width: 1} // Tagged inside a dot1q-tunnel port.
-	flooding     = flow.Bits{Register: 12, Offset: 3, Width: 1}
-	bondCheck    = flow.Bits{Register: 12, Offset: 4, Width: 2}
-	floodBatch   = flow.Bits{Register: 12, Offset: 16, Width: 16}
+	pathReg         = flow.Bits{Register: 12, Width: 32}
+	handedBackBit   = flow.Bits{Register: 12, Offset: 0, Width: 1} // Ordinary forwarding takes over.
+	fromFilteredBit = flow.Bits{Register: 12, Offset: 1, Width: 1}
+	fromTunnelBit   = flow.Bits{Register: 12, Offset: 2, Width: 1} // Tagged inside a dot1q-tunnel port.
+	floodingBit     = flow.Bits{Register: 12, Offset: 3, Width: 1}
+	bondCheckField  = flow.Bits{Register: 12, Offset: 4, Width: 2}
+	floodBatchField = flow.Bits{Register: 12, Offset: 16, Width: 16}
 
 	// reg13 is about one port's verdict, and starts afresh for each.
-	regVerdict   = flow.Bits{Register: 13, Width: 32}
-	allowed      = flow.Bits{Register: 13, Offset: 0, Width: 1}
-	judged       = flow.Bits{Register: 13, Offset: 1, Width: 1}
-	turned       = flow.Bits{Register: 13, Offset: 2, Width: 1} // A reply, judged again as a request.
-	ingressRules = flow.Bits{Register: 13, Offset: 3, Width: 1} // Whose rules: ingress or egress.
-	view         = flow.Bits{Register: 13, Offset: 4, Width: 2}
-	inheritance  = flow.Bits{Register: 13, Offset: 6, Width: 2}
-	arriving     = flow.Bits{Register: 13, Offset: 8, Width: 1} // Which way the packet goes.
+	verdictReg       = flow.Bits{Register: 13, Width: 32}
+	allowedBit       = flow.Bits{Register: 13, Offset: 0, Width: 1}
+	judgedBit        = flow.Bits{Register: 13, Offset: 1, Width: 1}
+	turnedBit        = flow.Bits{Register: 13, Offset: 2, Width: 1} // A reply, judged again as a request.
+	ingressRulesBit  = flow.Bits{Register: 13, Offset: 3, Width: 1} // Whose rules: ingress or egress.
+	roleField        = flow.Bits{Register: 13, Offset: 4, Width: 2}
+	inheritanceField = flow.Bits{Register: 13, Offset: 6, Width: 2}
+	arrivingBit      = flow.Bits{Register: 13, Offset: 8, Width: 1} // Which way the packet goes.
 
-	regReason     = flow.Bits{Register: 14, Width: 32} // Why the packet is dropped.
-	regLiveMember = flow.Bits{Register: 15, Width: 16} // The bond member whose floods count.
+	reasonReg       = flow.Bits{Register: 14, Width: 32} // Why the packet is dropped.
+	liveMemberField = flow.Bits{Register: 15, Width: 16} // The bond member whose floods count.
 )
 
-// Values of view: how the packet relates to the one that opened its connection.
+// Values of roleField: how the packet relates to the one that opened its connection.
 const (
 	asRequest = iota
 	asReply
 	asRelated
 )
 
-// Values of inheritance: how far the search in the predecessor's zone has come.
+// Values of inheritanceField: how far the search in the predecessor's zone has come.
 const (
 	inOwnZone = iota
 	inInheritedZone
 	backInOwnZone
 )
 
-// Values of bondCheck.
+// Values of bondCheckField.
 const (
 	bondUnchecked = iota
 	bondChecking

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,38 +19,41 @@ const Daemon = "fwctl daemon"
 // ErrHeld marks the error that another process holds the bridge.
 var ErrHeld = errors.New("only one writer may run")
 
-// Lock locks a file, whose directory it creates, in the name of holder. The lock
-// ends when the file is closed or the process dies.
-func Lock(ctx context.Context, path, holder string) (*os.File, error) {
+// Lock locks a file, whose directory it creates, in the name of holder. The lock ends with unlock,
+// which is never nil, or when the process dies.
+func Lock(ctx context.Context, path, holder string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, fmt.Errorf("cannot create the state directory: %w; run as root, or set --state-dir", err)
+		return func() {}, fmt.Errorf("cannot create the state directory: %w; run as root, or set --state-dir", err)
 	}
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return nil, fmt.Errorf("cannot lock the bridge: %w", err)
+		return func() {}, fmt.Errorf("cannot lock the bridge: %w", err)
 	}
+	if err := awaitLock(ctx, file); err != nil {
+		return func() {}, errors.Join(err, file.Close())
+	}
+	// The name is a courtesy: on a full disk the lock works without it.
+	_ = file.Truncate(0)
+	_, _ = fmt.Fprintf(file, "%s (pid %d)\n", holder, os.Getpid())
+	return func() { _ = file.Close() }, nil
+}
+
+func awaitLock(ctx context.Context, file *os.File) error {
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		if err == nil {
-			// The name is a courtesy: on a full disk the lock works without it.
-			_ = file.Truncate(0)
-			_, _ = fmt.Fprintf(file, "%s (pid %d)\n", holder, os.Getpid())
-			return file, nil
-		}
-		other, _ := os.ReadFile(file.Name())
-		patience := 30 * time.Second
-		if strings.HasPrefix(string(other), Daemon) {
-			patience = 300 * time.Millisecond // Long enough for one that is exiting.
+			return nil
 		}
 		if !errors.Is(err, unix.EWOULDBLOCK) {
-			return nil, errors.Join(fmt.Errorf("cannot lock %s: %w", file.Name(), err), file.Close())
+			return fmt.Errorf("cannot lock %s: %w", file.Name(), err)
+		}
+		name, _ := os.ReadFile(file.Name())
+		holder, patience := cmp.Or(strings.TrimSpace(string(name)), "another fwctl"), 30*time.Second
+		if strings.HasPrefix(holder, Daemon) {
+			patience = 300 * time.Millisecond // Long enough for one that is exiting.
 		}
 		if time.Since(start) > patience || ctx.Err() != nil {
-			name := strings.TrimSpace(string(other))
-			if name == "" {
-				name = "another fwctl"
-			}
-			return nil, errors.Join(fmt.Errorf("the bridge is locked by %s: %w", name, ErrHeld), file.Close())
+			return fmt.Errorf("the bridge is locked by %s: %w", holder, ErrHeld)
 		}
 	}
 }

@@ -36,35 +36,6 @@ func TestDamageAndLaterVersionsAreRefused(t *testing.T) {
 	}
 }
 
-func TestTheNewestPolicyThatMayBeOnTheSwitchIsLoaded(t *testing.T) {
-	store := Store{t.TempDir(), "br0"}
-	stage := func(source string) {
-		record, _ := Decode(version1(t))
-		record.Source = source
-		if err := store.Stage(record.Encode()); err != nil {
-			t.Fatal(err)
-		}
-	}
-	expect := func(evenOutdated bool, want string) {
-		t.Helper()
-		record, err := store.Load(evenOutdated)
-		if err != nil || (record == nil) != (want == "") || record != nil && record.Source != want {
-			t.Errorf("got %+v, %v; want %q", record, err, want)
-		}
-	}
-	stage("first")
-	if err := store.Recover(); err != nil {
-		t.Fatal(err)
-	}
-	stage("refused")
-	expect(false, "refused")
-	store.Discard()
-	expect(false, "first")
-	store.SetAside()
-	expect(false, "")
-	expect(true, "first")
-}
-
 func FuzzDecode(f *testing.F) {
 	f.Add(version1(f))
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/source"
+)
+
+// A session is one command's policy and bridge. The bridge is opened only when it is needed, so that
+// a file's faults show first, and commands that can do without a switch do.
+type session struct {
+	config firewall.Config
+	// policy is nil if no source was named.
+	policy *policy.Policy
+	opened *firewall.Host
+}
+
+func (s *session) host(ctx context.Context) (host *firewall.Host, err error) {
+	if s.opened == nil {
+		s.opened, err = firewall.Open(ctx, s.config)
+	}
+	return s.opened, err
+}
+
+// withSession reads the policy that the flags name, and runs a command's work.
+func (a *app) withSession(ctx context.Context, flags *sourceFlags, work func(*session) error) error {
+	from, err := flags.configure(&a.config)
+	if err != nil {
+		return err
+	}
+	s := &session{config: a.config}
+	defer func() {
+		if s.opened != nil {
+			s.opened.Close()
+		}
+	}()
+	portIDs := func() ([]string, error) {
+		host, err := s.host(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return host.PortIDs()
+	}
+	if from != nil {
+		if s.policy, err = from.Read(ctx, portIDs); err != nil {
+			return err
+		}
+	}
+	return work(s)
+}
+
+// withHost runs work on the bridge. The policy is nil if no source was named.
+func (a *app) withHost(ctx context.Context, flags *sourceFlags, work func(*firewall.Host, *policy.Policy) error) error {
+	return a.withSession(ctx, flags, func(s *session) error {
+		host, err := s.host(ctx)
+		if err != nil {
+			return err
+		}
+		return work(host, s.policy)
+	})
+}
+
+// withPolicy runs work on the bridge with the source's policy, or else with the last good one.
+func (a *app) withPolicy(ctx context.Context, flags *sourceFlags, work func(*firewall.Host, *policy.Policy) error) error {
+	return a.withHost(ctx, flags, func(host *firewall.Host, p *policy.Policy) (err error) {
+		switch {
+		case p == nil:
+			p, err = firewall.LastGood(ctx, a.config)
+		case flags.required && flags.file != "":
+			err = source.File(flags.file).RefuseIfCutShort(ctx, a.config, host, p)
+		}
+		if err != nil {
+			return err
+		}
+		return work(host, p)
+	})
+}

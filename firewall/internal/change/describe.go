@@ -1,0 +1,96 @@
+package change
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Count returns the size of the bundle, and of the pipeline after it.
+func (c *Change) Count() report.FlowCount {
+	return report.FlowCount{Added: len(c.Bundle.Add), Deleted: len(c.Bundle.Delete), Total: len(c.Flows.Flows)}
+}
+
+// Describe puts into a status what holds once the change is in.
+func (c *Change) Describe(status *report.Status) {
+	status.Datapath = "kernel"
+	if c.View.Userspace {
+		status.Datapath = "userspace"
+	}
+	status.Source, status.Flows = c.Record.Source, len(c.Flows.Flows)
+	status.Ports, status.Warnings = c.Ports(), c.Warnings()
+	status.Problems = append(status.Problems, c.Problems()...)
+}
+
+// Ports lists the policy's ports by name, without their connections.
+func (c *Change) Ports() []report.PortStatus {
+	ports := make([]report.PortStatus, len(c.Binding.Ports))
+	for i, p := range c.Binding.Ports {
+		ports[i] = report.PortStatus{
+			Name: p.Label(), State: p.State, Reason: p.Reason,
+			VLAN: p.VLAN, Zone: p.Zone, ConntrackLimit: c.Binding.Zones.Limits[p.Zone],
+		}
+		if p.Interface != nil {
+			ports[i].Interface, ports[i].OFPort = p.Interface.Name, p.Interface.OFPort
+		}
+	}
+	slices.SortFunc(ports, func(a, b report.PortStatus) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Interface, b.Interface))
+	})
+	return ports
+}
+
+// Unfiltered names the interfaces that are filtered before the change, and not after it.
+func (c *Change) Unfiltered() []string {
+	names := []string{}
+	for _, iface := range c.View.Interfaces {
+		_, byPredecessor := c.Before.PredecessorZones[iface.OFPort]
+		_, managed := c.Binding.NoFlood[iface.OFPort]
+		if !managed && (byPredecessor || c.Before.Managed[iface.OFPort]) {
+			names = append(names, iface.Name)
+		}
+	}
+	return names
+}
+
+// Problems are what keeps the bridge from enforcing the policy as written.
+func (c *Change) Problems() []string {
+	problems := append([]string{}, c.Binding.Faults...)
+	if c.View.RestoreWait {
+		problems = append(problems, "flow-restore-wait is set, so the switch handles no new packets")
+	}
+	return problems
+}
+
+// Warnings are what an admin should know, though the policy is enforced.
+func (c *Change) Warnings() []string {
+	warnings := append(append([]string{}, c.Record.Policy.Notices...), c.Binding.Doubts...)
+	warnf := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	if !c.View.Secure {
+		warnf("bridge %s has no fail_mode=secure, so it forwards unfiltered while the switch restarts", c.View.Bridge)
+	}
+	if actions := c.Before.Overridden(); actions != "" && c.Binding.Layout.EntryPriority > 0 {
+		warnf("another owner's catch-all flow in table 0 (actions=%.80s) gets no packets: ovsfw forwards with NORMAL", actions)
+	}
+	if c.View.Userspace && hasSCTPPorts(c.Record.Policy) {
+		warnf("the userspace datapath may track SCTP by addresses alone; port rules then hold only for a peer's first association")
+	}
+	for _, port := range c.Binding.Ports {
+		if port.State == binding.Closed && port.Policy != nil && port.Policy.Closed != "" {
+			warnf("port %q is closed: %s", port.Label(), port.Reason)
+		}
+	}
+	return warnings
+}
+
+func hasSCTPPorts(p *policy.Policy) bool {
+	return slices.ContainsFunc(p.SecurityGroups, func(group policy.SecurityGroup) bool {
+		return !group.Stateless && slices.ContainsFunc(group.Rules, func(rule policy.Rule) bool {
+			return rule.Protocol == policy.Exactly(policy.SCTP) && len(rule.Ports) > 0
+		})
+	})
+}

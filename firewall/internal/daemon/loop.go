@@ -1,0 +1,214 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
+)
+
+const (
+	// heartbeat is how soon a frozen switch is noticed, and whatever failed is tried again.
+	heartbeat = 5 * time.Second
+	// While another writer keeps changing flows, they are read at most every shortestRest, and for at
+	// most a third of the time. An offer does not wait for that.
+	shortestRest = 100 * time.Millisecond
+	longestRest  = 2 * time.Second
+)
+
+// A loop is the daemon's work over one connection to the bridge.
+type loop struct {
+	*Daemon
+	bridge   enforce.Switch
+	enforcer *enforce.Enforcer
+	sweeper  *sweeper
+	auditor  auditor
+
+	// view is the last one seen.
+	view *ovsdb.View
+	// refused is an offer that need not be tried again until something changes.
+	refused *offer
+	// resyncing is set for the round that checks everything, and sweeps whatever it finds.
+	resyncing bool
+	// lastRead is when a round last had to read the flows, and restUntil when the next one may.
+	lastRead, restUntil time.Time
+}
+
+func (d *Daemon) runConnected(ctx context.Context) error {
+	bridge, err := d.config.Connect(ctx, d.bridgeChanged.raise)
+	if err != nil {
+		return err
+	}
+	defer bridge.Close()
+	unlock, err := state.Lock(ctx, d.config.Place.RunLock(), state.Daemon)
+	if err != nil && !state.IsDiskFault(err) {
+		return err
+	}
+	defer unlock()
+	defer d.serveSpare()()
+	if err := bridge.MonitorFlows(ctx, pipeline.IsWatchEvent); err != nil {
+		return err
+	}
+	l := &loop{Daemon: d, bridge: bridge, enforcer: enforce.New(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
+	defer l.sweeper.stop()
+
+	beat, resync := time.NewTicker(heartbeat), time.NewTicker(d.config.Resync)
+	defer beat.Stop()
+	defer resync.Stop()
+	for {
+		d.beginRound()
+		if err := l.round(ctx); err != nil {
+			return err
+		}
+		l.keepState()
+		d.note(switchTrouble, nil)
+		d.setInterference(l.auditor.confirmed())
+		d.endRound()
+		if err := l.wait(ctx, beat.C, resync.C); err != nil {
+			return err
+		}
+	}
+}
+
+// wait returns when another round is due.
+func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
+	if l.enforcer.Behind() {
+		l.bridgeChanged.raise()
+	}
+	bridgeChanged, rested := l.bridgeChanged, (<-chan time.Time)(nil)
+	if rest := time.Until(l.restUntil); rest > 0 {
+		bridgeChanged, rested = nil, time.After(rest)
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-l.offered:
+	case <-bridgeChanged:
+	case <-rested:
+	case <-l.auditor.nextDue():
+	case <-resync:
+		l.enforcer.Distrust()
+		l.resyncing = true
+	case <-beat:
+		l.refused = nil
+		_ = l.occupyStateDir(ctx) // It notes a failure itself.
+		return l.bridge.CatchUp(ctx)
+	}
+	return nil
+}
+
+// round derives everything from the whole state, never from the event that woke it.
+func (l *loop) round(ctx context.Context) error {
+	offered := l.pending()
+	if offered != nil {
+		if offered != l.refused && l.view != nil {
+			defer l.bridge.ExpectCommit(ctx)()
+		}
+		if err := l.bridge.CatchUp(ctx); err != nil { // Whoever offers a port has seen it in OVSDB, and so must we.
+			return err
+		}
+	}
+	seen, changed, err := l.observe(ctx)
+	if err != nil {
+		return err
+	}
+	if offered != nil && (offered != l.refused || changed) {
+		err := l.accept(ctx, offered, seen)
+		if !enforce.IsVerdict(err) {
+			return err
+		}
+		l.refused = offered
+		l.note(policyTrouble, err)
+		l.answer(offered, err)
+	}
+	if !changed && !l.sweeper.hasDrained() {
+		return nil
+	}
+	return l.restore(ctx, seen)
+}
+
+// observe reports whether anything about the bridge is new since the last round.
+func (l *loop) observe(ctx context.Context) (seen enforce.Observation, changed bool, err error) {
+	start := time.Now()
+	if seen, err = l.enforcer.Observe(ctx); err != nil {
+		return seen, false, err
+	}
+	if seen.Reread {
+		l.noteDrift(seen.Survey.Held)
+		if start.Sub(l.lastRead) < longestRest+time.Second {
+			l.restUntil = time.Now().Add(min(max(2*time.Since(start), shortestRest), longestRest))
+		}
+		l.lastRead = time.Now()
+	}
+	changed = seen.Reread || seen.PortsChanged || seen.View != l.view
+	if seen.View != l.view {
+		l.view = seen.View
+		l.setPortIDs(seen.View.PortIDs())
+	}
+	return seen, changed, nil
+}
+
+// accept enforces an offer in place of the policy in force.
+func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observation) error {
+	inForce := l.InForce()
+	// With no older policy, closing a port is better than leaving every port unfiltered.
+	nothingToKeep := inForce == nil && !seen.Survey.Installed
+	result, err := l.enforce(ctx, enforce.Request{
+		Record: offered.record, InForce: inForce, BestEffort: nothingToKeep || offered.record.CoversAllPorts(),
+	})
+	if result.Outcome == enforce.Committed {
+		l.note(policyTrouble, nil)
+	}
+	if err != nil {
+		return err
+	}
+	l.answer(offered, nil)
+	l.auditor.audit(result)
+	return nil
+}
+
+// restore brings the bridge, as it is now, to the policy in force.
+func (l *loop) restore(ctx context.Context, seen enforce.Observation) error {
+	record := l.InForce()
+	if record == nil && !seen.Survey.Installed {
+		record = l.store.LoadOutdated() // An old policy beats none on a bare bridge.
+	}
+	if record == nil {
+		return nil
+	}
+	result, err := l.enforce(ctx, enforce.Request{Record: record, InForce: record, BestEffort: true})
+	if err == nil {
+		l.auditor.audit(result)
+	}
+	return err
+}
+
+// enforce runs one transaction, and sees to what follows from its result.
+func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Result, error) {
+	request.Drained = l.sweeper.takeDrained()
+	result := l.enforcer.Run(ctx, request)
+	if result.Outcome == enforce.Committed {
+		l.publish(result)
+	}
+	if result.Err != nil {
+		return result, result.Err
+	}
+	l.note(limitTrouble, result.LimitErr)
+	l.sweeper.follow(result, l.resyncing)
+	l.resyncing = false
+	if l.config.EndRestoreWait && result.Change.View.RestoreWait {
+		return result, l.bridge.EndRestoreWait(ctx)
+	}
+	return result, nil
+}
+
+// keepState makes the policy in force durable. It also mends a file that could not be written, or
+// that has been damaged since.
+func (l *loop) keepState() {
+	if record := l.InForce(); record != nil {
+		l.note(storeTrouble, l.store.Keep(record))
+	}
+}

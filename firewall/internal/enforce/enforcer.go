@@ -1,0 +1,107 @@
+// Package enforce is the only code that changes a bridge. Apply, the daemon and remove all go
+// through one transaction, [Enforcer.Run], and then [Sweep].
+package enforce
+
+import (
+	"context"
+	"maps"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
+	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
+)
+
+// Enforcer runs transactions over one connection to a bridge, whose lock its caller holds. It
+// remembers what the switch has, so that an edit need not read all flows. It is for one goroutine.
+type Enforcer struct {
+	bridge Switch
+	store  *state.Store
+
+	// survey is nil until the flows have been read. If stale, they may have changed since.
+	survey *survey.Survey
+	stale  bool
+	// portsChanged is set when others have touched a port since the last [Enforcer.Observe].
+	portsChanged bool
+	// settled is set while the datapath's cache is known to obey the flows. At first it is not: the
+	// last writer may have died just after its bundle.
+	settled bool
+	// limits are the zones' limits that are known to be set, or nil.
+	limits map[uint16]uint32
+	// refused has the ports that are closed because the switch would not take their flows.
+	refused map[string]string
+}
+
+// New returns an enforcer that knows nothing yet.
+func New(bridge Switch, store *state.Store) *Enforcer {
+	return &Enforcer{bridge: bridge, store: store, stale: true}
+}
+
+// Distrust makes the next transaction check everything against the switch and the disk again.
+func (e *Enforcer) Distrust() {
+	e.stale, e.limits, e.refused = true, nil, nil
+	e.store.Verify()
+}
+
+// Observation is the bridge as it is now, with what is news about it.
+type Observation struct {
+	change.Bridge
+	// Reread is set if the flows had to be read again, and PortsChanged if a port's state changed.
+	Reread, PortsChanged bool
+}
+
+// Observe brings the enforcer up to date. Between calls it needs [FlowTables.MonitorFlows].
+func (e *Enforcer) Observe(ctx context.Context) (Observation, error) {
+	if err := e.collectChanges(ctx, flow.Bundle{}); err != nil {
+		return Observation{}, err
+	}
+	seen := Observation{Reread: e.stale, PortsChanged: e.portsChanged}
+	e.portsChanged = false
+	var err error
+	seen.Bridge, err = e.readBridge(ctx)
+	return seen, err
+}
+
+// Behind reports whether the last transaction has met changes by others, which [Enforcer.Observe]
+// has yet to look at.
+func (e *Enforcer) Behind() bool { return e.stale || e.portsChanged }
+
+// collectChanges takes any change of flows beyond our own bundle for someone else's.
+func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
+	changes, err := e.bridge.Changes(ctx)
+	if err != nil {
+		return err
+	}
+	e.portsChanged = e.portsChanged || changes.Ports
+	e.stale = e.stale || e.othersWrote(changes, own)
+	return nil
+}
+
+func (e *Enforcer) othersWrote(changes openflow.Changes, own flow.Bundle) bool {
+	expected := map[uint8]int{}
+	for _, f := range own.Add {
+		expected[f.Table]++
+	}
+	for _, key := range own.Delete {
+		expected[key.Table]++
+	}
+	maps.DeleteFunc(changes.Flows, func(table uint8, _ int) bool { return expected[table] == 0 && !e.survey.Concerns(table) })
+	return changes.Overflowed || !maps.Equal(changes.Flows, expected)
+}
+
+// readBridge reads the flows only if they are stale.
+func (e *Enforcer) readBridge(ctx context.Context) (change.Bridge, error) {
+	if e.stale {
+		dump, err := e.bridge.Flows(ctx)
+		if err != nil {
+			return change.Bridge{}, err
+		}
+		found := survey.New(dump)
+		// A bundle whose reply was lost can arrive at any time, and nobody has settled it.
+		e.settled = e.settled && maps.Equal(found.Held.Flows, e.survey.Held.Flows)
+		e.survey, e.stale = found, false
+	}
+	view, err := e.bridge.View()
+	return change.Bridge{View: view, Survey: e.survey}, err
+}

@@ -1,0 +1,214 @@
+package enforce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ofctl"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
+	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+)
+
+// carryOut takes a change through the steps, whose order is what keeps the promise.
+func (e *Enforcer) carryOut(ctx context.Context, request Request, c *change.Change, encoded func() []byte) Result {
+	staged := e.stage(request, c, encoded)
+	start := time.Now()
+	flags, err := e.clearTheWay(ctx, request, c)
+	result := Result{Err: err, Change: c, Ports: flags.found}
+	if err == nil {
+		result.Outcome, result.Err = e.commit(ctx, c)
+	}
+	result.Took = time.Since(start)
+
+	if result.Outcome == Refused {
+		e.restoreFlags(ctx, flags)
+		if staged {
+			e.store.Discard()
+		}
+		return result
+	}
+	if result.Outcome == Unknown && !e.confirm(ctx, c) {
+		return result
+	}
+	if err := e.finish(ctx, request, flags, &result); err != nil {
+		result.Err = errors.Join(result.Err, fmt.Errorf("the new flows are in, but: %w", err))
+	}
+	return result
+}
+
+// stage puts the policy on disk before its flows are in. If it cannot, the older one there is set
+// aside, or a restart would undo the change. It reports whether it wrote a file.
+func (e *Enforcer) stage(request Request, c *change.Change, encoded func() []byte) bool {
+	if request.Record == nil || e.store.Holds(request.Record) {
+		return false
+	}
+	err := e.store.Stage(request.Record, encoded()) // Keep tries again, and reports a failure.
+	if err != nil && c.Bundle.Len() > 0 {
+		e.store.SetAside()
+	}
+	return err == nil
+}
+
+// floodFlags is where the ports' no-flood flags stand. They cannot be part of a bundle. So they are
+// cleared before it and set after it: a flooded packet may come twice for a moment, but is never lost.
+type floodFlags struct {
+	found map[uint16]openflow.PortState
+	// early were changed before the bundle, and remain says that others are still wrong.
+	early  map[uint16]openflow.PortState
+	remain bool
+}
+
+// clearTheWay does what must come before the bundle.
+func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.Change) (flags floodFlags, err error) {
+	if err := e.claimZones(ctx, c); err != nil {
+		return flags, err
+	}
+	if c.DropsAMAC() {
+		if _, err := e.bridge.ForgetMACs(ctx, c.Mislearned()); err != nil {
+			return flags, err
+		}
+	}
+	if flags.found, err = e.bridge.Ports(ctx); err != nil {
+		return flags, err
+	}
+	wrong := c.WrongFlags(flags.found)
+	flags.early = maps.Clone(wrong)
+	// A port whose flag was lost, or that gets no packets yet, has no floods to lose.
+	if !request.restores() && c.Before.Forwards {
+		maps.DeleteFunc(flags.early, func(_ uint16, port openflow.PortState) bool { return port.NoFlood })
+	}
+	failed := e.bridge.SetNoFlood(ctx, flags.early) != nil // A port may have just left.
+	flags.remain = failed || len(flags.early) < len(wrong)
+	return flags, nil
+}
+
+// reservation stands in OVSDB for a zone that is being emptied. No port is called that, so if we die
+// meanwhile the next writer releases the zone.
+const reservation = "reserved"
+
+// claimZones gives new owners their zones. A zone is reserved before it is emptied, because another
+// bridge may have taken it. It is emptied before it is recorded, because a recorded one never is.
+func (e *Enforcer) claimZones(ctx context.Context, c *change.Change) error {
+	zones := c.Binding.Zones
+	claimed, reserved, owners := map[uint16]bool{}, map[string]string{}, map[string]string{}
+	for zone, owner := range zones.Claimed {
+		claimed[zone], reserved[binding.ZoneKey(zone)], owners[binding.ZoneKey(zone)] = true, reservation, owner
+	}
+	for zone, owner := range zones.Renamed {
+		owners[binding.ZoneKey(zone)] = owner
+	}
+	if len(claimed) > 0 {
+		if err := e.bridge.Reserve(ctx, c.View, reserved); err != nil {
+			return err
+		}
+		if err := e.bridge.EmptyZones(ctx, c.View, claimed); err != nil {
+			return err
+		}
+	}
+	return e.bridge.Record(ctx, owners, nil)
+}
+
+func (e *Enforcer) commit(ctx context.Context, c *change.Change) (Outcome, error) {
+	err := e.bridge.Commit(ctx, c.Bundle)
+	switch {
+	case errors.As(err, new(*ofctl.RefusedError)):
+		return Refused, err
+	case err != nil:
+		e.stale, e.settled = true, false
+		return Unknown, fmt.Errorf("the switch did not confirm the bundle: %w", err)
+	}
+	e.survey = e.survey.After(c.Flows, c.Binding.Layout.EntryPriority > 0)
+	e.settled = e.settled && c.Bundle.Len() == 0
+	return Committed, nil
+}
+
+func (e *Enforcer) restoreFlags(ctx context.Context, flags floodFlags) {
+	before := map[uint16]openflow.PortState{}
+	for number := range flags.early {
+		before[number] = flags.found[number]
+	}
+	_ = e.bridge.SetNoFlood(ctx, before) // The refusal is the error to report.
+}
+
+// confirm reports whether a bundle without a reply went in. If it is still on its way, whoever
+// reads the flows next will settle it.
+func (e *Enforcer) confirm(ctx context.Context, c *change.Change) bool {
+	bridge, err := e.readBridge(ctx)
+	return err == nil && flow.Diff(bridge.Survey.Held, c.Flows).Len() == 0
+}
+
+// finish does what must come after the bundle.
+func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags, result *Result) error {
+	c := result.Change
+	if request.Record == nil {
+		if err := e.store.Forget(); err != nil {
+			return err
+		}
+	}
+	if c.DropsAMAC() { // Until the bundle was in, the VM could teach the switch the MAC again.
+		_, _ = e.bridge.ForgetMACs(ctx, c.Mislearned()) // The sweep tries again, and reports a failure.
+	}
+	if err := e.setRemainingFlags(ctx, c, flags); err != nil {
+		return err
+	}
+	e.settled = e.settled && len(flags.early) == 0 && !flags.remain
+	result.LimitErr = e.limitZones(ctx, c)
+
+	result.SweepDue = !e.settled
+	result.SettleDue = !e.settled && !c.View.Userspace && !request.Wait
+	if result.SweepDue && !result.SettleDue {
+		if err := e.bridge.Settle(ctx, c.View); err != nil {
+			return err
+		}
+	}
+	e.settled = true
+	if err := e.releaseZones(ctx, c); err != nil {
+		return err
+	}
+	return e.collectChanges(ctx, c.Bundle)
+}
+
+func (e *Enforcer) setRemainingFlags(ctx context.Context, c *change.Change, flags floodFlags) error {
+	if !flags.remain {
+		return nil
+	}
+	ports, err := e.bridge.Ports(ctx)
+	if err != nil {
+		return err
+	}
+	return e.bridge.SetNoFlood(ctx, c.WrongFlags(ports))
+}
+
+func (e *Enforcer) limitZones(ctx context.Context, c *change.Change) error {
+	limits := maps.Clone(c.Binding.Zones.Limits)
+	maps.DeleteFunc(limits, func(_ uint16, limit uint32) bool { return limit == 0 })
+	if e.limits != nil && maps.Equal(limits, e.limits) {
+		return nil
+	}
+	e.limits = nil
+	if err := e.bridge.LimitZones(ctx, c.View, c.Binding.Zones.Limits); err != nil {
+		return fmt.Errorf("cannot set conntrack_limit: %w", err)
+	}
+	e.limits = limits
+	return nil
+}
+
+func (e *Enforcer) releaseZones(ctx context.Context, c *change.Change) error {
+	released := c.Binding.Zones.Released
+	if len(released) == 0 {
+		return nil
+	}
+	if err := e.bridge.EmptyZones(ctx, c.View, released); err != nil {
+		return err
+	}
+	var keys []string
+	for zone := range released {
+		keys = append(keys, binding.ZoneKey(zone))
+	}
+	return e.bridge.Record(ctx, nil, keys)
+}

@@ -1,0 +1,61 @@
+package enforce
+
+import (
+	"context"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/judge"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
+)
+
+// Sweep follows a change that has settled. It drops wrongly learned MACs, and clears the marks of
+// the connections that are allowed now. It is safe to run beside the next transaction.
+func Sweep(ctx context.Context, datapath Datapath, c *change.Change) (cleared int, err error) {
+	forgot, err := datapath.ForgetMACs(ctx, c.Mislearned())
+	if forgot && err == nil {
+		err = datapath.Settle(ctx, c.View)
+	}
+	if err != nil {
+		return 0, err
+	}
+	j := judge.New(judge.ByPolicy(c.Record.Policy, c.Binding, survey.Ports{Installed: true}))
+	results, err := datapath.SweepMarks(ctx, c.View, ctmark.Sweep{
+		Zones: j.Zones(),
+		Judge: func(ctx context.Context, entry ctmark.Entry) (ctmark.Judgement, bool, error) {
+			judgement, err := j.Decide(ctx, entry, j.Ends(entry))
+			return judgement, judgement.Verdict == ctmark.Allowed, err
+		},
+	})
+	for _, result := range results {
+		if result.Action == ctmark.Cleared {
+			cleared++
+		}
+	}
+	return cleared, err
+}
+
+// DrainedZones finds the ports whose connections from before a takeover have all ended, and returns
+// their own zones. Their packets need no longer be looked up in the predecessor's.
+func DrainedZones(ctx context.Context, datapath Datapath, c *change.Change) (map[uint16]bool, error) {
+	inherited, drained := map[uint16]bool{}, map[uint16]bool{}
+	for _, f := range c.Binding.Layout.Filtered {
+		if f.InheritedZone != 0 {
+			inherited[f.InheritedZone], drained[f.Zone] = true, true
+		}
+	}
+	if len(inherited) == 0 {
+		return nil, nil
+	}
+	err := datapath.WalkConnections(ctx, c.View, ctmark.Filter{Zones: inherited}, func(e ctmark.Entry) {
+		for _, f := range c.Binding.Layout.Filtered {
+			if f.InheritedZone == e.Zone && drained[f.Zone] && (f.Port.Owns(e.Source) || f.Port.Owns(e.Destination)) {
+				delete(drained, f.Zone)
+			}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return drained, nil
+}

@@ -1,0 +1,51 @@
+package enforce
+
+import (
+	"context"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+)
+
+// Switch is a connection to a bridge, as far as a transaction needs one. Package bridge has the real
+// one, with the documentation of each method, and package fakeswitch has a fake. The contract test
+// there keeps the two alike.
+type Switch interface {
+	Database
+	FlowTables
+	Datapath
+	Close()
+}
+
+// Database is the bridge's part of OVSDB.
+type Database interface {
+	View() (*ovsdb.View, error)
+	CatchUp(ctx context.Context) error
+	Reserve(ctx context.Context, view *ovsdb.View, set map[string]string) error
+	Record(ctx context.Context, set map[string]string, remove []string) error
+	EndRestoreWait(ctx context.Context) error
+}
+
+// FlowTables is what OpenFlow reaches: the flows, and the ports' flags.
+type FlowTables interface {
+	Flows(ctx context.Context) ([]flow.Flow, error)
+	MonitorFlows(ctx context.Context, ignore openflow.Ignore) error
+	Changes(ctx context.Context) (openflow.Changes, error)
+	ExpectCommit(ctx context.Context) (done func())
+	Commit(ctx context.Context, bundle flow.Bundle) error
+	Ports(ctx context.Context) (map[uint16]openflow.PortState, error)
+	SetNoFlood(ctx context.Context, ports map[uint16]openflow.PortState) error
+}
+
+// Datapath is what remembers packets: the cache, the MAC table and conntrack. A sweep may use it
+// beside the next transaction.
+type Datapath interface {
+	Settle(ctx context.Context, view *ovsdb.View) error
+	ForgetMACs(ctx context.Context, stale func(port, vlan uint16, mac [6]byte) bool) (forgot bool, err error)
+	LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error
+	EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error
+	WalkConnections(ctx context.Context, view *ovsdb.View, filter ctmark.Filter, visit func(ctmark.Entry)) error
+	SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]ctmark.Result, error)
+}

@@ -1,0 +1,95 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/control"
+	"github.com/ovsfw/ovsfw/firewall/internal/health"
+	"github.com/ovsfw/ovsfw/firewall/internal/judge"
+	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Plan is what applying a policy would change. Package firewall describes the fields.
+type Plan struct {
+	Changes              []policy.Change
+	Flows                report.FlowCount
+	Cut                  []Connection
+	Unfiltered, Warnings []string
+	Bundle               string
+}
+
+// Plan changes nothing.
+func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
+	if err := change.Validate(p); err != nil {
+		return nil, err
+	}
+	found, err := in.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c, err := found.Prepare(in.Choices.With(p))
+	if err == nil && !c.Record.CoversAllPorts() {
+		err = found.Admit(c, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	bundle, err := c.Bundle.MarshalText()
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{Flows: c.Count(), Unfiltered: c.Unfiltered(), Warnings: append(c.Warnings(), c.Binding.Faults...), Bundle: string(bundle)}
+	for _, interference := range health.Check(c, nil) {
+		plan.Warnings = append(plan.Warnings, interference.Problem)
+	}
+	current := &policy.Policy{}
+	if record, err := control.LastGood(ctx, in.Place); err != nil {
+		plan.Warnings = append(plan.Warnings, err.Error())
+	} else if record != nil && found.Survey.Installed {
+		current = record.Policy
+	}
+	plan.Changes = policy.Changes(current, p)
+	plan.Cut, err = in.cutConnections(ctx, found, current, p)
+	return plan, err
+}
+
+// cutConnections finds the entries in today's zones, and judges them by both policies.
+func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, current, next *policy.Policy) ([]Connection, error) {
+	installed := found.Survey.Installed
+	if !installed {
+		current = next
+	}
+	before, err := in.bindTo(found, current)
+	if err != nil {
+		return nil, err
+	}
+	after, err := in.bindTo(found, next)
+	if err != nil {
+		return nil, err
+	}
+	successors := map[string]binding.Port{}
+	for _, port := range after.Binding.Ports {
+		if port.Interface != nil {
+			successors[port.Interface.Name] = port
+		}
+	}
+	ports, index := judge.ByPolicy(current, before.Binding, found.Survey.Ports), policy.NewIndex(next)
+	for _, port := range ports {
+		today, successor := port.Allows, successors[port.Interface]
+		port.Allows = func(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
+			verdict, err := today(ctx, direction, mac, packet)
+			if successor.State == "" || !verdict.Allow && installed {
+				return policy.Verdict{Allow: true}, err // Unfiltered from now on, or dead already.
+			}
+			return judge.Survives(index, successor, direction, packet), err
+		}
+	}
+	unmarked := func(entry ctmark.Entry, _ []judge.End) bool { return !entry.Marked() }
+	live, err := in.judgeConnections(ctx, found.View, ports, unmarked)
+	return slices.DeleteFunc(live, func(c Connection) bool { return c.Verdict != string(ctmark.Denied) }), err
+}

@@ -1,0 +1,127 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/internal/control"
+	"github.com/ovsfw/ovsfw/firewall/internal/health"
+	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
+)
+
+// driftGrace is for a daemon that is between taking a change and committing it.
+const driftGrace = time.Second
+
+// Status asks the daemon, if there is one, and checks the bridge for itself. What goes wrong on the
+// way becomes a problem in the result.
+func Status(ctx context.Context, place state.Place) *report.Status {
+	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
+		status, err := control.Status(ctx, place)
+		var grace time.Duration
+		if err == nil {
+			grace, err = checkBridge(ctx, place, status)
+		}
+		if err != nil {
+			status.Problems = append(status.Problems, err.Error())
+		}
+		if err != nil || time.Since(start) >= grace {
+			return report.Conclude(status)
+		}
+	}
+}
+
+// checkBridge adds to a daemon's status, or an empty one. Grace is how long what it found wrong may
+// take to pass by itself.
+func checkBridge(ctx context.Context, place state.Place, status *report.Status) (grace time.Duration, err error) {
+	record, err := control.LastGood(ctx, place)
+	if err != nil {
+		return 0, err
+	}
+	b, err := bridge.Open(ctx, place.RunDir, place.Bridge, func() {})
+	if err != nil {
+		return 0, err
+	}
+	defer b.Close()
+	if record == nil {
+		return 0, state.ErrNoPolicy
+	}
+	in := Inspector{Bridge: b, Place: place}
+	found, err := in.read(ctx)
+	if err != nil {
+		return 0, err
+	}
+	c, err := found.Prepare(record)
+	if err != nil {
+		return 0, err
+	}
+	ports, err := b.Ports(ctx)
+	if err != nil {
+		return 0, err
+	}
+
+	c.Describe(status)
+	status.Flows, status.Drift = len(found.Survey.Held.Flows), c.Bundle.Len()+len(c.WrongFlags(ports))
+	if status.Daemon == nil {
+		status.PolicyAge = time.Since(record.Accepted).Seconds()
+	}
+	if status.Drift > 0 {
+		status.Problems = append(status.Problems, fmt.Sprintf("the bridge has drifted: %d flows or port flags differ from the policy", status.Drift))
+		if status.Daemon != nil {
+			grace = driftGrace
+		}
+	}
+	byDaemon := status.Interference
+	status.Interference = health.Check(c, ports)
+	for _, finding := range status.Interference {
+		if !slices.Contains(byDaemon, finding) {
+			grace = max(grace, health.Grace(c, finding))
+		}
+	}
+	return grace, in.addUsage(ctx, c.View, status)
+}
+
+// addUsage adds what the ports and the datapath hold.
+func (in Inspector) addUsage(ctx context.Context, view *ovsdb.View, status *report.Status) (err error) {
+	if status.KernelDatapath, err = kernelStats(view); err != nil {
+		status.Warnings = append(status.Warnings, err.Error())
+	}
+	err = in.countConnections(ctx, view, status.Ports)
+	for _, port := range status.Ports {
+		if port.ConntrackLimit > 0 && port.Connections >= int(port.ConntrackLimit) {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("port %q is at its limit of %d connections", port.Name, port.ConntrackLimit))
+		}
+	}
+	return err
+}
+
+// kernelStats returns nil for a bridge in userspace.
+func kernelStats(view *ovsdb.View) (*report.DatapathStats, error) {
+	if view.Userspace {
+		return nil, nil
+	}
+	stats, err := bridge.KernelStats()
+	if err != nil {
+		return nil, err
+	}
+	return &report.DatapathStats{Hits: stats.Hit, Misses: stats.Missed, Lost: stats.Lost, Flows: stats.Flows}, nil
+}
+
+func (in Inspector) countConnections(ctx context.Context, view *ovsdb.View, ports []report.PortStatus) error {
+	zones, counts := map[uint16]bool{}, map[uint16]int{}
+	for _, port := range ports {
+		if port.Zone != 0 {
+			zones[port.Zone] = true
+		}
+	}
+	err := in.Bridge.WalkConnections(ctx, view, ctmark.Filter{Zones: zones}, func(e ctmark.Entry) { counts[e.Zone]++ })
+	for i := range ports {
+		ports[i].Connections = counts[ports[i].Zone]
+	}
+	return err
+}

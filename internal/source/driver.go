@@ -1,0 +1,74 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/openstack"
+)
+
+// Driver is Neutron's agent, which sends the policy to a socket.
+type Driver struct {
+	Socket string
+	// Owner, unless empty, is the name or uid of the user that may use the socket.
+	Owner    string
+	Settings policy.Settings
+}
+
+// Kind implements [Source].
+func (Driver) Kind() firewall.Source { return firewall.Driver }
+
+// Check implements [Source].
+func (d Driver) Check() error {
+	_, err := d.ownersID()
+	return err
+}
+
+// Read fails: only the agent can say what its policy is.
+func (Driver) Read(context.Context, func() ([]string, error)) (*policy.Policy, error) {
+	return nil, errors.New("only the daemon takes a policy from Neutron's agent")
+}
+
+// Follow implements [Source].
+func (d Driver) Follow(ctx context.Context, daemon *firewall.Daemon, _ <-chan os.Signal) error {
+	uid, err := d.ownersID()
+	if err != nil {
+		return err
+	}
+	if dir := filepath.Dir(d.Socket); d.Owner != "" && os.Mkdir(dir, 0o711) == nil {
+		if err := os.Chmod(dir, 0o711); err != nil { // Whatever the umask, the owner must get through.
+			return err
+		}
+	}
+	stop, err := openstack.ServeDriver(d.Socket, d.Settings, daemon)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if d.Owner != "" {
+		if err := os.Lchown(d.Socket, uid, -1); err != nil {
+			return fmt.Errorf("cannot give the driver socket to %s: %w", d.Owner, err)
+		}
+	}
+	daemon.Report(nil)
+	<-ctx.Done()
+	return nil
+}
+
+func (d Driver) ownersID() (int, error) {
+	if uid, err := strconv.Atoi(d.Owner); err == nil || d.Owner == "" {
+		return uid, nil
+	}
+	account, err := user.Lookup(d.Owner)
+	if err != nil {
+		return 0, InputError{fmt.Errorf("--driver-socket-owner: %w", err)}
+	}
+	return strconv.Atoi(account.Uid)
+}
