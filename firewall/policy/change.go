@@ -20,8 +20,10 @@ type Change struct {
 }
 
 // Changes lists what it takes to get from one policy to another. Order and descriptions do not count.
+// Nil counts as an empty policy.
 func Changes(from, to *Policy) []Change {
-	before, after := from.facts(), to.facts()
+	before := cmp.Or(from, &Policy{}).facts()
+	after := cmp.Or(to, &Policy{}).facts()
 	changes := []Change{}
 	for _, side := range []struct {
 		action      string

@@ -24,7 +24,9 @@ func (p Packet) String() string {
 	name := ProtocolName(p.Protocol)
 	switch {
 	case HasPorts(p.Protocol):
-		return name + " " + netip.AddrPortFrom(p.Source, p.SourcePort).String() + " > " + netip.AddrPortFrom(p.Destination, p.DestinationPort).String()
+		source := netip.AddrPortFrom(p.Source, p.SourcePort)
+		destination := netip.AddrPortFrom(p.Destination, p.DestinationPort)
+		return name + " " + source.String() + " > " + destination.String()
 	case IsICMP(p.Protocol):
 		return fmt.Sprintf("%s %s > %s type %d code %d", name, p.Source, p.Destination, p.ICMPType, p.ICMPCode)
 	}
@@ -71,7 +73,16 @@ func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
 			}
 		}
 	}
-	return Verdict{Reason: fmt.Sprintf("no %s rule allows it", direction), NoRule: true}
+	reason := fmt.Sprintf("no %s rule allows it", direction)
+	if packet.Source.Is6() && isExtensionHeader(packet.Protocol) {
+		reason += "; " + extensionHeaderAdvice(packet.Protocol)
+	}
+	return Verdict{Reason: reason, NoRule: true}
+}
+
+func extensionHeaderAdvice(protocol uint8) string {
+	return ProtocolName(protocol) + " never matches in IPv6, where the switch skips extension headers" +
+		" and judges the protocol that follows them"
 }
 
 // Nearest returns the port's rule that comes closest to allowing a packet, with what stands in
@@ -95,7 +106,9 @@ func (x *Index) Nearest(port *Port, direction Direction, packet Packet) Verdict 
 type mismatch uint8
 
 const (
-	wrongRemote mismatch = 1 << iota
+	// skippedHeader is a rule that names the packet's protocol, which the switch does not see.
+	skippedHeader mismatch = 1 << iota
+	wrongRemote
 	wrongPort
 	wrongICMP
 	wrongProtocol
@@ -103,9 +116,15 @@ const (
 	wrongDirection
 )
 
+// mismatchNames are in the order of the bits.
+var mismatchNames = []string{
+	"protocol (the switch skips IPv6 extension headers)",
+	"remote address", "port", "ICMP type or code", "protocol", "IP version", "direction",
+}
+
 func (m mismatch) String() string {
 	var parts []string
-	for bit, name := range []string{"remote address", "port", "ICMP type or code", "protocol", "IP version", "direction"} {
+	for bit, name := range mismatchNames {
 		if m&(1<<bit) != 0 {
 			parts = append(parts, name)
 		}
@@ -128,6 +147,8 @@ func (x *Index) mismatch(rule *Rule, direction Direction, packet Packet) mismatc
 	switch {
 	case !rule.ProtocolIn(family).admits(packet.Protocol):
 		m |= wrongProtocol
+	case rule.namesExtensionHeader(family):
+		m |= skippedHeader
 	case !inRanges(rule.Ports, packet.DestinationPort) || !inRanges(rule.SourcePorts, packet.SourcePort):
 		m |= wrongPort
 	case !rule.ICMPType.admits(packet.ICMPType) || !rule.ICMPCode.admits(packet.ICMPCode):

@@ -4,6 +4,8 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+
+	"go4.org/netipx"
 )
 
 // Remote names a security group or an address group whose addresses a rule allows.
@@ -25,16 +27,19 @@ type Index struct {
 	groups        map[string]*SecurityGroup
 	addressGroups map[string]*AddressGroup
 	portsOf       map[string][]*Port
-	sets          map[Remote]*addressSet
+	sets          map[Remote]memberSets
 }
 
-// NewIndex indexes p, which must not change afterwards.
+// NewIndex indexes p, which must not change afterwards. Nil counts as an empty policy.
 func NewIndex(p *Policy) *Index {
+	if p == nil {
+		p = &Policy{}
+	}
 	x := &Index{
 		groups:        make(map[string]*SecurityGroup, len(p.SecurityGroups)),
 		addressGroups: make(map[string]*AddressGroup, len(p.AddressGroups)),
 		portsOf:       map[string][]*Port{},
-		sets:          map[Remote]*addressSet{},
+		sets:          map[Remote]memberSets{},
 	}
 	for i := range p.SecurityGroups {
 		x.groups[p.SecurityGroups[i].Name] = &p.SecurityGroups[i]
@@ -142,28 +147,33 @@ func wideClaims(members []Address) map[claim]bool {
 	return wide
 }
 
-type addressSet struct {
-	members map[Address]bool
-	lengths []int
+// memberSets has a remote's addresses by the MAC with which they count. Those that count with any
+// MAC are under the zero one.
+type memberSets map[MAC]*netipx.IPSet
+
+func newMemberSets(members []Address) memberSets {
+	builders := map[MAC]*netipx.IPSetBuilder{}
+	for _, member := range members {
+		if builders[member.MAC] == nil {
+			builders[member.MAC] = new(netipx.IPSetBuilder)
+		}
+		builders[member.MAC].AddPrefix(member.Prefix)
+	}
+	sets := make(memberSets, len(builders))
+	for mac, builder := range builders {
+		sets[mac], _ = builder.IPSet() // It fails only for invalid prefixes, and leaves those out.
+	}
+	return sets
+}
+
+func (s memberSets) contains(ip netip.Addr, mac MAC) bool {
+	return s[mac] != nil && s[mac].Contains(ip.WithZone(""))
 }
 
 func (x *Index) isMember(remote Remote, ip netip.Addr, mac MAC) bool {
-	set := x.sets[remote]
-	if set == nil {
-		set = &addressSet{members: map[Address]bool{}}
-		for _, member := range x.Members(remote) {
-			set.members[member] = true
-			if !slices.Contains(set.lengths, member.Prefix.Bits()) {
-				set.lengths = append(set.lengths, member.Prefix.Bits())
-			}
-		}
-		x.sets[remote] = set
+	if x.sets[remote] == nil {
+		x.sets[remote] = newMemberSets(x.Members(remote))
 	}
-	for _, bits := range set.lengths {
-		prefix, err := ip.Prefix(bits)
-		if err == nil && (set.members[Address{Prefix: prefix}] || set.members[Address{prefix, mac}]) {
-			return true
-		}
-	}
-	return false
+	sets := x.sets[remote]
+	return sets.contains(ip, MAC{}) || sets.contains(ip, mac)
 }

@@ -67,6 +67,12 @@ func HasPorts(protocol uint8) bool { return protocol == TCP || protocol == UDP |
 // IsICMP reports whether the protocol is ICMP or ICMPv6.
 func IsICMP(protocol uint8) bool { return protocol == ICMP || protocol == ICMPv6 }
 
+// isExtensionHeader reports whether the switch steps over this protocol in an IPv6 packet, and
+// takes the one that follows for the packet's: hopopt, ipv6-route, ipv6-frag, ah and ipv6-opts.
+func isExtensionHeader(protocol uint8) bool {
+	return slices.Contains([]uint8{0, 43, 44, 51, 60}, protocol)
+}
+
 // ICMPReply returns the type that answers an ICMP request. Only requests open a connection.
 func ICMPReply(protocol, icmpType uint8) (reply uint8, isRequest bool) {
 	switch {

@@ -77,7 +77,7 @@ func (r *Rule) ImpliedFamily() Family {
 	return IPv4
 }
 
-// Covers reports whether the rule can match packets of a family, IPv4 or IPv6.
+// Covers reports whether the rule is written for packets of a family, IPv4 or IPv6.
 func (r *Rule) Covers(family Family) bool {
 	if r.RemotePrefix.IsValid() && FamilyOf(r.RemotePrefix.Addr()) != family {
 		return false
@@ -86,6 +86,16 @@ func (r *Rule) Covers(family Family) bool {
 		return false
 	}
 	return r.Family == family || r.Family == Both
+}
+
+// CanMatch reports whether the rule covers a family, and the switch can enforce it there. A rule for
+// an IPv6 extension header, such as ah, covers IPv6 and yet matches nothing in it.
+func (r *Rule) CanMatch(family Family) bool {
+	return r.Covers(family) && !r.namesExtensionHeader(family)
+}
+
+func (r *Rule) namesExtensionHeader(family Family) bool {
+	return family == IPv6 && r.Protocol.Set && isExtensionHeader(r.Protocol.Value)
 }
 
 // ProtocolIn returns the protocol that the rule matches in a family: ICMP on IPv6 is ICMPv6.

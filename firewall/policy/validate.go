@@ -9,11 +9,16 @@ import (
 	"unicode"
 )
 
-const maxNameLength = 255
+const (
+	maxNameLength = 255
+	// manyProblems is where the list of problems turns brief.
+	manyProblems = 1000
+)
 
 // Problem is a fault in a policy, or with Warning, something that is likely a slip.
 type Problem struct {
 	// Path leads to the place by the keys (strings) and list positions (ints) of a policy file.
+	// It starts with a top-level key and a position. For a nil policy, that key is empty.
 	Path    []any
 	Message string
 	Warning bool
@@ -25,36 +30,52 @@ type checker struct {
 }
 
 func (c *checker) failf(path []any, format string, args ...any) {
+	if len(c.problems) >= manyProblems && c.repeatsLastFault(path) {
+		return
+	}
 	c.problems = append(c.problems, Problem{Path: path, Message: fmt.Sprintf(format, args...)})
 }
 
+// repeatsLastFault reports whether path is in the port or group of the last fault. A rule is never
+// a repeat, because a source that skips faulty rules must learn of each.
+func (c *checker) repeatsLastFault(path []any) bool {
+	last := c.problems[len(c.problems)-1]
+	isRule := len(path) > 2 && path[2] == "rules"
+	return !isRule && !last.Warning && slices.Equal(last.Path[:2], path[:2])
+}
+
 func (c *checker) warnf(path []any, format string, args ...any) {
-	c.problems = append(c.problems, Problem{Path: path, Message: fmt.Sprintf(format, args...), Warning: true})
+	if len(c.problems) < manyProblems {
+		c.problems = append(c.problems, Problem{Path: path, Message: fmt.Sprintf(format, args...), Warning: true})
+	}
 }
 
 func at(steps ...any) []any { return steps }
 
-// Problems lists all that is wrong or doubtful in the policy.
+// Problems lists what is wrong or doubtful in the policy. After the first thousand it leaves out
+// warnings and repeats, but every faulty port, group and rule is still named.
 func (p *Policy) Problems() []Problem {
+	if p == nil {
+		return []Problem{{Path: at("", 0), Message: "there is no policy"}}
+	}
 	c := &checker{index: NewIndex(p)}
 	for i, ethertype := range p.PermittedEthertypes {
-		if ethertype < 0x600 {
-			c.failf(at("permitted_ethertypes", i), "0x%04x is a frame length, not an ethertype", ethertype)
-		} else if slices.Contains([]uint16{0x0800, 0x0806, 0x86dd, 0x8100, 0x88a8, 0x9100}, ethertype) {
-			c.failf(at("permitted_ethertypes", i), "ethertype 0x%04x would let IP, ARP or VLAN frames skip the rules", ethertype)
-		}
+		c.ethertype(at("permitted_ethertypes", i), ethertype)
 	}
 	groups, addressGroups, ports := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for i := range p.SecurityGroups {
 		c.name(at("security_groups", i, "name"), "security group", p.SecurityGroups[i].Name, groups)
+		c.members(i, &p.SecurityGroups[i])
 		c.rules(i, &p.SecurityGroups[i])
 	}
-	for i, group := range p.AddressGroups {
-		c.name(at("address_groups", i, "name"), "address group", group.Name, addressGroups)
+	for i := range p.AddressGroups {
+		c.name(at("address_groups", i, "name"), "address group", p.AddressGroups[i].Name, addressGroups)
+		c.addressGroup(i, &p.AddressGroups[i])
 	}
 	for i := range p.Ports {
 		c.name(at("ports", i, "name"), "port", p.Ports[i].Name, ports)
 		c.port(i, &p.Ports[i])
+		c.portAddresses(i, &p.Ports[i])
 	}
 	c.clashes(p.Ports)
 	return c.problems
@@ -71,6 +92,48 @@ func (p *Policy) Validate() error {
 	return errors.Join(faults...)
 }
 
+func (c *checker) ethertype(path []any, ethertype uint16) {
+	switch {
+	case ethertype < 0x600:
+		c.failf(path, "0x%04x is a frame length, not an ethertype", ethertype)
+	case slices.Contains([]uint16{0x0800, 0x0806, 0x86dd, 0x8100, 0x88a8, 0x9100}, ethertype):
+		c.failf(path, "ethertype 0x%04x would let IP, ARP or VLAN frames skip the rules", ethertype)
+	}
+}
+
+func (c *checker) members(position int, group *SecurityGroup) {
+	for i, member := range group.Members {
+		if !member.Prefix.IsValid() {
+			c.failf(at("security_groups", position, "members", i),
+				"group %.255q: member %d is not a valid address or prefix", group.Label(), i+1)
+		}
+	}
+}
+
+func (c *checker) addressGroup(position int, group *AddressGroup) {
+	for i, prefix := range group.Addresses {
+		if !prefix.IsValid() {
+			c.failf(at("address_groups", position, "addresses", i),
+				"address group %.255q: entry %d is not a valid address or prefix", group.Label(), i+1)
+		}
+	}
+}
+
+func (c *checker) portAddresses(position int, port *Port) {
+	for i, ip := range port.FixedIPs {
+		if !ip.IsValid() || ip.Zone() != "" {
+			c.failf(at("ports", position, "fixed_ips", i),
+				"port %.255q: fixed IP %d is not a valid address without a zone", port.Label(), i+1)
+		}
+	}
+	for i, pair := range port.AddressPairs {
+		if !pair.Prefix.IsValid() {
+			c.failf(at("ports", position, "allowed_address_pairs", i),
+				"port %.255q: address pair %d is not a valid address or prefix", port.Label(), i+1)
+		}
+	}
+}
+
 func (c *checker) name(path []any, kind, name string, seen map[string]bool) {
 	switch {
 	case name == "":
@@ -78,7 +141,7 @@ func (c *checker) name(path []any, kind, name string, seen map[string]bool) {
 	case len(name) > maxNameLength || strings.ContainsFunc(name, unicode.IsControl):
 		c.failf(path, "%s name %.64q must be one line of at most %d bytes", kind, name, maxNameLength)
 	case seen[name]:
-		c.failf(path, "there is already a %s named %q", kind, name)
+		c.failf(path, "there is already a %s named %.255q", kind, name)
 	}
 	seen[name] = true
 }
@@ -87,9 +150,9 @@ func (c *checker) rules(position int, group *SecurityGroup) {
 	for i := range group.Rules {
 		rule := &group.Rules[i]
 		if key, fault := c.ruleFault(rule); fault != "" {
-			c.failf(at("security_groups", position, "rules", i, key), "group %q: %s", group.Label(), fault)
+			c.failf(at("security_groups", position, "rules", i, key), "group %.255q: %s", group.Label(), fault)
 		} else if key, doubt := ruleDoubt(rule); doubt != "" {
-			c.warnf(at("security_groups", position, "rules", i, key), "group %q: %s", group.Label(), doubt)
+			c.warnf(at("security_groups", position, "rules", i, key), "group %.255q: %s", group.Label(), doubt)
 		}
 	}
 }
@@ -100,6 +163,8 @@ func (c *checker) ruleFault(r *Rule) (key, fault string) {
 		return "direction", "a rule needs a direction: ingress or egress"
 	case r.Family != IPv4 && r.Family != IPv6 && r.Family != Both:
 		return "ethertype", "ethertype must be IPv4, IPv6 or both"
+	case r.RemotePrefix != netip.Prefix{} && !r.RemotePrefix.IsValid(): // Only the zero value means anywhere.
+		return "remote_ip_prefix", "remote_ip_prefix is not a valid prefix"
 	case !r.Covers(IPv4) && !r.Covers(IPv6) && r.Protocol == Exactly(ICMPv6):
 		return "protocol", "ipv6-icmp needs IPv6"
 	case !r.Covers(IPv4) && !r.Covers(IPv6):
@@ -136,9 +201,15 @@ func portsFault(protocol Octet, ranges []PortRange) string {
 }
 
 func ruleDoubt(r *Rule) (key, doubt string) {
+	const notAny = `protocol 0 ("ip", "hopopt") matches that number alone, not any protocol`
+	skipped := r.Covers(IPv6) && !r.CanMatch(IPv6)
 	switch {
+	case r.Protocol == Exactly(0) && skipped:
+		return "protocol", notAny + "; " + extensionHeaderAdvice(0)
 	case r.Protocol == Exactly(0):
-		return "protocol", `protocol 0 ("ip", "hopopt") matches that number alone, not any protocol`
+		return "protocol", notAny
+	case skipped:
+		return "protocol", extensionHeaderAdvice(r.Protocol.Value) + "; write the rule for that protocol"
 	case r.ICMPType.Set && r.Covers(IPv4) && r.Covers(IPv6):
 		return "icmp_type", "ICMP types mean different things in IPv4 and IPv6; write a rule for each"
 	}
@@ -148,24 +219,25 @@ func ruleDoubt(r *Rule) (key, doubt string) {
 func (c *checker) port(position int, port *Port) {
 	for i, name := range port.SecurityGroups {
 		if c.index.groups[name] == nil {
-			c.failf(at("ports", position, "security_groups", i), "port %q: unknown security group %.64q", port.Label(), name)
+			c.failf(at("ports", position, "security_groups", i),
+				"port %.255q: unknown security group %.64q", port.Label(), name)
 		}
 	}
 	locatable := port.Interface != "" || len(port.ExternalIDs) > 0
 	filtered := !port.Unfiltered && port.Closed == ""
 	switch {
 	case port.MAC.IsZero() && (filtered || !locatable):
-		c.failf(at("ports", position, "mac_address"), "port %q needs a mac_address", port.Label())
+		c.failf(at("ports", position, "mac_address"), "port %.255q needs a mac_address", port.Label())
 	case port.MAC.IsMulticast():
-		c.failf(at("ports", position, "mac_address"), "port %q: %s is a multicast address", port.Label(), port.MAC)
+		c.failf(at("ports", position, "mac_address"), "port %.255q: %s is a multicast address", port.Label(), port.MAC)
 	}
 	if stateful, stateless := c.index.groupsByKind(port); filtered && stateful != nil && stateless != nil {
-		c.failf(at("ports", position, "security_groups"), "port %q mixes stateful group %q with stateless group %q",
+		c.failf(at("ports", position, "security_groups"), "port %.255q mixes stateful group %.255q with stateless group %.255q",
 			port.Label(), stateful.Label(), stateless.Label())
 	}
 	if port.Unfiltered && len(port.SecurityGroups) > 0 {
 		c.warnf(at("ports", position, "port_security_enabled"),
-			"port %q has no port security, so its groups do not filter it", port.Label())
+			"port %.255q has no port security, so its groups do not filter it", port.Label())
 	}
 }
 
@@ -176,19 +248,22 @@ func (c *checker) clashes(ports []Port) {
 	for i := range ports {
 		port := &ports[i]
 		if other := byInterface[port.Interface]; other != nil && port.Interface != "" {
-			c.failf(at("ports", i, "interface"), "ports %q and %q both name interface %q", other.Label(), port.Label(), port.Interface)
+			c.failf(at("ports", i, "interface"),
+				"ports %.255q and %.255q both name interface %.255q", other.Label(), port.Label(), port.Interface)
 		}
 		if other := byMAC[port.MAC]; other != nil && !port.MAC.IsZero() {
 			report, consequence := c.warnf, "they must be on different VLANs"
 			if foundByMAC(port) || foundByMAC(other) {
 				report, consequence = c.failf, "change one, or give each its interface"
 			}
-			report(at("ports", i, "mac_address"), "ports %q and %q have the same MAC %s; %s", other.Label(), port.Label(), port.MAC, consequence)
+			report(at("ports", i, "mac_address"),
+				"ports %.255q and %.255q have the same MAC %s; %s", other.Label(), port.Label(), port.MAC, consequence)
 		}
 		byInterface[port.Interface], byMAC[port.MAC] = port, port
 		for j, ip := range port.FixedIPs {
-			if other := byIP[ip]; other != nil && other != port {
-				c.warnf(at("ports", i, "fixed_ips", j), "ports %q and %q share the address %s", other.Label(), port.Label(), ip)
+			if other := byIP[ip]; other != nil && other != port && ip.IsValid() {
+				c.warnf(at("ports", i, "fixed_ips", j),
+					"ports %.255q and %.255q share the address %s", other.Label(), port.Label(), ip)
 			}
 			byIP[ip] = port
 		}

@@ -71,7 +71,7 @@ func blocks(ranges []policy.PortRange) []flow.Block {
 func clauses(rule *policy.Rule, scope flow.Match) []clause {
 	var all []clause
 	for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
-		if !rule.Covers(family) {
+		if !rule.CanMatch(family) {
 			continue
 		}
 		c := headers(rule, family, scope)
