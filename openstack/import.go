@@ -14,11 +14,14 @@ import (
 	"github.com/ovsfw/ovsfw/internal/yamltree"
 )
 
+const maxImportFaults = 100
+
 // Importer gathers a policy from saved replies of the API, and from the JSON or YAML of
 // "openstack security group show", "port show" and "address group show". The zero value is ready.
 type Importer struct {
 	file   string
 	faults []error
+	budget yamltree.Budget
 
 	groups        map[value]neutronGroup
 	rules         map[value][]neutronRule
@@ -32,12 +35,18 @@ func (im *Importer) Add(name string, data []byte) {
 		im.groups, im.rules = map[value]neutronGroup{}, map[value][]neutronRule{}
 		im.ports, im.addressGroups = map[value]neutronPort{}, map[value]neutronAddressGroup{}
 	}
+	if im.gaveUp() {
+		return
+	}
 	im.file = name
-	documents, err := yamltree.Parse(name, data)
+	documents, err := im.budget.Parse(name, data)
 	if err != nil {
 		im.faults = append(im.faults, err)
 	}
 	for _, document := range documents {
+		if im.gaveUp() {
+			return
+		}
 		im.read(document)
 	}
 }
@@ -69,8 +78,11 @@ func (im *Importer) Policy() (*policy.Policy, error) {
 	return p, p.Validate()
 }
 
+// gaveUp reports whether the input is refused, and reading on would only waste time and memory.
+func (im *Importer) gaveUp() bool { return len(im.faults) >= maxImportFaults || im.budget.Spent() }
+
 func (im *Importer) failf(node *yaml.Node, format string, args ...any) {
-	if len(im.faults) < 100 {
+	if !im.gaveUp() {
 		im.faults = append(im.faults, yamltree.At(im.file, node, format, args...))
 	}
 }
@@ -162,6 +174,9 @@ func (im *Importer) readGroup(node *yaml.Node, fields map[string]*yaml.Node) {
 		return
 	}
 	for _, rule := range rules.Content {
+		if im.gaveUp() {
+			return
+		}
 		group.Rules = append(group.Rules, im.readRule(rule))
 	}
 	im.groups[group.ID] = group

@@ -21,8 +21,11 @@ type decoder struct {
 	faults []*yamltree.Error
 }
 
+// gaveUp reports whether there are so many faults that reading on would only waste time and memory.
+func (d *decoder) gaveUp() bool { return len(d.faults) > maxFaults }
+
 func (d *decoder) failf(node *yaml.Node, format string, args ...any) {
-	if len(d.faults) <= maxFaults {
+	if !d.gaveUp() {
 		d.faults = append(d.faults, yamltree.At(d.file, node, format, args...))
 	}
 }
@@ -35,7 +38,7 @@ func (d *decoder) err() error {
 	compare := func(a, b *yamltree.Error) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
 	}
-	truncated := len(d.faults) > maxFaults
+	truncated := d.gaveUp()
 	slices.SortStableFunc(d.faults, compare)
 	var lines []string
 	for _, fault := range slices.CompactFunc(d.faults, func(a, b *yamltree.Error) bool { return compare(a, b) == 0 }) {
@@ -66,6 +69,8 @@ func (d *decoder) fields(node *yaml.Node, what string, keys []string, use func(k
 		key := strings.ToLower(pair.Name)
 		position, value := slices.Index(keys, key), yamltree.Resolve(pair.Value)
 		switch {
+		case d.gaveUp():
+			return
 		case position < 0:
 			d.failf(pair.Key, "unknown key %.64q in %s; %s", pair.Name, what, hint(key, keys))
 			continue
@@ -123,7 +128,8 @@ func (d *decoder) text(node *yaml.Node, key string) string {
 func scalar[T any](d *decoder, node *yaml.Node, key string, parse func(string) (T, error)) (value T) {
 	if text := d.text(node, key); text != "" {
 		var err error
-		if value, err = parse(text); err != nil {
+		value, err = parse(text)
+		if err != nil {
 			d.failf(node, "%s: %v", key, err)
 		}
 	}
@@ -132,9 +138,12 @@ func scalar[T any](d *decoder, node *yaml.Node, key string, parse func(string) (
 
 func each[T any](d *decoder, node *yaml.Node, key string, decode func(*yaml.Node) T) []T {
 	items := d.items(node, key)
-	values := make([]T, len(items))
-	for i, item := range items {
-		values[i] = decode(item)
+	values := make([]T, 0, min(len(items), maxFaults)) // A longer list may be junk, which is never read to its end.
+	for _, item := range items {
+		if d.gaveUp() {
+			break
+		}
+		values = append(values, decode(item))
 	}
 	return values
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -17,16 +18,19 @@ import (
 
 const (
 	// A file changed in place is read once it has been quiet for this long, in case a script is
-	// appending to it piece by piece. Under a steady stream it is read after longestWait.
+	// appending to it piece by piece.
 	quietAfterWrite = 100 * time.Millisecond
-	// Some editors move a file away before they write the new one. Acting on that gap would
-	// leave a VM unfiltered.
+	// Some editors move a file away before they write the new one. That gap is no failure.
 	quietAfterLoss = 500 * time.Millisecond
-	longestWait    = time.Second
-	// A change this soon after the last one was read is part of a burst, which waits likewise.
+	// longestWait ends the wait for quiet under a steady stream of changes.
+	longestWait = time.Second
+	// A change this soon after the last one was read is part of a burst, which waits for quiet too.
 	burstGap = 5 * time.Millisecond
+	// writerPatience is how long a writer may keep the files from being read before that is reported.
+	writerPatience = 5 * time.Second
 	// pollInterval covers file systems that send no events, such as Proxmox's /etc/pve.
 	pollInterval = 2 * time.Second
+	eventBuffer  = 1024
 )
 
 // Sink takes what a source finds.
@@ -36,137 +40,232 @@ type Sink interface {
 	Report(error)
 }
 
-type stamp struct {
-	inode   uint64
-	size    int64
-	changed syscall.Timespec
-}
-
+// A follower decides when to read the files. Its hold decides whether what was read may be offered.
 type follower struct {
 	path    string
 	sink    Sink
 	watcher *fsnotify.Watcher
+	hold    hold
 
-	// loaded is the files as they were last read, and seen as they were last looked at.
-	loaded, seen          map[string]stamp
-	firstChange, lastLoad time.Time
-	due                   time.Time
-	failed                bool
+	// loaded has the stamps of the last load, and seen those of the last check.
+	loaded, seen map[string]stamp
+	// firstChange is when the files began to differ from loaded.
+	firstChange time.Time
+	lastLoad    time.Time
+	// loadAt is when the files will have been quiet for long enough, and holdEnds when a policy
+	// on hold may be admitted. Each is zero if there is nothing to wait for.
+	loadAt, holdEnds time.Time
+	// failure is why the last load gave no policy, or nil.
+	failure error
 }
 
 // Follow offers the policy at path now and whenever it changes, until ctx ends. A value on
-// reload makes it read the files again at once.
+// reload makes it read the files again at once. A policy that unfilters a port is offered only
+// when the files have said so for a second.
 func Follow(ctx context.Context, path string, reload <-chan os.Signal, sink Sink) {
 	f := &follower{path: path, sink: sink}
-	var events <-chan fsnotify.Event
-	var lost <-chan error
-	if watcher, err := fsnotify.NewWatcher(); err == nil { // Polling covers a host that is out of watches.
-		defer watcher.Close()
-		f.watcher, events, lost = watcher, watcher.Events, watcher.Errors
+	watcher, err := fsnotify.NewBufferedWatcher(eventBuffer)
+	if err != nil { // Polling covers a host that is out of watches.
+		f.run(ctx, nil, reload)
+		return
 	}
-	f.load()
-	for {
-		wait := pollInterval
-		if !f.due.IsZero() {
-			wait = time.Until(f.due)
+	defer watcher.Close()
+	go func() {
+		for range watcher.Errors { // Lost events do not matter: the files themselves are compared.
 		}
+	}()
+	f.watcher = watcher
+	f.run(ctx, watcher.Events, reload)
+}
+
+func (f *follower) run(ctx context.Context, events <-chan fsnotify.Event, reload <-chan os.Signal) {
+	f.load(ctx)
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-reload:
-			f.load()
+			f.load(ctx)
 		case <-events:
-		case <-lost: // Lost events do not matter: the files themselves are compared.
-		case <-time.After(wait):
+			for range len(events) { // One check covers them all.
+				<-events
+			}
+		case <-time.After(f.pause()):
 		}
-		f.look()
+		f.check(ctx)
 	}
 }
 
+// pause returns how long there is nothing to do, unless a file changes.
+func (f *follower) pause() time.Duration {
+	pause := pollInterval
+	for _, deadline := range []time.Time{f.loadAt, f.holdEnds} {
+		if !deadline.IsZero() {
+			pause = min(pause, time.Until(deadline))
+		}
+	}
+	return pause
+}
+
+func reached(deadline time.Time) bool { return !deadline.IsZero() && !time.Now().Before(deadline) }
+
+// check compares the files with those last seen, and does what is due.
+func (f *follower) check(ctx context.Context) {
+	current, _ := stampAll(f.path) // A directory that cannot be listed counts as empty, and load says why.
+	changed := !maps.Equal(current, f.seen)
+	fileGone := lostFile(f.seen, current)
+	if changed {
+		f.schedule(current)
+	}
+	quiet := f.loadAt.IsZero()
+	switch {
+	case reached(f.loadAt), quiet && reached(f.holdEnds):
+		f.load(ctx)
+	case reached(f.holdEnds), changed && f.hold.active(), fileGone:
+		f.trackAbsences()
+	case quiet && f.failure == nil && !f.hold.active():
+		f.sink.Report(nil)
+	case quiet && isReadFailure(f.failure) && time.Since(f.lastLoad) >= pollInterval:
+		f.load(ctx)
+	}
+}
+
+// isReadFailure reports whether err may pass without a change to the files, as an I/O error can.
+func isReadFailure(err error) bool { return errors.As(err, new(syscall.Errno)) }
+
+// schedule sets the time of the next load, after a change.
+func (f *follower) schedule(current map[string]stamp) {
+	if f.loadAt.IsZero() {
+		f.firstChange = time.Now()
+	}
+	// A file that comes back after a gap has a new inode, but was not renamed into place.
+	quiet := max(quietPeriod(f.loaded, current), quietPeriod(f.seen, current))
+	if f.firstChange.Sub(f.lastLoad) < burstGap {
+		quiet = max(quiet, quietAfterWrite)
+	}
+	f.seen = current
+	f.loadAt = time.Now().Add(min(quiet, longestWait-time.Since(f.firstChange)))
+}
+
+// quietPeriod is zero if all that happened is that whole files were renamed over old ones.
+func quietPeriod(earlier, later map[string]stamp) time.Duration {
+	if lostFile(earlier, later) {
+		return quietAfterLoss
+	}
+	for name, now := range later {
+		before := earlier[name]
+		isNew := before == stamp{}
+		if now != before && (isNew || now.size == 0 || now.inode == before.inode) {
+			return quietAfterWrite
+		}
+	}
+	return 0
+}
+
+func lostFile(earlier, later map[string]stamp) bool {
+	for name, before := range earlier {
+		if before != (stamp{}) && later[name] == (stamp{}) {
+			return true
+		}
+	}
+	return false
+}
+
+// load reads the files, and offers their policy, puts it on hold or reports a failure.
+func (f *follower) load(ctx context.Context) {
+	if f.loadAt.IsZero() {
+		f.firstChange = time.Now()
+	}
+	f.loadAt, f.holdEnds = time.Time{}, time.Time{}
+	f.seen, _ = stampAll(f.path)
+	f.watch()
+	next, err := f.read(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	if errors.Is(err, errBeingWritten) {
+		f.loadAt = time.Now().Add(quietAfterWrite)
+		if time.Since(f.firstChange) >= writerPatience {
+			f.sink.Report(err)
+		}
+		return
+	}
+	f.loaded, f.lastLoad, f.failure = f.seen, time.Now(), err
+	if err != nil {
+		f.hold.restart()
+		f.sink.Report(err)
+		return
+	}
+	f.submit(next)
+}
+
+// trackAbsences reads files that are not quiet yet, so that a port's time on hold runs from the
+// moment when it went, and ends if it comes back. All else is left to the load that is due.
+func (f *follower) trackAbsences() {
+	f.holdEnds = time.Time{}
+	if f.hold.inForce == nil {
+		return
+	}
+	next, err := f.readUpdate()
+	switch {
+	case err != nil:
+	case len(droppedPorts(f.hold.inForce, next)) == 0:
+		f.hold.restart()
+	default:
+		f.submit(next)
+	}
+}
+
+func (f *follower) submit(next *parsed) {
+	if admitted := f.hold.admit(next, time.Now()); admitted != nil {
+		f.sink.Offer(admitted.policy)
+	}
+	f.holdEnds = f.hold.deadline()
+}
+
+func (f *follower) read(ctx context.Context) (*parsed, error) {
+	if f.hold.inForce != nil {
+		return f.readUpdate()
+	}
+	first, err := loadSettled(ctx, f.path)
+	if err == nil && first.policy.Ports == nil {
+		return nil, cutShort(f.path)
+	}
+	return first, err
+}
+
+// readUpdate refuses files that look cut short beside the policy in force.
+func (f *follower) readUpdate() (*parsed, error) {
+	next, err := loadOnce(f.path)
+	if err != nil {
+		return nil, err
+	}
+	if next.policy.Ports == nil {
+		return nil, cutShort(f.path)
+	}
+	for _, name := range slices.Sorted(maps.Values(droppedPorts(f.hold.inForce, next))) {
+		if next.lacksPorts[name] {
+			return nil, cutShort(name)
+		}
+	}
+	return next, nil
+}
+
+func cutShort(name string) error {
+	return fmt.Errorf(`%s has no "ports" and may be cut short; to filter no port, add "ports: []"`, name)
+}
+
 // watch follows directories, which outlive an editor's rename, and those that links point into.
+// Polling covers a watch that cannot be added.
 func (f *follower) watch() {
 	if f.watcher == nil {
 		return
 	}
-	_, _ = f.watcher.Add(filepath.Dir(f.path)), f.watcher.Add(f.path) // Polling covers a failure.
+	_ = f.watcher.Add(filepath.Dir(f.path))
+	_ = f.watcher.Add(f.path)
 	for name := range f.seen {
 		if target, err := filepath.EvalSymlinks(name); err == nil {
 			_ = f.watcher.Add(filepath.Dir(target))
 		}
-	}
-}
-
-func (f *follower) stamps() map[string]stamp {
-	names, _ := list(f.path)
-	stamps := map[string]stamp{}
-	for _, name := range names {
-		var stat syscall.Stat_t
-		if syscall.Stat(name, &stat) == nil {
-			stamps[name] = stamp{stat.Ino, stat.Size, stat.Ctim}
-		}
-	}
-	return stamps
-}
-
-func (f *follower) look() {
-	if current := f.stamps(); !maps.Equal(current, f.seen) {
-		if f.due.IsZero() {
-			f.firstChange = time.Now()
-		}
-		// A file that comes back after a gap has a new inode, but was not renamed into place.
-		quiet := max(quietPeriod(f.loaded, current), quietPeriod(f.seen, current))
-		if f.seen = current; f.firstChange.Sub(f.lastLoad) < burstGap {
-			quiet = max(quiet, quietAfterWrite)
-		}
-		if quiet < quietAfterLoss {
-			quiet = min(quiet, longestWait-time.Since(f.firstChange))
-		}
-		f.due = time.Now().Add(quiet)
-	}
-	if f.due.IsZero() && !f.failed {
-		f.sink.Report(nil)
-	} else if !f.due.IsZero() && !time.Now().Before(f.due) {
-		f.load()
-	}
-}
-
-// quietPeriod is zero if all that happened is that whole files were renamed over old ones.
-func quietPeriod(earlier, later map[string]stamp) (quiet time.Duration) {
-	for name := range earlier {
-		if _, present := later[name]; !present {
-			return quietAfterLoss
-		}
-	}
-	for name, now := range later {
-		if before, known := earlier[name]; !known || now != before && (now.size == 0 || now.inode == before.inode) {
-			quiet = quietAfterWrite
-		}
-	}
-	return quiet
-}
-
-func (f *follower) load() {
-	f.seen, f.due = f.stamps(), time.Time{}
-	f.watch()
-	files, err := readAll(f.path)
-	if busy := errors.Is(err, errBeingWritten); busy || quietPeriod(f.seen, f.stamps()) > 0 {
-		f.due = time.Now().Add(quietAfterWrite)
-		if !busy || time.Since(f.firstChange) < 5*longestWait {
-			return
-		}
-	} else {
-		f.loaded = f.seen
-	}
-	var p *policy.Policy
-	if err == nil {
-		p, err = parse(files)
-	}
-	if err == nil && p.Ports == nil {
-		err = fmt.Errorf(`%s has no "ports" and may be cut short; to filter no port, add "ports: []"`, f.path)
-	}
-	if f.lastLoad, f.failed = time.Now(), err != nil; f.failed {
-		f.sink.Report(err)
-	} else {
-		f.sink.Offer(p)
 	}
 }

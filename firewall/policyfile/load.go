@@ -2,114 +2,114 @@
 package policyfile
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"io/fs"
+	"context"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/internal/yamltree"
 )
 
-// maxDirectoryBytes bounds all the files of a directory together.
-const maxDirectoryBytes = 4 * yamltree.MaxBytes
+// settleAttempts is how often a directory that is being edited is read again, a holdTime apart.
+const settleAttempts = 3
 
 // Error lists what is wrong with a policy, each fault as "FILE:LINE:COLUMN: what is wrong".
 type Error struct{ Faults []string }
 
 func (e *Error) Error() string { return strings.Join(e.Faults, "\n") }
 
-type file struct {
-	name string
-	data []byte
+// Parse reads one file's content. The policy is valid, and its warnings are in Notices. Its Ports
+// are nil only if the file has no "ports" key, which is how a file that was cut short often looks.
+func Parse(name string, data []byte) (*policy.Policy, error) {
+	result, err := parse([]file{{name: name, data: data}})
+	if err != nil {
+		return nil, err
+	}
+	return result.policy, nil
 }
 
-// Parse reads one file's content. The policy is valid, and its warnings are in Notices.
-func Parse(name string, data []byte) (*policy.Policy, error) { return parse([]file{{name, data}}) }
-
 // Load reads a policy file, or a directory of them as one policy. "-" is standard input.
+//
+// A directory is read as it was at one moment. If it changed in the last second, Load waits for the
+// rest of that second and reads it again, in case it is half-way through being copied.
 func Load(path string) (*policy.Policy, error) {
-	files, err := readAll(path)
+	result, err := loadSettled(context.Background(), path)
+	if err != nil {
+		return nil, err
+	}
+	return result.policy, nil
+}
+
+// loadSettled is for a reader that has no earlier policy, and so cannot tell that a port is missing.
+func loadSettled(ctx context.Context, path string) (*parsed, error) {
+	first, err := loadOnce(path)
+	if err != nil || !isDirectory(path) {
+		return first, err
+	}
+	pause := min(holdTime-time.Since(lastChange(path)), holdTime) // A file server's clock may be ahead.
+	if pause <= 0 {
+		return first, nil
+	}
+	h := hold{inForce: first}
+	for range settleAttempts {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+		next, err := loadOnce(path)
+		if err != nil {
+			return nil, err
+		}
+		if admitted := h.admit(next, time.Now()); admitted != nil {
+			return admitted, nil
+		}
+		pause = holdTime
+	}
+	return nil, unreadable(path, errBeingWritten)
+}
+
+// lastChange returns when a directory, or one of its policy files, last changed.
+func lastChange(directory string) time.Time {
+	stamps, _ := stampAll(directory) // If the files have just gone, the directory's own stamp shows it.
+	own := stampOf(directory)
+	latest := own.changed.Nano()
+	for _, s := range stamps {
+		latest = max(latest, s.changed.Nano())
+	}
+	return time.Unix(0, latest)
+}
+
+func loadOnce(path string) (*parsed, error) {
+	if isStream(path) {
+		data, err := readStream(path)
+		if err != nil {
+			return nil, unreadable(path, err)
+		}
+		return parse([]file{{name: path, data: data}})
+	}
+	files, err := readSnapshot(path, readFile)
 	if err != nil {
 		return nil, err
 	}
 	return parse(files)
 }
 
-// list returns the files that make up the policy at path.
-func list(path string) ([]string, error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return []string{path}, nil //nolint:nilerr // Reading the file gives the better error.
-	}
-	entries, err := os.ReadDir(path)
-	var names []string
-	for _, entry := range entries {
-		// Editors keep their drafts and locks under hidden names, or other endings.
-		if name := entry.Name(); !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
-			names = append(names, filepath.Join(path, name))
-		}
-	}
-	if len(names) == 0 {
-		return nil, cmp.Or(err, errors.New("the directory has no .yaml, .yml or .json file"))
-	}
-	return names, err
+// isStream reports whether path can be read only once, as a pipe can.
+func isStream(path string) bool {
+	info, err := os.Stat(path)
+	return path == "-" || err == nil && !info.IsDir() && !info.Mode().IsRegular()
 }
 
-func readAll(path string) ([]file, error) {
-	names, err := list(path)
-	if err != nil {
-		return nil, unreadable(path, err)
-	}
-	var files []file
-	total := 0
-	for _, name := range names {
-		data, err := read(name)
-		if total += len(data); err == nil && total > maxDirectoryBytes {
-			err = fmt.Errorf("the directory's files are larger than the limit of %d MiB", maxDirectoryBytes>>20)
-		}
-		if err != nil {
-			return nil, unreadable(name, err)
-		}
-		files = append(files, file{name, data})
-	}
-	return files, nil
-}
-
-func unreadable(path string, err error) error {
-	if detail := new(fs.PathError); errors.As(err, &detail) {
-		err = detail.Err
-	}
-	return fmt.Errorf("%s: %w", path, err)
-}
-
-var errBeingWritten = errors.New("another process is still writing it")
-
-func read(name string) ([]byte, error) {
-	if name == "-" {
+func readStream(path string) ([]byte, error) {
+	if path == "-" {
 		return yamltree.ReadAll(os.Stdin)
 	}
-	f, err := os.Open(name)
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	// The first half of a policy can be a valid one that filters fewer ports. The kernel refuses
-	// a read lease while the file is open for writing, and holds off writers while we have it.
-	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) && grantsLeases(f) {
-		return nil, errBeingWritten
-	}
 	return yamltree.ReadAll(f)
-}
-
-// grantsLeases is false for network file systems, which refuse one for reasons of their own.
-func grantsLeases(f *os.File) bool {
-	var stat unix.Statfs_t
-	network := []uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}
-	return unix.Fstatfs(int(f.Fd()), &stat) == nil && !slices.Contains(network, uint32(stat.Type))
 }

@@ -3,7 +3,6 @@ package policyfile
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -13,10 +12,16 @@ import (
 	"github.com/ovsfw/ovsfw/internal/yamltree"
 )
 
-const formatVersion = 1
+const (
+	formatVersion = 1
+	// maxPortPairs bounds a rule's ports times its source_ports. Each pair costs a flow or more.
+	maxPortPairs = 1_000_000
+)
 
 var (
-	topKeys          = []string{"version", "security_groups", "address_groups", "ports", "permitted_ethertypes", "conntrack_limit", "flood"}
+	topKeys = []string{
+		"version", "security_groups", "address_groups", "ports", "permitted_ethertypes", "conntrack_limit", "flood",
+	}
 	groupKeys        = []string{"name", "rules", "members", "stateful", "description"}
 	addressGroupKeys = []string{"name", "addresses", "description"}
 	pairKeys         = []string{"ip_address", "mac_address"}
@@ -43,63 +48,145 @@ type parser struct {
 	places map[string][]place
 	// settings has the file that gave each setting.
 	settings map[string]string
+	// lacksPorts has the files without a "ports" key.
+	lacksPorts map[string]bool
+	// entries keeps the mappings that descend has been through, as many problems can be in one.
+	entries map[*yaml.Node][]yamltree.Pair
 }
 
-func parse(files []file) (*policy.Policy, error) {
-	p := &parser{places: map[string][]place{}, settings: map[string]string{}}
-	whole := true
-	for _, f := range files {
-		p.file = f.name
-		documents, err := yamltree.Parse(f.name, f.data)
-		switch {
-		case err != nil:
-			p.faults, whole = append(p.faults, err), false
-		case len(documents) > 1:
-			p.failf(documents[1], "a second YAML document starts here; a policy file holds one")
-		default:
-			p.document(documents[0])
-		}
+// parsed is a valid policy, with what it takes to tell whether a later one has lost a port.
+type parsed struct {
+	policy *policy.Policy
+	// filtered has the file of each port that has port security.
+	filtered   map[selector]string
+	lacksPorts map[string]bool
+}
+
+func parse(files []file) (*parsed, error) {
+	p := &parser{
+		places:     map[string][]place{},
+		settings:   map[string]string{},
+		lacksPorts: map[string]bool{},
+		entries:    map[*yaml.Node][]yamltree.Pair{},
 	}
-	if whole { // Otherwise every name from the unread file would be reported as unknown.
+	roots := p.readTrees(files)
+	for _, root := range roots {
+		p.file = root.file
+		p.document(root.node)
+	}
+	// With a part unread, every name from it would be reported as unknown.
+	if len(roots) == len(files) && !p.gaveUp() {
 		p.validate()
+		p.limitPortPairs()
 	}
 	if err := p.err(); err != nil {
 		return nil, err
 	}
-	return &p.policy, nil
+	whole := p.policy // A copy, so that the syntax trees do not live as long as the policy.
+	result := &parsed{policy: &whole, filtered: map[selector]string{}, lacksPorts: p.lacksPorts}
+	for i := range whole.Ports {
+		if port := &whole.Ports[i]; !port.Unfiltered {
+			result.filtered[selectorOf(port)] = p.places["ports"][i].file
+		}
+	}
+	return result, nil
+}
+
+// readTrees returns the root of each file that has one, or none if together they pass a limit.
+func (p *parser) readTrees(files []file) []place {
+	var budget yamltree.Budget
+	var roots []place
+	for _, f := range files {
+		p.file = f.name
+		documents, err := budget.Parse(f.name, f.data)
+		switch {
+		case err != nil:
+			p.faults = append(p.faults, err)
+		case len(documents) > 1:
+			p.failf(documents[1], "a second YAML document starts here; a policy file holds one")
+		default:
+			roots = append(roots, place{f.name, documents[0]})
+		}
+		if budget.Spent() || p.gaveUp() {
+			return nil
+		}
+	}
+	return roots
 }
 
 func (p *parser) validate() {
 	for _, problem := range p.policy.Problems() {
-		section, _ := problem.Path[0].(string)
-		position, _ := problem.Path[1].(int)
-		at := p.places[section][position]
-		p.file = at.file
-		if node := descend(at.node, problem.Path[2:]); problem.Warning {
-			p.policy.Notices = append(p.policy.Notices, yamltree.At(at.file, node, "%s", problem.Message).Error())
-		} else {
-			p.failf(node, "%s", problem.Message)
+		switch warnings := len(p.policy.Notices); {
+		case p.gaveUp():
+			return
+		case !problem.Warning:
+			p.failAt(problem.Path, problem.Message)
+		case warnings < maxFaults:
+			at := p.locate(problem.Path)
+			p.policy.Notices = append(p.policy.Notices, yamltree.At(at.file, at.node, "%s", problem.Message).Error())
+		case warnings == maxFaults:
+			p.policy.Notices = append(p.policy.Notices, "there are more warnings than these")
 		}
 	}
 }
 
-// descend follows a path as far as it exists.
-func descend(node *yaml.Node, path []any) *yaml.Node {
-	for _, step := range path {
-		parent, resolved := node, yamltree.Resolve(node)
-		if position, ok := step.(int); ok && resolved.Kind == yaml.SequenceNode {
-			node = resolved.Content[position]
-		} else if resolved.Kind == yaml.MappingNode {
-			pairs := yamltree.Pairs(node)
-			if i := slices.IndexFunc(pairs, func(pair yamltree.Pair) bool { return strings.ToLower(pair.Name) == step }); i >= 0 {
-				node = pairs[i].Value
+// limitPortPairs is no part of the policy's own validation, which a stored policy must always pass.
+func (p *parser) limitPortPairs() {
+	for i, group := range p.policy.SecurityGroups {
+		for j, rule := range group.Rules {
+			ports, sourcePorts := len(rule.Ports), len(rule.SourcePorts)
+			if int64(ports)*int64(sourcePorts) > maxPortPairs {
+				p.failAt([]any{"security_groups", i, "rules", j}, fmt.Sprintf(
+					"group %.255q: %d ports times %d source_ports is more than the limit of %d flows; use ranges",
+					group.Name, ports, sourcePorts, maxPortPairs))
 			}
 		}
-		if node == parent {
+	}
+}
+
+func (p *parser) failAt(path []any, message string) {
+	at := p.locate(path)
+	p.file = at.file
+	p.failf(at.node, "%s", message)
+}
+
+// locate finds the place of a [policy.Problem].
+func (p *parser) locate(path []any) place {
+	section, _ := path[0].(string)
+	position, _ := path[1].(int)
+	item := p.places[section][position]
+	return place{item.file, p.descend(item.node, path[2:]...)}
+}
+
+// descend follows a path as far as it exists.
+func (p *parser) descend(node *yaml.Node, path ...any) *yaml.Node {
+	for _, step := range path {
+		child := p.child(yamltree.Resolve(node), step)
+		if child == nil {
 			break
 		}
+		node = child
 	}
 	return node
+}
+
+// child returns a list's item by its position, a mapping's value by its key, or nil.
+func (p *parser) child(node *yaml.Node, step any) *yaml.Node {
+	if position, ok := step.(int); ok && node.Kind == yaml.SequenceNode {
+		return node.Content[position]
+	}
+	if node.Kind != yaml.MappingNode {
+		return nil
+	}
+	if p.entries[node] == nil {
+		p.entries[node] = yamltree.Pairs(node)
+	}
+	for _, pair := range p.entries[node] {
+		if strings.ToLower(pair.Name) == step {
+			return pair.Value
+		}
+	}
+	return nil
 }
 
 func section[T any](p *parser, list *[]T, key string, node *yaml.Node, decode func(*yaml.Node) T) {
@@ -107,12 +194,17 @@ func section[T any](p *parser, list *[]T, key string, node *yaml.Node, decode fu
 		*list = []T{} // "ports: []" says something that a missing key does not.
 	}
 	for _, item := range p.items(node, key) {
-		*list, p.places[key] = append(*list, decode(item)), append(p.places[key], place{p.file, item})
+		if p.gaveUp() {
+			return
+		}
+		*list = append(*list, decode(item))
+		p.places[key] = append(p.places[key], place{p.file, item})
 	}
 }
 
 func (p *parser) document(root *yaml.Node) {
 	before, keys, versioned := len(p.faults), 0, false
+	p.lacksPorts[p.file] = true
 	p.fields(root, "a policy", topKeys, func(key string, value *yaml.Node) {
 		keys++
 		switch key {
@@ -126,16 +218,19 @@ func (p *parser) document(root *yaml.Node) {
 		case "address_groups":
 			section(p, &p.policy.AddressGroups, key, value, p.addressGroup)
 		case "ports":
+			delete(p.lacksPorts, p.file)
 			section(p, &p.policy.Ports, key, value, p.port)
 		case "permitted_ethertypes":
-			section(p, &p.policy.PermittedEthertypes, key, value, func(item *yaml.Node) uint16 { return scalar(&p.decoder, item, key, policy.ParseEthertype) })
+			section(p, &p.policy.PermittedEthertypes, key, value, func(item *yaml.Node) uint16 {
+				return scalar(&p.decoder, item, key, policy.ParseEthertype)
+			})
 		case "conntrack_limit":
 			setting(p, &p.policy.ConntrackLimit, key, value, uint32(p.number(value, key, 32)))
 		case "flood":
 			setting(p, &p.policy.PassFloods, key, value, p.keyword(value, key, "filter", "pass") == "pass")
 		}
 	})
-	if !versioned && descend(root, []any{"version"}) == root {
+	if !versioned && p.descend(root, "version") == root {
 		p.failf(root, "the file must have \"version: %d\"", formatVersion)
 	} else if keys == 1 && len(p.faults) == before {
 		p.failf(root, "the file has a version and nothing else; to filter no port, add \"ports: []\"")
@@ -195,6 +290,9 @@ func (d *decoder) pair(node *yaml.Node) (pair policy.Address) {
 	})
 	if !pair.Prefix.IsValid() && len(d.faults) == before {
 		d.failf(node, "ip_address is missing")
+	}
+	if len(d.faults) > before { // The policy is refused already. Spare the user errors that only follow.
+		pair.Prefix = policy.HostPrefix(netip.IPv4Unspecified())
 	}
 	return pair
 }

@@ -41,7 +41,10 @@ func (d *decoder) rule(node *yaml.Node) (rule policy.Rule) {
 	})
 	rule.Family = cmp.Or(rule.Family, rule.ImpliedFamily())
 	if len(d.faults) > before { // The policy is refused already. Spare the user errors that only follow.
-		return policy.Rule{Direction: policy.Ingress, Family: policy.Both, RemoteGroup: rule.RemoteGroup, RemoteAddressGroup: rule.RemoteAddressGroup}
+		return policy.Rule{
+			Direction: policy.Ingress, Family: policy.Both,
+			RemoteGroup: rule.RemoteGroup, RemoteAddressGroup: rule.RemoteAddressGroup,
+		}
 	}
 	return rule
 }

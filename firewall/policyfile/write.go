@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -71,15 +72,23 @@ type pairDocument struct {
 	MAC policy.MAC `json:"mac_address,omitzero"`
 }
 
+var errNoPolicy = errors.New("there is no policy")
+
 // MarshalJSON writes a valid policy as a policy file in JSON, with names in place of IDs.
 // A closed port becomes one with no groups.
 func MarshalJSON(p *policy.Policy) ([]byte, error) {
+	if p == nil {
+		return nil, errNoPolicy
+	}
 	data, err := json.MarshalIndent(newDocument(p), "", "  ")
 	return append(data, '\n'), err
 }
 
 // Marshal is [MarshalJSON] in YAML, with a rule to a line.
 func Marshal(p *policy.Policy) ([]byte, error) {
+	if p == nil {
+		return nil, errNoPolicy
+	}
 	data, err := json.Marshal(newDocument(p))
 	var root yaml.Node
 	if err == nil {
@@ -154,7 +163,11 @@ func newDocument(p *policy.Policy) document {
 	}
 	var groups, addressGroups, ports namer
 	for _, g := range p.AddressGroups {
-		doc.AddressGroups = append(doc.AddressGroups, addressGroupDocument{addressGroups.add(g.Name, g.Alias), printable(g.Description), append([]netip.Prefix{}, g.Addresses...)})
+		doc.AddressGroups = append(doc.AddressGroups, addressGroupDocument{
+			Name:        addressGroups.add(g.Name, g.Alias),
+			Description: printable(g.Description),
+			Addresses:   append([]netip.Prefix{}, g.Addresses...),
+		})
 	}
 	for _, g := range p.SecurityGroups {
 		groups.add(g.Name, g.Alias)
@@ -212,7 +225,8 @@ func portsDocument(ranges []policy.PortRange) any {
 func newPortDocument(p policy.Port, name string, groupNames map[string]string) portDocument {
 	port := portDocument{
 		Name: name, Description: printable(p.Description), Interface: p.Interface, ExternalIDs: p.ExternalIDs, MAC: p.MAC,
-		FixedIPs: append([]netip.Addr{}, p.FixedIPs...), SecurityGroups: []string{}, PortSecurity: unless(p.Unfiltered && p.Closed == ""), ConntrackLimit: p.ConntrackLimit,
+		FixedIPs: append([]netip.Addr{}, p.FixedIPs...), SecurityGroups: []string{},
+		PortSecurity: unless(p.Unfiltered && p.Closed == ""), ConntrackLimit: p.ConntrackLimit,
 	}
 	for _, group := range p.SecurityGroups {
 		if p.Closed == "" {
