@@ -21,6 +21,8 @@ const (
 	// Neutron answers 414 to more than about 200 IDs in one URL, and proxies allow fewer.
 	idsPerRequest = 100
 	maxPages      = 10_000
+	// listingTimeout ends a listing whose pages trickle in for ever.
+	listingTimeout = 10 * time.Minute
 )
 
 // An apiError is an HTTP failure without the reply's body, which nobody has vetted for logs.
@@ -73,15 +75,16 @@ func (c *Cloud) connect(ctx context.Context) error {
 	if err != nil {
 		return describe("the auth URL", err)
 	}
-	provider.HTTPClient = http.Client{Timeout: requestTimeout, Transport: c.transport}
+	provider.HTTPClient = http.Client{Timeout: requestTimeout, Transport: cappedTransport{c.transport, c.maxReplyBytes}}
 	provider.UserAgent.Prepend("ovsfw")
 	if err := gopenstack.Authenticate(ctx, provider, auth); err != nil {
 		return describe("authenticating with Keystone", err)
 	}
-	if c.network, err = gopenstack.NewNetworkV2(provider, c.credentials.endpoint); err != nil {
-		c.network = nil
+	network, err := gopenstack.NewNetworkV2(provider, c.credentials.endpoint)
+	if err != nil {
 		return describe("finding Neutron in the catalog", err)
 	}
+	c.network = network
 	return nil
 }
 
@@ -103,62 +106,91 @@ func list[T any](ctx context.Context, c *Cloud, path, key, filter string, ids []
 	return all, nil
 }
 
-func listPages[T any](ctx context.Context, c *Cloud, path, key string, query url.Values) (all []T, err error) {
+// listPages also returns, with an error, the items that it had by then.
+func listPages[T any](ctx context.Context, c *Cloud, path, key string, query url.Values) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
+	defer cancel()
+	var all []T
+	var size int64
 	next := query.Encode()
 	for range maxPages {
-		var items []T
-		if items, next, err = getPage[T](ctx, c, path, key, next); err != nil {
+		got, err := getPage[T](ctx, c, path, key, next)
+		if err != nil {
 			return all, err
 		}
-		if all = append(all, items...); next == "" || len(items) == 0 {
+		size += got.size
+		if limit := repliesPerListing * c.maxReplyBytes; size > limit {
+			return nil, fmt.Errorf("listing %s: the pages are larger than the limit of %d MiB", path, limit>>20)
+		}
+		all = append(all, got.items...)
+		if got.next == "" || len(got.items) == 0 {
 			return all, nil
 		}
+		next = got.next
 	}
 	return nil, fmt.Errorf("listing %s: more than %d pages", path, maxPages)
 }
 
-// getPage returns only the query of the next link. Behind a proxy its host is often wrong, and
-// the token must go to no other.
-func getPage[T any](ctx context.Context, c *Cloud, path, key, query string) (items []T, next string, err error) {
-	var page map[string]json.RawMessage
-	c.requests.Add(1)
-	//nolint:bodyclose // Gophercloud closes a body that it decodes.
-	if _, err := c.network.Get(ctx, c.network.ServiceURL(path)+"?"+query, &page, nil); err != nil {
-		return nil, "", describe("listing "+path, err)
-	}
-	if json.Unmarshal(page[key], &items) != nil || items == nil {
-		return nil, "", fmt.Errorf("listing %s: the reply has no list of %s", path, key)
-	}
-	var links []gophercloud.Link
-	if raw := page[key+"_links"]; raw != nil {
-		err = json.Unmarshal(raw, &links)
-	}
-	for _, link := range links {
-		if err == nil && link.Rel == "next" {
-			var address *url.URL
-			if address, err = url.Parse(link.Href); err == nil {
-				next = address.RawQuery
-			}
-		}
-	}
-	if err != nil || next == query {
-		return nil, "", fmt.Errorf("listing %s: the link to the next page is broken", path)
-	}
-	return items, next, nil
+type page[T any] struct {
+	items []T
+	// size is that of the items in the reply, in bytes.
+	size int64
+	// next is the query for the next page, or empty.
+	next string
 }
 
-var errBlind = errors.New("the credentials cannot see other projects' ports and rules, and Neutron answers them with empty lists; " +
-	"give them the admin role (see docs/openstack.md)")
+func getPage[T any](ctx context.Context, c *Cloud, path, key, query string) (page[T], error) {
+	var reply map[string]json.RawMessage
+	c.requests.Add(1)
+	//nolint:bodyclose // Gophercloud closes a body that it decodes.
+	if _, err := c.network.Get(ctx, c.network.ServiceURL(path)+"?"+query, &reply, nil); err != nil {
+		return page[T]{}, describe("listing "+path, err)
+	}
+	var items []T
+	if err := json.Unmarshal(reply[key], &items); err != nil || items == nil {
+		return page[T]{}, fmt.Errorf("listing %s: the reply has no list of %s", path, key)
+	}
+	next, err := nextQuery(reply[key+"_links"])
+	if err != nil || next == query {
+		return page[T]{}, fmt.Errorf("listing %s: the link to the next page is broken", path)
+	}
+	return page[T]{items, int64(len(reply[key])), next}, nil
+}
 
-// checkSight tells an empty answer from a blind one. Only a caller that sees every project sees
-// agents, and there is always at least the one on this host.
-func (c *Cloud) checkSight(ctx context.Context) error {
-	agents, _, err := getPage[struct{}](ctx, c, "agents", "agents", "fields=id&limit=1")
+// nextQuery returns only the query of the next link. Behind a proxy its host is often wrong, and
+// the token must go to no other.
+func nextQuery(rawLinks json.RawMessage) (string, error) {
+	if rawLinks == nil {
+		return "", nil
+	}
+	var links []gophercloud.Link
+	if err := json.Unmarshal(rawLinks, &links); err != nil {
+		return "", err
+	}
+	for _, link := range links {
+		if link.Rel == "next" {
+			address, err := url.Parse(link.Href)
+			if err != nil {
+				return "", err
+			}
+			return address.RawQuery, nil
+		}
+	}
+	return "", nil
+}
+
+var errLimitedVisibility = errors.New("the credentials cannot see other projects' ports and rules, " +
+	"and Neutron answers them with empty lists; give them the admin role (see docs/openstack.md)")
+
+// checkVisibility tells a list that is empty from one that the credentials may not see. Only a caller
+// that sees every project sees agents, and there is always at least the one on this host.
+func (c *Cloud) checkVisibility(ctx context.Context) error {
+	agents, err := getPage[struct{}](ctx, c, "agents", "agents", "fields=id&limit=1")
 	switch {
 	case hasStatus(err, http.StatusNotFound) && c.hasAdminRole(): // A Neutron without the agent extension.
 		return nil
-	case hasStatus(err, http.StatusForbidden, http.StatusNotFound), err == nil && len(agents) == 0:
-		return errBlind
+	case hasStatus(err, http.StatusForbidden, http.StatusNotFound), err == nil && len(agents.items) == 0:
+		return errLimitedVisibility
 	}
 	return err
 }

@@ -61,20 +61,22 @@ func signal(c chan struct{}) {
 func (l *listener) doubt() { signal(l.doubted) }
 
 func (l *listener) run(ctx context.Context, bus *Bus) {
-	pause, lastFailure := time.Duration(0), ""
+	retry := newBackoff(200 * time.Millisecond)
+	lastFailure := ""
 	for next := rand.N(len(bus.brokers)); ctx.Err() == nil; next++ {
 		b := bus.brokers[next%len(bus.brokers)]
 		err := l.listen(ctx, bus, b)
-		if l.up.Swap(false) {
-			pause, lastFailure = 0, ""
+		wasUp := l.up.Swap(false)
+		if wasUp {
+			retry.Reset()
+			lastFailure = ""
 			signal(l.missed)
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != lastFailure {
 			lastFailure = err.Error()
 			l.log.Warn("the message bus is down; polling instead", "broker", b.address, "error", err)
 		}
-		pause = min(max(2*pause, 200*time.Millisecond), longestBackoff)
-		sleep(ctx, jitter(pause))
+		sleep(ctx, retry.NextBackOff())
 	}
 }
 
@@ -88,7 +90,8 @@ func (l *listener) listen(ctx context.Context, bus *Bus, b broker) error {
 	defer context.AfterFunc(ctx, hangUp)()
 	stuck := time.AfterFunc(3*busTimeout, hangUp)
 	messages, err := subscribe(conn)
-	if stuck.Stop(); err != nil {
+	stuck.Stop()
+	if err != nil {
 		return err
 	}
 	l.up.Store(true)

@@ -23,17 +23,20 @@ type Cloud struct {
 	transport   http.RoundTripper
 	network     *gophercloud.ServiceClient
 	requests    atomic.Uint64
+	// maxReplyBytes caps each reply of Keystone and Neutron.
+	maxReplyBytes int64
 
-	// last is the snapshot behind policy, and sighted the token that was found to see everything.
-	last    *snapshot
-	policy  *policy.Policy
-	sighted string
+	// last is the snapshot behind policy.
+	last   *snapshot
+	policy *policy.Policy
+	// verifiedToken is the last token that was found to see every project's resources.
+	verifiedToken string
 }
 
 // NewCloud reads the credentials of a cloud in clouds.yaml or, if name is empty, those in the
 // OS_* variables. It sends no request.
 func NewCloud(name string, settings policy.Settings) (*Cloud, error) {
-	c := &Cloud{settings: settings}
+	c := &Cloud{settings: settings, maxReplyBytes: defaultMaxReplyBytes}
 	var err error
 	if name == "" {
 		c.credentials, err = fromEnvironment()
@@ -77,18 +80,19 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 		return c.policy, nil
 	}
 	next := now.policy(c.settings)
-	shrinks := c.policy == nil || slices.ContainsFunc(policy.Changes(c.policy, next), func(change policy.Change) bool { return change.Action == "remove" })
+	shrinks := c.policy == nil || slices.ContainsFunc(policy.Changes(c.policy, next), isRemoval)
 	first := now
-	if now, err = c.confirm(ctx, first, shrinks); err != nil {
+	now, err = c.confirm(ctx, first, shrinks)
+	if err != nil {
 		return nil, err
 	}
-	if token := c.network.Token(); shrinks || now != first || token != c.sighted {
-		if err := c.checkSight(ctx); err != nil {
+	if token := c.network.Token(); shrinks || now != first || token != c.verifiedToken {
+		if err := c.checkVisibility(ctx); err != nil {
 			return nil, err
 		}
-		c.sighted = token
+		c.verifiedToken = token
 	}
-	if err := now.checkWhole(c.last); err != nil {
+	if err := now.checkComplete(c.last); err != nil {
 		return nil, err
 	}
 	if now != first {
@@ -98,8 +102,10 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 	return c.policy, nil
 }
 
-// checkWhole finds replies that would erase rules. Neutron deletes no group that is in use.
-func (s *snapshot) checkWhole(last *snapshot) error {
+func isRemoval(change policy.Change) bool { return change.Action == "remove" }
+
+// checkComplete finds replies that would erase rules. Neutron deletes no group that is in use.
+func (s *snapshot) checkComplete(last *snapshot) error {
 	for _, group := range s.groups {
 		if group.Rules == nil {
 			return fmt.Errorf("the reply has security group %s without its rules", group.ID)
@@ -178,7 +184,8 @@ func (c *Cloud) read(ctx context.Context, portIDs []string, onlyRules bool) (s *
 			used[string(id)] = true
 		}
 	}
-	s.groups, err = list[neutronGroup](ctx, c, "security-groups", "security_groups", "id", sortedKeys(used), "id", "name", "description", "stateful", "security_group_rules")
+	s.groups, err = list[neutronGroup](ctx, c, "security-groups", "security_groups", "id", sortedKeys(used),
+		"id", "name", "description", "stateful", "security_group_rules")
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +201,8 @@ func (c *Cloud) read(ctx context.Context, portIDs []string, onlyRules bool) (s *
 	if err := c.readRemotes(ctx, s, used, onlyRules); err != nil {
 		return nil, err
 	}
-	s.addressGroups, err = list[neutronAddressGroup](ctx, c, "address-groups", "address_groups", "id", sortedKeys(addressGroups), "id", "name", "description", "addresses")
+	s.addressGroups, err = list[neutronAddressGroup](ctx, c, "address-groups", "address_groups", "id", sortedKeys(addressGroups),
+		"id", "name", "description", "addresses")
 	s.addressGroups = sortByID(s.addressGroups, func(g neutronAddressGroup) value { return g.ID })
 	for _, group := range s.addressGroups {
 		slices.Sort(group.Addresses)

@@ -186,7 +186,8 @@ func (b *builder) missing() []policy.Remote {
 // closes the ports.
 func (b *builder) finish() *policy.Policy {
 	for _, remote := range b.missing() {
-		if b.noticef("group %s was not found, and counts as empty", remote.Name); remote.IsAddressGroup {
+		b.noticef("group %s was not found, and counts as empty", remote.Name)
+		if remote.IsAddressGroup {
 			b.AddressGroups = append(b.AddressGroups, policy.AddressGroup{Name: remote.Name})
 		} else {
 			b.SecurityGroups = append(b.SecurityGroups, policy.SecurityGroup{Name: remote.Name})
@@ -195,7 +196,8 @@ func (b *builder) finish() *policy.Policy {
 	for _, fault := range b.malformed {
 		b.noticef("skipped: %s", fault)
 	}
-	for _, problem := range slices.Backward(b.Problems()) { // Backwards, so that positions hold.
+	skipped := map[int]map[int]bool{}                       // The positions of faulty rules, by that of their group.
+	for _, problem := range slices.Backward(b.Problems()) { // Backwards, so that a port's first fault stands.
 		position, _ := problem.Path[1].(int)
 		switch isRule := len(problem.Path) > 3 && problem.Path[2] == "rules"; {
 		case isRule && problem.Warning:
@@ -204,13 +206,32 @@ func (b *builder) finish() *policy.Policy {
 			group := &b.SecurityGroups[position]
 			i, _ := problem.Path[3].(int)
 			b.noticef("skipped rule %s: %s", cmp.Or(group.Rules[i].ID, strconv.Itoa(i+1)), problem.Message)
-			group.Rules = slices.Delete(slices.Clone(group.Rules), i, i+1)
+			if skipped[position] == nil {
+				skipped[position] = map[int]bool{}
+			}
+			skipped[position][i] = true
 		case problem.Path[0] == "ports" && !problem.Warning: // Shared addresses are normal in a cloud.
 			port := &b.Ports[position]
-			if port.Closed = problem.Message; port.MAC.IsMulticast() {
+			port.Closed = problem.Message
+			if port.MAC.IsMulticast() {
 				port.MAC = policy.MAC{}
 			}
 		}
 	}
+	for position, faulty := range skipped {
+		group := &b.SecurityGroups[position]
+		group.Rules = withoutRules(group.Rules, faulty)
+	}
 	return &b.Policy
+}
+
+// withoutRules returns a copy, because the previous policy may share the rules.
+func withoutRules(rules []policy.Rule, positions map[int]bool) []policy.Rule {
+	kept := make([]policy.Rule, 0, len(rules)-len(positions))
+	for i, rule := range rules {
+		if !positions[i] {
+			kept = append(kept, rule)
+		}
+	}
+	return kept
 }

@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -35,8 +35,6 @@ type WatchOptions struct {
 	Log *slog.Logger
 }
 
-const longestBackoff = 10 * time.Second
-
 type watcher struct {
 	*Cloud
 	WatchOptions
@@ -47,27 +45,31 @@ type watcher struct {
 
 // Watch offers the host's policy whenever it changes, until ctx ends. A failure offers nothing.
 func (c *Cloud) Watch(ctx context.Context, options WatchOptions, sink Sink) {
-	options.Interval, options.SafetyNet = cmp.Or(options.Interval, 2*time.Second), cmp.Or(options.SafetyNet, time.Minute)
-	w := &watcher{Cloud: c, WatchOptions: options, sink: sink, listener: newListener(cmp.Or(options.Log, slog.New(slog.DiscardHandler)))}
+	options.Interval = cmp.Or(options.Interval, 2*time.Second)
+	options.SafetyNet = cmp.Or(options.SafetyNet, time.Minute)
+	log := cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	w := &watcher{Cloud: c, WatchOptions: options, sink: sink, listener: newListener(log)}
 	if options.Bus != nil {
-		stopped := make(chan struct{})
-		go func() { defer close(stopped); w.listener.run(ctx, options.Bus) }()
-		defer func() { <-stopped }()
+		var listening sync.WaitGroup
+		listening.Go(func() { w.listener.run(ctx, options.Bus) })
+		defer listening.Wait()
 	}
 	// However fast a cloud changes, a host asks no more often than this.
 	limiter := rate.NewLimiter(rate.Every(min(options.Interval, time.Second)), 10)
-	backoff, cause := time.Duration(0), woken
+	retry := newBackoff(options.Interval / 2)
+	cause := woken
 	for limiter.Wait(ctx) == nil {
 		err := w.fetch(ctx, cause)
 		if err == nil {
-			backoff, cause = 0, w.wait(ctx)
+			retry.Reset()
+			cause = w.wait(ctx)
 			continue
 		}
 		if ctx.Err() == nil {
 			sink.Report(err)
 		}
-		backoff, cause = min(max(2*backoff, options.Interval/2), longestBackoff), woken
-		pause := jitter(backoff)
+		cause = woken
+		pause := retry.NextBackOff()
 		if failure := new(apiError); errors.As(err, &failure) {
 			pause = max(pause, failure.retryAfter)
 		} else {
@@ -168,14 +170,4 @@ func (in interests) weigh(e event) cause {
 		return woken
 	}
 	return ruleChanged
-}
-
-// jitter keeps a thousand hosts from asking at the same moment.
-func jitter(d time.Duration) time.Duration { return d*3/4 + rand.N(d/2+1) }
-
-func sleep(ctx context.Context, pause time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
 }

@@ -1,0 +1,103 @@
+package openstack
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/rootsocket"
+)
+
+// A fakeEnforcer refuses a policy with a port named "refused".
+type fakeEnforcer struct {
+	mu      sync.Mutex
+	current *policy.Policy
+}
+
+func (e *fakeEnforcer) Enforce(_ context.Context, p *policy.Policy) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(p.Ports) > 0 && p.Ports[0].Name == "refused" {
+		return errors.New("the switch refused the bundle")
+	}
+	e.current = p
+	return nil
+}
+
+func (e *fakeEnforcer) Current() *policy.Policy {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.current
+}
+
+func (*fakeEnforcer) PortIDs() []string { return nil }
+
+func post(t *testing.T, socket, route, body string) (status int, reply string) {
+	t.Helper()
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return rootsocket.Dial(ctx, socket) }
+	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	response, err := client.Post("http://localhost"+route, "application/json", strings.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return response.StatusCode, string(data)
+}
+
+func serveDriver(t *testing.T) (socket string, enforcer *fakeEnforcer) {
+	socket, enforcer = filepath.Join(t.TempDir(), "driver.sock"), &fakeEnforcer{}
+	stop, err := ServeDriver(socket, policy.Settings{ConntrackLimit: 7}, enforcer)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(stop)
+	return socket, enforcer
+}
+
+func TestTheDriverSocketEnforcesOnlyWholeRequests(t *testing.T) {
+	socket, enforcer := serveDriver(t)
+	if info, err := os.Stat(socket); err != nil || info.Mode().Perm() != 0o600 {
+		t.Fatalf("the socket is %v, %v", info, err)
+	}
+	status, _ := post(t, socket, "/v1/sync", syncSeed)
+	good := enforcer.Current()
+	if status != http.StatusNoContent || len(good.Ports) != 2 || !good.Ports[1].Unfiltered || good.ConntrackLimit != 7 {
+		t.Fatalf("status %d, policy %+v", status, good)
+	}
+	for _, test := range []struct {
+		route, body string
+		status      int
+		words       string
+	}{
+		{"/v1/sync", syncSeed[:len(syncSeed)/2], http.StatusBadRequest, "malformed request"},
+		{"/v1/sync", "", http.StatusBadRequest, "malformed request"},
+		{"/v2/sync", syncSeed, http.StatusNotFound, "upgrade it before the driver"},
+		{"/v1/sync", `{"trusted": ["refused"]}`, http.StatusServiceUnavailable, "refused the bundle"},
+	} {
+		status, reply := post(t, socket, test.route, test.body)
+		if status != test.status || !strings.Contains(reply, test.words) || enforcer.Current() != good {
+			t.Errorf("%s %q gives %d %q, or changes the policy", test.route, test.body, status, reply)
+		}
+	}
+}
+
+func TestTheDriversBadEthertypesAreSkipped(t *testing.T) {
+	socket, enforcer := serveDriver(t)
+	post(t, socket, "/v1/sync", `{"permitted_ethertypes": ["0x0800", "junk", "0x88cc"]}`)
+	p := enforcer.Current()
+	if len(p.PermittedEthertypes) != 1 || p.PermittedEthertypes[0] != 0x88cc || len(p.Notices) != 2 {
+		t.Errorf("got %+v", p)
+	}
+}

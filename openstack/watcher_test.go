@@ -1,0 +1,166 @@
+package openstack
+
+import (
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+type fakeSink struct {
+	mu       sync.Mutex
+	ids      []string
+	offers   []*policy.Policy
+	failures []time.Time
+	failure  error
+	changed  chan struct{}
+}
+
+func (s *fakeSink) Offer(p *policy.Policy) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.offers = append(s.offers, p)
+	s.failure = nil
+}
+
+func (s *fakeSink) Report(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failure = err
+	if err != nil {
+		s.failures = append(s.failures, time.Now())
+	}
+}
+
+func (s *fakeSink) PortIDs() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ids
+}
+
+func (s *fakeSink) PortsChanged() <-chan struct{} { return s.changed }
+
+func (s *fakeSink) plug(ids ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ids = ids
+	signal(s.changed)
+}
+
+// after lets time pass, and returns a copy of what the sink has been given.
+func (s *fakeSink) after(pause time.Duration) *fakeSink {
+	time.Sleep(pause)
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &fakeSink{offers: slices.Clone(s.offers), failures: slices.Clone(s.failures), failure: s.failure}
+}
+
+// withoutNetwork runs a test on the clock of synctest, with a cloud that answers in process.
+func withoutNetwork(t *testing.T, test func(*testing.T, *fakeCloud, *Cloud, *fakeSink)) {
+	f, c := newCloud(t)
+	f.resources["ports"] = f.resources["ports"][:3]
+	c.transport = roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		recorder := httptest.NewRecorder()
+		f.ServeHTTP(recorder, r)
+		return recorder.Result(), nil
+	})
+	synctest.Test(t, func(t *testing.T) { test(t, f, c, &fakeSink{changed: make(chan struct{}, 1)}) })
+}
+
+func (f *fakeCloud) failWith(status int, retryAfter string) {
+	f.set(func() {
+		f.fault = func(w http.ResponseWriter, _ *http.Request) bool {
+			w.Header().Set("Retry-After", retryAfter)
+			w.WriteHeader(status)
+			return true
+		}
+	})
+}
+
+func TestWatchOffersEachChangeOnce(t *testing.T) {
+	withoutNetwork(t, func(t *testing.T, f *fakeCloud, c *Cloud, sink *fakeSink) {
+		go c.Watch(t.Context(), WatchOptions{}, sink)
+		if got := sink.after(5 * time.Second); len(got.offers) > 0 || c.Requests() > 0 {
+			t.Fatalf("before the ports are known: %d offers, %d requests", len(got.offers), c.Requests())
+		}
+		sink.plug("p000")
+		if got := sink.after(0); len(got.offers) != 1 || got.offers[0].Ports[0].Name != "p000" {
+			t.Fatalf("after a plug: %+v", got.offers)
+		}
+		f.set(func() { f.resources["security_groups"][0]["security_group_rules"] = []object{} })
+		if got := sink.after(time.Minute); len(got.offers) != 2 || len(got.offers[1].SecurityGroups[0].Rules) > 0 {
+			t.Errorf("after an edit: %+v", got.offers)
+		}
+	})
+}
+
+func TestWatchBacksOffAndKeepsThePolicy(t *testing.T) {
+	withoutNetwork(t, func(t *testing.T, f *fakeCloud, c *Cloud, sink *fakeSink) {
+		sink.plug("p000")
+		go c.Watch(t.Context(), WatchOptions{}, sink)
+		earlier := len(sink.after(time.Second).failures)
+		for range 2 { // The second outage starts from the shortest pause again.
+			f.failWith(http.StatusInternalServerError, "")
+			failures := sink.after(70 * time.Second).failures[earlier:]
+			for i, want := range []time.Duration{1, 2, 4, 8, 10, 10} {
+				want *= time.Second
+				if pause := failures[i+1].Sub(failures[i]); (pause - want).Abs() > want/4+time.Millisecond {
+					t.Errorf("pause %d is %v, want about %v", i, pause, want)
+				}
+			}
+			f.set(func() { f.fault = nil })
+			got := sink.after(2 * longestBackoff)
+			if len(got.offers) != 1 || got.failure != nil {
+				t.Fatalf("after the outage: %d offers, %v", len(got.offers), got.failure)
+			}
+			earlier = len(got.failures)
+		}
+	})
+}
+
+func TestWatchHonoursRetryAfter(t *testing.T) {
+	withoutNetwork(t, func(t *testing.T, f *fakeCloud, c *Cloud, sink *fakeSink) {
+		sink.plug("p000")
+		f.failWith(http.StatusTooManyRequests, "40")
+		go c.Watch(t.Context(), WatchOptions{}, sink)
+		if got := sink.after(time.Minute).failures; len(got) != 2 || got[1].Sub(got[0]) != 40*time.Second {
+			t.Errorf("it failed at %v", got)
+		}
+	})
+}
+
+func TestWithTheBusUpOnlyMessagesThatMatterEndTheWait(t *testing.T) {
+	message := ruleMessage(t)
+	for _, test := range []struct {
+		group value
+		body  []byte
+		want  cause
+	}{
+		{"5510ef23-4142-4e3f-aae5-45272eacd2b9", message, ruleChanged},
+		{"another", message, polled},
+		{"another", []byte("unreadable"), woken},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := &watcher{
+				Cloud:        &Cloud{last: &snapshot{groups: []neutronGroup{{ID: test.group}}}},
+				WatchOptions: WatchOptions{Interval: time.Second, SafetyNet: time.Minute},
+				sink:         &fakeSink{},
+				listener:     newListener(slog.New(slog.DiscardHandler)),
+			}
+			w.listener.up.Store(true)
+			w.listener.pass(test.body)
+			start := time.Now()
+			got := w.wait(t.Context())
+			if waited := time.Since(start); got != test.want || (waited >= 45*time.Second) != (got == polled) {
+				t.Errorf("group %s: cause %d after %v, want %d", test.group, got, waited, test.want)
+			}
+		})
+	}
+}
