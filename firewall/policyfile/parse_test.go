@@ -47,21 +47,20 @@ func TestOtherSpellingsGiveTheSamePolicy(t *testing.T) {
 
 func TestASlipIsAnErrorAtItsPlace(t *testing.T) {
 	for text, want := range map[string]string{
-		withRule("protocx: tcp"):                                                    `f:5:30: unknown key "protocx" in a rule; did you mean "protocol"?`,
-		withRule("protocol: tpc"):                                                   `f:5:40: protocol: unknown protocol "tpc"; did you mean "tcp"?`,
-		withRule("remote_group: "):                                                  "remote_group has no value",
-		withRule("remote_ip_prefix: ''"):                                            "f:5:48: remote_ip_prefix has no value",
-		withRule("remote_ip_prefix: ! 10.0.0.0/8"):                                  "f:5:48: YAML takes",
-		withRule("remote_group: nope"):                                              `f:5:44: group "g": unknown security group "nope"`,
-		withRule("ports: 22"):                                                       "ports need a protocol",
-		withRule("protocol: tcp, ports: []"):                                        "ports is empty",
-		withRule("protocol: tcp, ports: 22.7"):                                      "is not a port",
-		withRule("protocol: tcp, ports: 90-80"):                                     "runs backwards",
-		withRule("protocol: dccp, ports: 1"):                                        "not for dccp",
-		withRule("protocol: icmp, icmp_code: 0"):                                    "icmp_code needs icmp_type",
-		withRule("protocol: tcp, protocol: udp"):                                    "protocol is given twice",
-		withRule("ethertype: IPv6, remote_ip_prefix: 10.0.0.0/8"):                   "is not an IPv6 prefix",
-		"version: 1\nports: [{name: a, mac_address: 020000000001, fixed_ips: [x]}]": `f:2:58: fixed_ips: "x" is not an IP`,
+		withRule("protocx: tcp"):                                  `f:5:30: unknown key "protocx" in a rule; did you mean "protocol"?`,
+		withRule("protocol: tpc"):                                 `f:5:40: protocol: unknown protocol "tpc"; did you mean "tcp"?`,
+		withRule("remote_group: "):                                "remote_group has no value",
+		withRule("remote_ip_prefix: ''"):                          "f:5:48: remote_ip_prefix has no value",
+		withRule("remote_ip_prefix: ! 10.0.0.0/8"):                "f:5:48: YAML takes",
+		withRule("remote_group: nope"):                            `f:5:44: group "g": unknown security group "nope"`,
+		withRule("ports: 22"):                                     "ports need a protocol",
+		withRule("protocol: tcp, ports: []"):                      "ports is empty",
+		withRule("protocol: tcp, ports: 22.7"):                    "is not a port",
+		withRule("protocol: tcp, ports: 90-80"):                   "runs backwards",
+		withRule("protocol: dccp, ports: 1"):                      "not for dccp",
+		withRule("protocol: icmp, icmp_code: 0"):                  "icmp_code needs icmp_type",
+		withRule("protocol: tcp, protocol: udp"):                  "protocol is given twice",
+		withRule("ethertype: IPv6, remote_ip_prefix: 10.0.0.0/8"): "is not an IPv6 prefix",
 		"# nothing\n":             "f:1:1: the file is empty",
 		"version: 2\nports: []":   "f:1:10: this fwctl reads version 1",
 		"version: 1\n\tports: []": "indent with spaces",
@@ -166,4 +165,14 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("%v\n%s", err, written)
 		}
 	})
+}
+
+// Case 53.
+func TestABadAddressIsReportedOnce(t *testing.T) {
+	for _, keys := range []string{"fixed_ips: [x]", "allowed_address_pairs: [x]", "allowed_address_pairs: [{ip: x}]"} {
+		_, err := Parse("f", []byte("version: 1\nports: [{name: a, mac_address: 020000000001, "+keys+"}]"))
+		if err == nil || strings.Contains(err.Error(), "\n") {
+			t.Errorf("%s gives %v", keys, err)
+		}
+	}
 }

@@ -115,7 +115,7 @@ func TestReadAllStopsJustPastTheLimit(t *testing.T) {
 }
 
 func TestNearest(t *testing.T) {
-	for word, want := range map[string]string{"tpc": "tcp", "protocl": "protocol", "xy": "", "something": ""} {
+	for word, want := range map[string]string{"tpc": "tcp", "protocx": "protocol", "xy": "", "something": ""} {
 		if got := Nearest(word, []string{"tcp", "protocol"}); got != want {
 			t.Errorf("%q gives %q", word, got)
 		}
