@@ -29,9 +29,8 @@ type Entry struct {
 	Zone uint16
 	Mark uint32
 
-	// The kernel's own identity for the entry, and its encoding of the tuple.
-	id       uint32
-	rawTuple string
+	// id is the kernel's own identity for the entry.
+	id uint32
 }
 
 // Marked reports whether the entry is marked invalid.
@@ -63,13 +62,6 @@ type Table interface {
 	// Empty deletes every entry in the zones.
 	Empty(ctx context.Context, zones map[uint16]bool) error
 
-	// walker returns a Walk that must be called once. Any goroutine may call it: it stays in this
-	// thread's network namespace.
-	walker() (walkFunc, error)
-	// leastBatch is how many entries are worth clearing before a walk has ended.
-	leastBatch() int
 	// unmark clears the marks of those entries that are still there, and says what became of each.
 	unmark(ctx context.Context, entries []Entry) ([]Action, error)
 }
-
-type walkFunc func(ctx context.Context, filter Filter, visit func(Entry)) error

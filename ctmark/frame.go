@@ -8,6 +8,9 @@ import (
 	"github.com/gopacket/gopacket/layers"
 )
 
+// From OVS 3.2 on, an SCTP packet is invalid unless it has a whole chunk.
+var sctpHeartbeat = []byte{4, 0, 0, 8, 0, 1, 0, 4}
+
 // frame builds a packet that finds the connection in the userspace conntrack. A TCP one has
 // impossible flags, so that it can neither move the connection's state nor make a new entry.
 func (t Tuple) frame() ([]byte, error) {
@@ -30,6 +33,7 @@ func (t Tuple) frame() ([]byte, error) {
 		transport = &layers.UDP{SrcPort: layers.UDPPort(t.SourcePort), DstPort: layers.UDPPort(t.DestinationPort)}
 	case layers.IPProtocolSCTP:
 		transport = &layers.SCTP{SrcPort: layers.SCTPPort(t.SourcePort), DstPort: layers.SCTPPort(t.DestinationPort)}
+		payload = sctpHeartbeat
 	case layers.IPProtocolICMPv4:
 		transport = &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(t.ICMPType, t.ICMPCode), Id: t.ICMPID}
 	case layers.IPProtocolICMPv6:

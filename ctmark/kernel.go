@@ -3,124 +3,132 @@ package ctmark
 import (
 	"context"
 	"errors"
-	"slices"
+	"fmt"
+	"io"
+	"io/fs"
+	"time"
 
+	"github.com/ti-mo/conntrack"
+	"github.com/ti-mo/netfilter"
 	"golang.org/x/sys/unix"
 )
+
+const kernelTimeout = 2 * time.Minute
 
 type kernel struct{}
 
 // Kernel returns the conntrack table of the caller's network namespace.
 func Kernel() Table { return kernel{} }
 
-func (k kernel) Walk(ctx context.Context, filter Filter, visit func(Entry)) error {
-	walk, err := k.walker()
+// use runs work on a netlink socket that was just dialled, and closes it: at the end, or to stop
+// the work when ctx ends.
+func use(ctx context.Context, socket io.Closer, work func() error) error {
+	defer socket.Close()
+	ctx, cancel := context.WithTimeout(ctx, kernelTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+	err := work()
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+func explained(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return errors.New("permission denied on the kernel's conntrack table; run as root")
+	case err != nil:
+		return fmt.Errorf("kernel conntrack: %w", err)
+	}
+	return nil
+}
+
+func entryOf(f *conntrack.Flow) Entry {
+	ip, proto := f.TupleOrig.IP, f.TupleOrig.Proto
+	return Entry{Zone: f.Zone, Mark: f.Mark, id: f.ID, Tuple: Tuple{
+		Protocol: proto.Protocol, Source: ip.SourceAddress, Destination: ip.DestinationAddress,
+		SourcePort: proto.SourcePort, DestinationPort: proto.DestinationPort,
+		ICMPID: proto.ICMPID, ICMPType: proto.ICMPType, ICMPCode: proto.ICMPCode,
+	}}
+}
+
+// query is what the library needs to find the entry again.
+func (e Entry) query() conntrack.Flow {
+	return conntrack.Flow{Zone: e.Zone, TupleOrig: conntrack.Tuple{
+		IP: conntrack.IPTuple{SourceAddress: e.Source, DestinationAddress: e.Destination},
+		Proto: conntrack.ProtoTuple{
+			Protocol: e.Protocol, SourcePort: e.SourcePort, DestinationPort: e.DestinationPort,
+			ICMPID: e.ICMPID, ICMPType: e.ICMPType, ICMPCode: e.ICMPCode,
+		},
+	}}
+}
+
+func (kernel) Walk(ctx context.Context, filter Filter, visit func(Entry)) error {
+	visitChosen := func(f *conntrack.Flow) {
+		if entry := entryOf(f); filter.admits(entry) {
+			visit(entry)
+		}
+	}
+	if filter.MarkedOnly {
+		return explained(walkMarked(ctx, visitChosen))
+	}
+	return explained(streamTable(ctx, filter, visitChosen))
+}
+
+// walkMarked leaves it to the kernel to pass over the unmarked entries.
+func walkMarked(ctx context.Context, visit func(*conntrack.Flow)) error {
+	table, err := conntrack.Dial(nil)
 	if err != nil {
 		return err
 	}
-	return walk(ctx, filter, visit)
-}
-
-func (kernel) walker() (walkFunc, error) {
-	conn, err := dialNetlink()
-	if err != nil {
-		return nil, err
-	}
-	return func(ctx context.Context, filter Filter, visit func(Entry)) error {
-		return conn.useOnce(ctx, func(conn *socket) error { return walkKernel(conn, filter, visit) })
-	}, nil
-}
-
-// The kernel takes as long to pass over the unmarked entries as a sweep takes to clear the rest.
-func (kernel) leastBatch() int { return 256 }
-
-func walkKernel(conn *socket, filter Filter, visit func(Entry)) error {
-	var wanted attributes
-	if filter.MarkedOnly {
-		wanted = wanted.withNumber(attributeMark, invalid).withNumber(attributeMarkMask, invalid)
-	}
-	// Only Linux 6.8 and later filter by zone, so each entry's zone is checked here as well.
-	for zone := range filter.Zones {
-		if len(filter.Zones) == 1 {
-			wanted = wanted.withZone(zone)
-		}
-	}
-	return conn.dump(wanted, func(reply attributes) error {
-		if !filter.inZone(uint16(reply.number(attributeZone))) {
-			return nil
-		}
-		entry, err := reply.entry()
-		if err == nil && filter.admits(entry) {
-			visit(entry)
+	return use(ctx, table, func() error {
+		flows, err := table.DumpFilter(conntrack.NewFilter().Mark(invalid).MarkMask(invalid), nil)
+		for i := range flows {
+			visit(&flows[i])
 		}
 		return err
 	})
-}
-
-// ask sends one request about each of a few entries, and says which were still there.
-func ask(conn *socket, kind uint16, entries []Entry, handle func(int, attributes)) (found []bool, err error) {
-	outcomes, err := conn.exchange(kind, len(entries), func(i int, a attributes) (uint8, attributes) {
-		e := &entries[i]
-		a = a.with(attributeTuple|unix.NLA_F_NESTED, []byte(e.rawTuple)...).withZone(e.Zone)
-		switch kind {
-		case messageUpdate:
-			a = a.withNumber(attributeMark, 0).withNumber(attributeMarkMask, invalid)
-		case messageDelete:
-			a = a.withNumber(attributeID, e.id)
-		}
-		if e.Source.Is4() {
-			return unix.AF_INET, a
-		}
-		return unix.AF_INET6, a
-	}, handle)
-	for _, outcome := range outcomes {
-		found = append(found, outcome == nil)
-		if err == nil && !errors.Is(outcome, unix.ENOENT) {
-			err = outcome
-		}
-	}
-	return found, err
 }
 
 func (kernel) unmark(ctx context.Context, entries []Entry) (actions []Action, err error) {
-	err = withNetlink(ctx, func(conn *socket) error {
-		for few := range slices.Chunk(entries, maxRequests) {
-			done, err := unmarkFew(conn, few)
-			if actions = append(actions, done...); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return actions, err
-}
-
-func unmarkFew(conn *socket, entries []Entry) ([]Action, error) {
-	// An update finds an entry by either of its tuples and ignores the ID, so it could hit a
-	// successor that runs the other way, and that nobody has judged.
-	same, positions := make([]Entry, 0, maxRequests), make([]int, 0, maxRequests)
-	_, err := ask(conn, messageGet, entries, func(i int, now attributes) {
-		e := &entries[i]
-		if now.number(attributeID) == e.id && string(now.get(attributeTuple)) == e.rawTuple && now.number(attributeMark)&invalid != 0 {
-			same, positions = append(same, *e), append(positions, i)
-		}
-	})
+	table, err := conntrack.Dial(nil)
 	if err != nil {
-		return nil, err
+		return nil, explained(err)
 	}
-	found, err := ask(conn, messageUpdate, same, ignore)
-	actions := slices.Repeat([]Action{Gone}, len(entries))
-	for i, position := range positions {
-		if i < len(found) && found[i] {
-			actions[position] = Cleared
-		} else if err != nil {
-			actions[position] = Kept
-		}
-	}
-	return actions, err
+	err = use(ctx, table, func() error {
+		return withRequests(ctx, func(requests *netfilter.Conn) error {
+			for _, entry := range entries {
+				action, err := unmarkIfSame(table, requests, entry)
+				if err != nil {
+					return err
+				}
+				actions = append(actions, action)
+			}
+			return nil
+		})
+	})
+	return actions, explained(err)
 }
 
-func ignore(int, attributes) {}
+// unmarkIfSame looks first. An update finds an entry by either of its tuples and ignores the ID, so
+// it could hit a successor that runs the other way, and that nobody has judged.
+func unmarkIfSame(table *conntrack.Conn, requests *netfilter.Conn, entry Entry) (Action, error) {
+	if entry.Protocol == 0 { // The library cannot ask for it. Under ovsfw its next packet heals it.
+		return Kept, nil
+	}
+	found, err := table.Get(entry.query())
+	if err == nil {
+		if now := entryOf(&found); now.id != entry.id || now.Tuple != entry.Tuple || !now.Marked() {
+			return Gone, nil
+		}
+		err = clearMark(requests, entry)
+	}
+	if errors.Is(err, unix.ENOENT) {
+		return Gone, nil
+	}
+	return Cleared, err
+}
 
 func (k kernel) Empty(ctx context.Context, zones map[uint16]bool) error {
 	if len(zones) == 0 {
@@ -130,12 +138,12 @@ func (k kernel) Empty(ctx context.Context, zones map[uint16]bool) error {
 	if err := k.Walk(ctx, Filter{Zones: zones}, func(e Entry) { entries = append(entries, e) }); err != nil {
 		return err
 	}
-	return withNetlink(ctx, func(conn *socket) error {
-		for few := range slices.Chunk(entries, maxRequests) {
-			if _, err := ask(conn, messageDelete, few, ignore); err != nil {
+	return explained(withRequests(ctx, func(requests *netfilter.Conn) error {
+		for _, entry := range entries {
+			if err := deleteByID(requests, entry); err != nil && !errors.Is(err, unix.ENOENT) {
 				return err
 			}
 		}
 		return nil
-	})
+	}))
 }

@@ -1,10 +1,8 @@
 package ctmark
 
 import (
-	"cmp"
 	"context"
 	"slices"
-	"sync/atomic"
 )
 
 // Verdict is what a judge finds about a connection.
@@ -52,7 +50,7 @@ type Sweep struct {
 	// Zones, unless nil, are the only zones to sweep.
 	Zones  map[uint16]bool
 	DryRun bool
-	// Progress, unless nil, is called after each entry. Total grows until the table has been read.
+	// Progress, unless nil, is called after each entry.
 	Progress func(done, total int)
 }
 
@@ -62,64 +60,24 @@ const batchSize = 4096
 // Run sweeps the table, and returns the results by zone and tuple. With an error, it returns
 // those so far. It calls the sweep's functions on the caller's goroutine.
 func (s Sweep) Run(ctx context.Context, table Table) (results []Result, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	marked, err := startReading(ctx, table, Filter{MarkedOnly: true, Zones: s.Zones})
-	if err != nil {
+	var marked []Entry
+	if err := table.Walk(ctx, Filter{MarkedOnly: true, Zones: s.Zones}, func(e Entry) { marked = append(marked, e) }); err != nil {
 		return nil, err
 	}
 	done := 0
 	progress := func() {
-		if done++; s.Progress != nil {
-			s.Progress(done, int(marked.count.Load()))
+		done++
+		if s.Progress != nil {
+			s.Progress(done, len(marked))
 		}
 	}
-	for entries := range marked.arrivals {
-		for batch := range slices.Chunk(entries, batchSize) {
-			if err == nil {
-				results, err = s.sweepBatch(ctx, table, batch, slices.Grow(results, len(batch)), progress)
-			}
-		}
-		if err != nil {
-			cancel()
+	for batch := range slices.Chunk(marked, batchSize) {
+		if results, err = s.sweepBatch(ctx, table, batch, results, progress); err != nil {
+			break
 		}
 	}
 	slices.SortFunc(results, func(a, b Result) int { return a.compare(&b.Entry) })
-	return results, cmp.Or(err, marked.err)
-}
-
-// A reading is a walk that goes on while its first entries are swept.
-type reading struct {
-	// arrivals must be read to its end. Then err is the walk's.
-	arrivals chan []Entry
-	err      error
-	count    atomic.Int64
-}
-
-func startReading(ctx context.Context, table Table, filter Filter) (*reading, error) {
-	walk, err := table.walker()
-	if err != nil {
-		return nil, err
-	}
-	r := &reading{arrivals: make(chan []Entry)}
-	go func() {
-		defer close(r.arrivals)
-		var waiting []Entry
-		r.err = walk(ctx, filter, func(e Entry) {
-			r.count.Add(1)
-			if waiting = append(waiting, e); len(waiting) >= table.leastBatch() {
-				select {
-				case r.arrivals <- waiting:
-					waiting = nil
-				default: // The walk has a deadline, so it does not wait for a slow judge.
-				}
-			}
-		})
-		if r.err == nil {
-			r.arrivals <- waiting
-		}
-	}()
-	return r, nil
+	return results, err
 }
 
 // sweepBatch judges and clears some entries, and appends them to results.

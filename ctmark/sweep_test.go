@@ -45,14 +45,3 @@ func TestUserspaceEntriesThatChangeUnderASweepAreLeftAlone(t *testing.T) {
 		t.Errorf("%v, %d packets: %+v", err, s.packets, results)
 	}
 }
-
-func FuzzKernelEntry(f *testing.F) {
-	addresses := attributes{}.with(addressIPv4Source, 10, 0, 0, 1).with(addressIPv4Source+1, 10, 0, 0, 2)
-	tuple := attributes{}.with(tupleAddresses, addresses...).with(tupleTransport, attributes{}.with(transportProtocol, 4)...)
-	f.Add([]byte(attributes{}.with(attributeTuple, tuple...).withZone(3).withNumber(attributeMark, 1)))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if entry, err := attributes(data).entry(); err == nil && (!entry.Destination.IsValid() || !strings.Contains(string(data), entry.rawTuple)) {
-			t.Errorf("%x gives %+v", data, entry)
-		}
-	})
-}

@@ -53,11 +53,6 @@ func (u userspace) Walk(ctx context.Context, filter Filter, visit func(Entry)) e
 	return nil
 }
 
-func (u userspace) walker() (walkFunc, error) { return u.Walk, nil }
-
-// Each batch costs two listings of the whole table.
-func (userspace) leastBatch() int { return batchSize }
-
 func (u userspace) Empty(ctx context.Context, zones map[uint16]bool) error {
 	if len(zones) > 1 { // One listing is quicker than a flush for each of many empty zones.
 		occupied := map[uint16]bool{}

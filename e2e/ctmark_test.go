@@ -49,7 +49,6 @@ func TestKernelEntriesThatChangeUnderASweepAreLeftAlone(t *testing.T) {
 	}
 }
 
-// The sweep runs beside the kernel's dump, and sends its requests in runs.
 func TestKernelSweepOfManyEntries(t *testing.T) {
 	t.Parallel()
 	const count = 3000

@@ -107,7 +107,11 @@ func (b Bridge) Removal(last *state.Record) *Change {
 			c.noFlood[port] = false
 		}
 	}
-	if !b.Survey.Installed { // The tables are empty, or another firewall's.
+	if !b.Survey.Installed {
+		// Neutron's driver may have its tables back. Its agent cleans only those that it knows.
+		c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
+		c.Bundle.Delete = slices.DeleteFunc(c.Bundle.Delete, func(key flow.Key) bool { return !pipeline.IsHelperTable(key.Table) })
+		c.Bundle.Purge = nil
 		return c
 	}
 	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)

@@ -20,7 +20,7 @@ type SweepOptions struct {
 	Ports     []string
 	Zones     []uint16
 	Protocols []uint8
-	// Progress, unless nil, is called after each entry. Total grows until the table has been read.
+	// Progress, unless nil, is called after each entry.
 	Progress func(done, total int)
 }
 

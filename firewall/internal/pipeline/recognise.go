@@ -17,8 +17,11 @@ var HandedBackBit = handedBackBit
 // OwnsTable reports whether all of a table's flows are ovsfw's to write.
 func OwnsTable(table uint8) bool {
 	return table >= TableSource && table <= TableHandOver || table == TableArrival || table == TableIngress ||
-		table >= tableAddressed && table <= tableWatch
+		IsHelperTable(table)
 }
+
+// IsHelperTable reports whether a table is one of ovsfw's that Neutron's driver does not have.
+func IsHelperTable(table uint8) bool { return table >= tableAddressed && table <= tableWatch }
 
 // SharesTable reports whether ovsfw has flows in a table beside those of other owners.
 func SharesTable(table uint8) bool { return table == TableEntry || table == TableClassify }
