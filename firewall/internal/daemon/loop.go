@@ -2,9 +2,11 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
@@ -29,8 +31,9 @@ type loop struct {
 
 	// view is the last one seen.
 	view *ovsdb.View
-	// refused is an offer that need not be tried again until something changes.
+	// refused is an offer that need not be tried again until something changes, and refusal is why.
 	refused *offer
+	refusal error
 	// resyncing is set for the round that checks everything, and sweeps whatever it finds.
 	resyncing bool
 	// lastRead is when a round last had to read the flows, and restUntil when the next one may.
@@ -115,19 +118,31 @@ func (l *loop) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if offered != nil && (offered != l.refused || changed) {
+	if offered != nil && l.isWorthATry(offered, seen, changed) {
 		err := l.accept(ctx, offered, seen)
 		if !enforce.IsVerdict(err) {
 			return err
 		}
-		l.refused = offered
+		l.refused, l.refusal = offered, err
 		l.note(policyTrouble, err)
 		l.answer(offered, err)
+		changed = true // The try may have claimed zones, and changed flags for a moment.
 	}
 	if !changed && !l.sweeper.hasDrained() {
 		return nil
 	}
 	return l.restore(ctx, seen)
+}
+
+func (l *loop) isWorthATry(offered *offer, seen enforce.Observation, changed bool) bool {
+	switch {
+	case offered != l.refused:
+		return true
+	case errors.As(l.refusal, new(*change.PolicyError)):
+		return changed
+	}
+	// The switch refused it. That try claimed zones, so a new view alone may be our own doing.
+	return seen.Reread
 }
 
 // observe reports whether anything about the bridge is new since the last round.

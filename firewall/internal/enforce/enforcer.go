@@ -4,9 +4,7 @@ package enforce
 
 import (
 	"context"
-	"maps"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
@@ -74,20 +72,20 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 		return err
 	}
 	e.portsChanged = e.portsChanged || changes.Ports
-	e.stale = e.stale || e.othersWrote(changes, own)
-	return nil
-}
-
-func (e *Enforcer) othersWrote(changes openflow.Changes, own flow.Bundle) bool {
-	expected := map[uint8]int{}
 	for _, f := range own.Add {
-		expected[f.Table]++
+		changes.Flows[f.Table]--
 	}
 	for _, key := range own.Delete {
-		expected[key.Table]++
+		changes.Flows[key.Table]--
 	}
-	maps.DeleteFunc(changes.Flows, func(table uint8, _ int) bool { return expected[table] == 0 && !e.survey.Concerns(table) })
-	return changes.Overflowed || !maps.Equal(changes.Flows, expected)
+	written := changes.Overflowed
+	for table, byOthers := range changes.Flows {
+		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
+	}
+	if written { // Even if they have undone it since, the cache may have kept a verdict from meanwhile.
+		e.stale, e.settled = true, false
+	}
+	return nil
 }
 
 // readBridge reads the flows only if they are stale.
@@ -97,10 +95,7 @@ func (e *Enforcer) readBridge(ctx context.Context) (change.Bridge, error) {
 		if err != nil {
 			return change.Bridge{}, err
 		}
-		found := survey.New(dump)
-		// A bundle whose reply was lost can arrive at any time, and nobody has settled it.
-		e.settled = e.settled && maps.Equal(found.Held.Flows, e.survey.Held.Flows)
-		e.survey, e.stale = found, false
+		e.survey, e.stale = survey.New(dump), false
 	}
 	view, err := e.bridge.View()
 	return change.Bridge{View: view, Survey: e.survey}, err

@@ -84,6 +84,7 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.C
 	}
 	failed := e.bridge.SetNoFlood(ctx, flags.early) != nil // A port may have just left.
 	flags.remain = failed || len(flags.early) < len(wrong)
+	e.settled = e.settled && len(wrong) == 0
 	return flags, nil
 }
 
@@ -156,7 +157,6 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 	if err := e.setRemainingFlags(ctx, c, flags); err != nil {
 		return err
 	}
-	e.settled = e.settled && len(flags.early) == 0 && !flags.remain
 	result.LimitErr = e.limitZones(ctx, c)
 
 	result.SweepDue = !e.settled

@@ -1,11 +1,14 @@
 package flow
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/ovsfw/ovsfw/internal/want"
 )
 
 // Case 27.
@@ -18,6 +21,7 @@ func TestBlocksCoverExactlyTheirRange(t *testing.T) {
 	}
 	for _, ends := range ranges {
 		blocks := Blocks(ends[0], ends[1])
+		want.Equal(t, "their count", CountBlocks(ends[0], ends[1]), len(blocks))
 		for n := range 1 << 16 {
 			port := uint16(n)
 			if slices.ContainsFunc(blocks, func(b Block) bool { return port&b.Mask == b.Value }) != (ends[0] <= port && port <= ends[1]) {
@@ -49,15 +53,15 @@ func TestBundleAllowsThenMarksThenDeletes(t *testing.T) {
 	zone, ip := Bits{Register: 7, Width: 16}, Any.Ethertype(IPv4)
 	kept := Key{82, 1, Any}
 	held := Set{Cookie: 1, Flows: map[Key]Actions{kept: Drop, {71, 9, ip}: Normal}}
-	want := Set{Cookie: 1, Flows: map[Key]Actions{
+	wanted := Set{Cookie: 1, Flows: map[Key]Actions{
 		kept: Drop, {72, 90, Any.Marked()}: Drop, {72, 80, ip}: Commit(zone, SetMark), {72, 70, ip.Marked()}: Commit(zone, ClearMark), {181, 5, ip}: Normal,
 	}}
-	text, err := Diff(held, want).MarshalText()
+	text, err := Diff(held, wanted).MarshalText()
 	lines, starts := strings.Split(strings.TrimSpace(string(text)), "\n"), []string{"add priority=5,", "add priority=70,", "add priority=90,", "add priority=80,", "delete_strict priority=9,"}
 	if err != nil || !slices.EqualFunc(lines, starts, strings.HasPrefix) {
 		t.Errorf("%v\n%s", err, text)
 	}
-	if n := Diff(want, want).Len(); n != 0 {
+	if n := Diff(wanted, wanted).Len(); n != 0 {
 		t.Errorf("equal sets differ by %d flows", n)
 	}
 }
@@ -81,15 +85,29 @@ func FuzzParseDump(f *testing.F) {
 	})
 }
 
+// FuzzDecodeWire builds a flow whose outline is known. Neither what follows it, nor cutting it short,
+// may give another.
 func FuzzDecodeWire(f *testing.F) {
-	// "table=60,priority=100,in_port=1,actions=set_field:1->reg5,resubmit(,71)".
-	const fields, actions = "\x00\x01\x00\x0c\x80\x00\x00\x04\x00\x00\x00\x01\x00\x00\x00\x00", "\x00\x04\x00\x28\x00\x00\x00\x00" +
-		"\x00\x19\x00\x10\x00\x01\x0a\x04\x00\x00\x00\x01\x00\x00\x00\x00" + "\xff\xff\x00\x10\x00\x00\x23\x20\x00\x0e\xff\xf8\x47\x00\x00\x00"
-	f.Add([]byte("\x00\x68\x3c" + strings.Repeat("\x00", 10) + "\x64" + strings.Repeat("\x00", 34) + fields + actions))
-	f.Fuzz(func(t *testing.T, data []byte) {
+	f.Add(uint8(60), uint16(100), uint16(1), uint32(7), uint8(71), []byte("\x00\x68more"), uint8(50))
+	f.Fuzz(func(t *testing.T, table uint8, priority, port uint16, value uint32, next uint8, more []byte, cut uint8) {
+		const size = 104
+		data := append([]byte{0, size, table}, make([]byte, flowStatsSize-3)...)
+		wire.PutUint16(data[12:], priority)
+		data = append(wire.AppendUint32(append(data, 0, 1, 0, 12, 0x80, 0, 0, 4), uint32(port)), 0, 0, 0, 0)
+		data = append(data, 0, 4, 0, 40, 0, 0, 0, 0)
+		data = append(wire.AppendUint32(append(data, 0, 25, 0, 16, 0, 1, 10, 4), value), 0, 0, 0, 0)
+		data = append(data, 0xff, 0xff, 0, 16, 0, 0, 0x23, 0x20, 0, 14, 0xff, 0xf8, next, 0, 0, 0)
+
 		var w Wire
-		if rest, err := w.Decode(data); err == nil && (len(rest) >= len(data) || w.Outline().Actions == "") {
-			t.Errorf("%x gives %+v, and leaves %x", data, w, rest)
+		want.Equal(t, "the rest", string(want.Got(w.Decode(append(data, more...)))(t)), string(more))
+		actions := Actions(fmt.Sprintf("set_field:%#x->reg5,resubmit(,%d)", value, next))
+		want.Equal(t, "the outline", w.Outline(), Flow{Key: Key{table, priority, Any.InPort(port)}, Actions: actions})
+		if _, err := w.Decode(data[:cut%size]); err == nil {
+			t.Errorf("the first %d bytes gave a flow", cut%size)
+		}
+		if rest, err := w.Decode(more); err == nil { // Junk may decode, but must be used up, and be safe to read.
+			want.Equal(t, "junk is used up", len(rest) < len(more), true)
+			w.Outline()
 		}
 	})
 }

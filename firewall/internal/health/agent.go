@@ -21,6 +21,8 @@ type agentJob struct {
 	// forOneMAC is set if it outputs to the holder of one MAC. The pipeline hands back no such frame
 	// for a port of ours.
 	forOneMAC bool
+	// matchesMore is set if it also matches fields that package flow does not know.
+	matchesMore bool
 }
 
 func whole(pattern string) *regexp.Regexp { return regexp.MustCompile("^(" + pattern + ")$") }
@@ -40,6 +42,11 @@ var agentJobs = []agentJob{
 	{tables: []uint8{1, 2}, priority: 20, fields: whole("vlan_tci dl_dst"), actions: whole(`set_field:[\w:]+->eth_src,goto_table:(58|59|60)`)},
 	{tables: []uint8{1, 2}, priority: 1, fields: whole(""), actions: whole("drop")},
 	{tables: []uint8{3, 4}, priority: 5, fields: whole("vlan_tci dl_dst"), actions: whole(`set_field:[\w:]+->eth_dst,pop_vlan,output:\d+`)},
+	// An ARP reply to the host's own router MAC is readdressed to the gateway that asked.
+	{
+		tables: []uint8{0}, priority: 99, fields: whole("dl_dst dl_type( nw_proto)?"), actions: whole(`set_field:[\w:]+->eth_dst,goto_table:(58|59|60)`),
+		fromVMs: true, matchesMore: true,
+	},
 	{tables: []uint8{60}, priority: 20, fields: whole("vlan_tci dl_dst"), actions: whole(`(pop_vlan,)?output:\d+`), forOneMAC: true},
 
 	// With explicitly_egress_direct, unicast goes straight to a local port or to the uplink.
@@ -55,7 +62,7 @@ var agentJobs = []agentJob{
 func (b *bridge) agentsJob(r *rule) *agentJob {
 	for i := range agentJobs {
 		job := &agentJobs[i]
-		if !r.exact || r.Priority != job.priority || !slices.Contains(job.tables, r.Table) {
+		if r.exact == job.matchesMore || r.Priority != job.priority || !slices.Contains(job.tables, r.Table) {
 			continue
 		}
 		if job.fields.MatchString(r.match.Fields()) && job.actions.MatchString(string(r.Actions)) && b.keepsTo(job, r) {
@@ -68,11 +75,15 @@ func (b *bridge) agentsJob(r *rule) *agentJob {
 // deadVLAN is where the agent parks ports that are down or not wired yet.
 var deadVLAN = flow.Any.VLAN(4095)
 
+var arp = flow.Any.Ethertype(flow.ARP)
+
 // keepsTo checks the values that a job's shape leaves open.
 func (b *bridge) keepsTo(job *agentJob, r *rule) bool {
 	switch {
 	case job.priority == 65535:
 		return deadVLAN.Covers(r.match)
+	case job.matchesMore:
+		return arp.Covers(r.match)
 	case job.forOneMAC: // A flow for a port that has left can point at another with its number.
 		port, _ := r.steps[len(r.steps)-1].OutputPort()
 		mac, oneMAC := r.match.MatchedToMAC()

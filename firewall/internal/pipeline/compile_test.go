@@ -10,7 +10,9 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/internal/ovstest"
 	"github.com/ovsfw/ovsfw/internal/policytest"
+	"github.com/ovsfw/ovsfw/internal/want"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden flows")
@@ -47,7 +49,7 @@ func TestExampleGivesTheGoldenFlows(t *testing.T) {
 	if *update && err == nil {
 		err = os.WriteFile(golden, got, 0o644)
 	}
-	if want, _ := os.ReadFile(golden); err != nil || string(got) != string(want) {
+	if wanted, _ := os.ReadFile(golden); err != nil || string(got) != string(wanted) {
 		t.Errorf("the flows differ (%v); run the test with -update, and read the diff", err)
 	}
 }
@@ -61,7 +63,7 @@ func TestOrderChangesNoFlow(t *testing.T) {
 	r := rand.New(rand.NewPCG(23, 0))
 	for n := range 200 {
 		p := policytest.Random(r, true)
-		want := compile(t, p)
+		wanted := compile(t, p)
 		shuffle(r, p.SecurityGroups)
 		shuffle(r, p.Ports)
 		for _, group := range p.SecurityGroups {
@@ -72,26 +74,36 @@ func TestOrderChangesNoFlow(t *testing.T) {
 			shuffle(r, port.SecurityGroups)
 			shuffle(r, port.FixedIPs)
 		}
-		if changes := flow.Diff(want, compile(t, p)).Len(); changes != 0 {
+		if changes := flow.Diff(wanted, compile(t, p)).Len(); changes != 0 {
 			t.Fatalf("policy %d: %d flows depend on the order", n, changes)
 		}
 	}
 }
 
-// Case 25.
+// Case 25. The real switch takes each bundle, and what it then prints must be a fresh compile.
 func TestEditsEndInAFreshCompile(t *testing.T) {
-	r, held := rand.New(rand.NewPCG(25, 0)), flow.Set{Cookie: 1, Flows: map[flow.Key]flow.Actions{}}
+	s, r, held := ovstest.Start(t), rand.New(rand.NewPCG(25, 0)), flow.Set{}
+	for n := range 40 {
+		fresh := compile(t, policytest.Random(r, true))
+		s.AddFlows(string(want.Got(flow.Diff(held, fresh).MarshalText())(t)))
+		dump := s.Run("ovs-ofctl -OOpenFlow14 --no-names --no-stats dump-flows br-int")
+		held = flow.NewSet(want.Got(flow.ParseDump(dump))(t), fresh.Cookie)
+		if !maps.Equal(held.Flows, fresh.Flows) {
+			t.Fatalf("edit %d leaves other flows than a fresh compile: %+v", n, flow.Diff(held, fresh))
+		}
+	}
+}
+
+func TestABudgetNeverCountsTooFewFlows(t *testing.T) {
+	r, bare := rand.New(rand.NewPCG(48, 0)), len(compile(t, &policy.Policy{}).Flows)
 	for n := range 200 {
-		want := compile(t, policytest.Random(r, true))
-		bundle := flow.Diff(held, want)
-		for _, f := range bundle.Add {
-			held.Flows[f.Key] = f.Actions
+		p := policytest.Random(r, true)
+		budget := NewBudget(p, policy.NewIndex(p))
+		for i := range p.Ports {
+			want.NoError(t, budget.Admit(&p.Ports[i], 5))
 		}
-		for _, key := range bundle.Delete {
-			delete(held.Flows, key)
-		}
-		if !maps.Equal(held.Flows, want.Flows) {
-			t.Fatalf("edit %d leaves other flows than a fresh compile", n)
+		if flows := len(compile(t, p).Flows) - bare; flows > budget.flows {
+			t.Fatalf("policy %d has %d flows, and paid for %d", n, flows, budget.flows)
 		}
 	}
 }

@@ -119,11 +119,7 @@ func openSession(ctx context.Context, path string, controllerID uint16, wake fun
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{
-		path: path, conn: conn, wake: wake,
-		replies: make(chan reply), closed: make(chan struct{}), gone: make(chan struct{}),
-	}
-	go s.receive()
+	s := startSession(conn, path, wake)
 	_, err = s.ask(ctx, message{kind: typeHello},
 		vendor(niciraControllerID, wire.AppendUint16(make([]byte, 6), controllerID)...),
 		vendor(niciraPacketInFormat, 0, 0, 0, 1),
@@ -134,6 +130,15 @@ func openSession(ctx context.Context, path string, controllerID uint16, wake fun
 		return nil, err
 	}
 	return s, nil
+}
+
+func startSession(conn net.Conn, path string, wake func()) *Session {
+	s := &Session{
+		path: path, conn: conn, wake: wake,
+		replies: make(chan reply), closed: make(chan struct{}), gone: make(chan struct{}),
+	}
+	go s.receive()
+	return s
 }
 
 // Close ends the connection.
