@@ -1,15 +1,18 @@
 package ctmark
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/ti-mo/conntrack"
 	"github.com/ti-mo/netfilter"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -91,38 +94,69 @@ func walkMarked(ctx context.Context, visit func(*conntrack.Flow)) error {
 	})
 }
 
-func (kernel) unmark(ctx context.Context, entries []Entry) (actions []Action, err error) {
+// unmarkers work side by side, as each entry takes two round trips to the kernel.
+const unmarkers = 4
+
+func (kernel) unmark(ctx context.Context, entries []Entry) ([]Action, error) {
+	actions := slices.Repeat([]Action{Kept}, len(entries))
+	group, ctx := errgroup.WithContext(ctx)
+	share := len(entries)/unmarkers + 1
+	var dialErr error
+	for first := 0; first < len(entries) && dialErr == nil; first += share {
+		var u *unmarker
+		// Another goroutine might be in another network namespace, so the sockets are opened here.
+		if u, dialErr = dialUnmarker(); dialErr == nil {
+			group.Go(func() error {
+				return use(ctx, u, func() error { return u.unmark(entries[first:min(first+share, len(entries))], actions[first:]) })
+			})
+		}
+	}
+	return actions, explained(cmp.Or(group.Wait(), dialErr))
+}
+
+type unmarker struct {
+	table    *conntrack.Conn
+	requests *netfilter.Conn
+}
+
+func dialUnmarker() (*unmarker, error) {
 	table, err := conntrack.Dial(nil)
 	if err != nil {
-		return nil, explained(err)
+		return nil, err
 	}
-	err = use(ctx, table, func() error {
-		return withRequests(ctx, func(requests *netfilter.Conn) error {
-			for _, entry := range entries {
-				action, err := unmarkIfSame(table, requests, entry)
-				if err != nil {
-					return err
-				}
-				actions = append(actions, action)
-			}
-			return nil
-		})
-	})
-	return actions, explained(err)
+	requests, err := netfilter.Dial(nil)
+	if err != nil {
+		return nil, errors.Join(err, table.Close())
+	}
+	return &unmarker{table, requests}, nil
+}
+
+func (u *unmarker) Close() error { return errors.Join(u.table.Close(), u.requests.Close()) }
+
+// unmark writes what became of each entry to the same place in actions.
+func (u *unmarker) unmark(entries []Entry, actions []Action) error {
+	for i, entry := range entries {
+		action, err := u.unmarkIfSame(entry)
+		if err != nil {
+			return err
+		}
+		actions[i] = action
+	}
+	return nil
 }
 
 // unmarkIfSame looks first. An update finds an entry by either of its tuples and ignores the ID, so
 // it could hit a successor that runs the other way, and that nobody has judged.
-func unmarkIfSame(table *conntrack.Conn, requests *netfilter.Conn, entry Entry) (Action, error) {
+func (u *unmarker) unmarkIfSame(entry Entry) (Action, error) {
 	if entry.Protocol == 0 { // The library cannot ask for it. Under ovsfw its next packet heals it.
 		return Kept, nil
 	}
-	found, err := table.Get(entry.query())
+	found, err := u.table.Get(entry.query())
 	if err == nil {
 		if now := entryOf(&found); now.id != entry.id || now.Tuple != entry.Tuple || !now.Marked() {
 			return Gone, nil
 		}
-		err = clearMark(requests, entry)
+		err = clearMark(u.requests, entry)
 	}
 	if errors.Is(err, unix.ENOENT) {
 		return Gone, nil

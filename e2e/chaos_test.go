@@ -1,15 +1,23 @@
 package e2e
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/internal/rootsocket"
 )
 
 // chaos is a daemon under traffic, whose state directory is a small disk of its own.
@@ -100,9 +108,11 @@ func (c *chaos) inflict(faults map[string]func(), counts map[string]int) {
 }
 
 // mountSmallDisk puts the state directory in 1 MiB of memory.
-func (h *host) mountSmallDisk() {
+func (h *host) mountSmallDisk() { h.mountDisk("size=1m") }
+
+func (h *host) mountDisk(options string) {
 	lab.Must(h.t, os.Mkdir(h.StateDir(), 0o700))
-	lab.Must(h.t, syscall.Mount("tmpfs", h.StateDir(), "tmpfs", 0, "size=1m,mode=700"))
+	lab.Must(h.t, syscall.Mount("tmpfs", h.StateDir(), "tmpfs", 0, options+",mode=700"))
 	h.t.Cleanup(func() { lab.Must(h.t, syscall.Unmount(h.StateDir(), syscall.MNT_DETACH)) })
 }
 
@@ -148,18 +158,21 @@ func TestResourcesStayFlatOverManyEdits(t *testing.T) {
 	write()
 	daemon := h.daemon("--metrics-address %s -f %s", lab.MetricsAddress, path)
 	h.converge(path)
-	// The least of several looks leaves out garbage, and what a scrape or a sweep holds just then.
+	// The least of several looks leaves out what a scrape or a sweep holds just then.
 	usageAfter := func(edits int) map[string]float64 {
 		usage := map[string]float64{}
 		for i := range edits {
 			n++
 			h.edit(daemon, write)
-			for _, name := range []string{"go_goroutines", "process_open_fds", "go_memstats_next_gc_bytes", "process_resident_memory_bytes"} {
-				if i >= edits-10 {
-					if value := h.Metric(name); usage[name] == 0 || value < usage[name] {
-						usage[name] = value
-					}
-				}
+			if i < edits-10 {
+				continue
+			}
+			look := map[string]float64{"live heap": h.liveHeap()}
+			for _, name := range []string{"go_goroutines", "process_open_fds", "process_resident_memory_bytes"} {
+				look[name] = h.Metric(name)
+			}
+			for name, value := range look {
+				usage[name] = min(value, cmp.Or(usage[name], value))
 			}
 		}
 		return usage
@@ -176,4 +189,22 @@ func TestResourcesStayFlatOverManyEdits(t *testing.T) {
 		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", daemon.Process.Pid))
 		return len(lists) > 0 && h.Feed("", append([]string{"cat"}, lists...)...) == ""
 	})
+}
+
+// liveHeap has the daemon collect its garbage, twice for what pools hold, and returns the bytes that remain.
+func (h *host) liveHeap() (bytes float64) {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return rootsocket.Dial(ctx, h.StateDir()+"/br-int.sock")
+	}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
+	for range 2 {
+		reply, err := client.Get("http://fwctl/debug/pprof/heap?gc=1&debug=1")
+		lab.Must(h.t, err)
+		profile, err := io.ReadAll(reply.Body)
+		lab.Must(h.t, errors.Join(err, reply.Body.Close()))
+		_, rest, _ := strings.Cut(string(profile), "# HeapAlloc = ")
+		_, err = fmt.Sscan(rest, &bytes)
+		lab.Must(h.t, err)
+	}
+	return bytes
 }
