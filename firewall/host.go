@@ -64,6 +64,13 @@ func (h *Host) Remove(ctx context.Context) (int, error) {
 	return enforce.Remove(ctx, h.bridge, h.config.place())
 }
 
+// StepAside goes on enforcing the last good policy from other tables, so that Neutron's driver can
+// fill its own without disturbing traffic. That driver is in charge once the agent has cleaned the
+// bridge, or after [Host.Remove].
+func (h *Host) StepAside(ctx context.Context) error {
+	return exported(enforce.StepAside(ctx, h.bridge, h.config.place()))
+}
+
 // PortIDs returns the iface-id of each interface on the bridge, sorted.
 func (h *Host) PortIDs() ([]string, error) {
 	view, err := h.bridge.View()

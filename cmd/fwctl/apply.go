@@ -53,6 +53,29 @@ func flowSummary(count firewall.FlowCount) string {
 	return fmt.Sprintf("%s, %d added or changed, %d deleted", plural(count.Total, "flow"), count.Added, count.Deleted)
 }
 
+func (a *app) stepAsideCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "step-aside",
+		Short: "Make room for Neutron's own firewall driver, and filter until it is ready",
+		Long: `Make room for Neutron's own firewall driver, and filter until it is ready.
+
+Stop the agent and the daemon first. Then start the agent with firewall_driver =
+openvswitch. When it has cleaned the bridge of stale flows, run "fwctl remove".
+To stay with ovsfw after all, start the daemon again.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.withHost(command.Context(), &sourceFlags{}, func(host *firewall.Host, _ *policy.Policy) error {
+				if err := host.StepAside(command.Context()); err != nil {
+					return err
+				}
+				return a.print(map[string]bool{"aside": true}, func(out page) {
+					out.linef("%s: still filtered; now start the agent with firewall_driver = openvswitch", a.config.Bridge)
+				})
+			})
+		},
+	}
+}
+
 func (a *app) removeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "remove",

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -148,4 +149,17 @@ func TestWatchingGivesTheDaemonNoWork(t *testing.T) {
 	log := readFixture(t, h.Dir, "ovs-vswitchd.log")
 	want.Contains(t, log, "table:189")
 	want.Equal(t, "dumps of the flows", strings.Count(log, "ST_FLOW request"), 0)
+}
+
+func TestSteppingAsideEmptiesNeutronsTablesAndRemoveSparesItsFlows(t *testing.T) {
+	h := newHost(t)
+	h.expect("step-aside", 1, "no policy")
+	h.expect("apply -f "+h.write("p.yaml", whole), 0)
+	h.expect("step-aside", 0, "still filtered")
+	want.Equal(t, "flows in or to Neutron's tables", regexp.MustCompile(`(table=|resubmit\(,)(7[123]|8[12])\b`).FindString(h.flows()), "")
+
+	h.AddFlows("cookie=8,table=60,priority=100,in_port=1,actions=resubmit(,71)\ncookie=8,table=71,priority=0,actions=drop")
+	h.expect("step-aside", 1, "already")
+	h.expect("remove", 0)
+	want.Equal(t, "flows that are left", strings.Count(h.flows(), "\n"), 2)
 }

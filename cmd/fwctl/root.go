@@ -63,7 +63,7 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Enforce:", []*cobra.Command{a.applyCommand(), a.daemonCommand(), a.planCommand(), a.removeCommand()}},
+		{"Enforce:", []*cobra.Command{a.applyCommand(), a.daemonCommand(), a.planCommand(), a.stepAsideCommand(), a.removeCommand()}},
 		{"Diagnose and mend:", []*cobra.Command{
 			a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.connectionsCommand(), a.countersCommand(), a.watchCommand(),
 		}},

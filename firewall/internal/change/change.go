@@ -4,6 +4,7 @@ package change
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -73,10 +74,23 @@ func (b Bridge) Bind(record *state.Record) *Change {
 }
 
 // Prepare returns the whole change to a valid policy.
-func (b Bridge) Prepare(record *state.Record) (*Change, error) {
-	c := b.Bind(record)
+func (b Bridge) Prepare(record *state.Record) (*Change, error) { return b.compile(b.Bind(record)) }
+
+// StepAside returns the change that goes on enforcing a policy, and makes room for Neutron's driver.
+func (b Bridge) StepAside(record *state.Record) (*Change, error) {
+	if len(b.Survey.PredecessorZones) > 0 {
+		return nil, errors.New(`the bridge has the flows of Neutron's driver already; "fwctl remove" ends the way back`)
+	}
+	p := *record.Policy
+	p.PassFloods = true // As that driver does. It would not clear the ports' no-flood flags.
+	c := b.Bind(record.With(&p))
+	c.Binding.Layout.Aside = true
+	return b.compile(c)
+}
+
+func (b Bridge) compile(c *Change) (*Change, error) {
 	var err error
-	if c.Flows, err = pipeline.Compile(record.Policy, c.Binding.Layout); err != nil {
+	if c.Flows, err = pipeline.Compile(c.Record.Policy, c.Binding.Layout); err != nil {
 		return nil, &PolicyError{[]string{err.Error()}}
 	}
 	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
@@ -107,14 +121,13 @@ func (b Bridge) Removal(last *state.Record) *Change {
 			c.noFlood[port] = false
 		}
 	}
-	if !b.Survey.Installed {
+	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
+	if !b.Survey.Installed || b.Survey.Aside {
 		// Neutron's driver may have its tables back. Its agent cleans only those that it knows.
-		c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
-		c.Bundle.Delete = slices.DeleteFunc(c.Bundle.Delete, func(key flow.Key) bool { return !pipeline.IsHelperTable(key.Table) })
-		c.Bundle.Purge = nil
+		notOurs := func(key flow.Key) bool { return !pipeline.IsHelperTable(key.Table) && !pipeline.OwnsSharedFlow(key) }
+		c.Bundle.Delete, c.Bundle.Purge = slices.DeleteFunc(c.Bundle.Delete, notOurs), nil
 		return c
 	}
-	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
 	if b.Survey.CatchAll == nil && !b.Survey.Agent && !b.View.HasController {
 		c.Bundle.Add = append(c.Bundle.Add, pipeline.PlainForwarding)
 	}

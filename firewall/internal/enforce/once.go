@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,21 @@ func Remove(ctx context.Context, bridge Switch, place state.Place) (deleted int,
 		return 0, result.Err
 	}
 	return len(result.Change.Bundle.Delete), errors.Join(result.Err, result.LimitErr)
+}
+
+// StepAside is the transaction that makes room for Neutron's driver, under the last good policy.
+func StepAside(ctx context.Context, bridge Switch, place state.Place) error {
+	unlock, err := lock(ctx, bridge, place, "fwctl step-aside")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	store := place.Store()
+	last, err := store.Load()
+	if last == nil {
+		return cmp.Or(err, state.ErrNoPolicy)
+	}
+	return New(bridge, store).Run(ctx, Request{Record: last, InForce: last, BestEffort: true, Aside: true, Wait: true}).Err
 }
 
 // lock takes both of the bridge's locks, and then learns what the last holder has recorded.

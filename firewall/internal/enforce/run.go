@@ -25,6 +25,8 @@ type Request struct {
 	// BestEffort closes the ports that cannot be served, where otherwise the request is refused. It
 	// is for when there is no better policy to keep.
 	BestEffort bool
+	// Aside enforces Record from tables that Neutron's driver does not use.
+	Aside bool
 	// Wait settles the kernel's cache too, which is slow, rather than leave that to the sweep.
 	Wait bool
 	// Drained is what [DrainedZones] has found.
@@ -123,6 +125,9 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 		return bridge.Removal(request.InForce), nil
 	}
 	bridge.Refused, bridge.Drained = refused, request.Drained
+	if request.Aside {
+		return bridge.StepAside(request.Record)
+	}
 	c, err := bridge.Prepare(request.Record)
 	if err != nil || request.BestEffort {
 		return c, err

@@ -94,6 +94,19 @@ func Track(zone Bits, table uint8) Actions {
 	return marshal(ovs.ConnectionTracking(fmt.Sprintf("table=%d,zone=%s", table, zone.subfield())))
 }
 
+// Show lets conntrack follow the packet's connection, if it knows it.
+func Show(zone Bits) Actions { return marshal(ovs.ConnectionTracking("zone=" + zone.subfield())) }
+
+// Retargeter returns a function that has the jumps of [Resubmit] and [Track] lead to other tables.
+func Retargeter(tables map[uint8]uint8) func(Actions) Actions {
+	var pairs []string
+	for from, to := range tables {
+		pairs = append(pairs, string(Resubmit(from)), string(Resubmit(to)), fmt.Sprintf("ct(table=%d,", from), fmt.Sprintf("ct(table=%d,", to))
+	}
+	replacer := strings.NewReplacer(pairs...)
+	return func(a Actions) Actions { return Actions(replacer.Replace(string(a))) }
+}
+
 // Commit records the packet's connection. Mark is [SetMark], [ClearMark] or empty.
 func Commit(zone Bits, mark Actions) Actions {
 	arguments := "commit,zone=" + zone.subfield()

@@ -50,6 +50,10 @@ func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	c.admitArrivals()
 	c.deliver()
 	c.countDrops()
+	c.bypassSuccessor()
+	if c.Aside {
+		c.stepAside()
+	}
 	return flow.Set{Cookie: layout.Cookie, Flows: c.flows}, c.err
 }
 

@@ -48,6 +48,9 @@ const (
 
 // decide fills table 72 or 82. A packet visits it twice: to be judged, and to meet the verdict.
 func (c *compiler) decide(s side) {
+	if c.Aside {
+		s.accept = flow.Do(flow.Resubmit(tableTeach), s.accept)
+	}
 	c.refuseImpostors(s)
 	c.searchInheritedZone(s)
 	c.chooseRules(s)

@@ -50,7 +50,7 @@ func (c *compiler) handOver() {
 			c.add(TableHandOver, 90, flow.Any.ToMAC(closed.MAC).Is(vlanReg, uint32(closed.VLAN)), flow.Drop)
 		}
 	}
-	c.add(TableHandOver, 0, flow.Any, handBack)
+	c.add(TableHandOver, 1, flow.Any, handBack) // At 0, a drop flow of Neutron's driver would replace it.
 }
 
 // stations returns the ports that answer to each MAC. Several may share a pair's MAC, as VRRP

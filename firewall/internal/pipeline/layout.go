@@ -17,6 +17,8 @@ type Layout struct {
 	UnlearnedVLANs []uint16
 	// SpareZone is a conntrack zone that holds no connections.
 	SpareZone uint16
+	// Aside leaves the tables of Neutron's driver empty, for it to fill.
+	Aside bool
 }
 
 // Filtered is an interface whose packets the policy decides. A policy port may have several.

@@ -21,7 +21,7 @@ func OwnsTable(table uint8) bool {
 }
 
 // IsHelperTable reports whether a table is one of ovsfw's that Neutron's driver does not have.
-func IsHelperTable(table uint8) bool { return table >= tableAddressed && table <= tableWatch }
+func IsHelperTable(table uint8) bool { return table >= tableAddressed && table <= tableTeach }
 
 // SharesTable reports whether ovsfw has flows in a table beside those of other owners.
 func SharesTable(table uint8) bool { return table == TableEntry || table == TableClassify }
@@ -35,8 +35,12 @@ func OwnsSharedFlow(key flow.Key) bool {
 // ManagedPort returns the port that one of our flows filters or closes.
 func ManagedPort(key flow.Key) (port uint16, filtered, found bool) {
 	port, fromPort := key.Match.MatchedInPort()
-	return port, key.Priority == priorityFiltered, fromPort && key.Table == TableClassify && key.Priority >= priorityClosed
+	filtered = key.Priority == priorityFiltered
+	return port, filtered, fromPort && key.Table == TableClassify && (filtered || key.Priority == priorityClosed)
 }
+
+// HasSteppedAside reports whether one of our flows in table 60 is that of a pipeline which has.
+func HasSteppedAside(key flow.Key) bool { return key.Priority == priorityAside }
 
 // InheritedZone returns the zones between which one of our flows searches after a takeover.
 func InheritedZone(key flow.Key, actions flow.Actions) (own, inherited uint16, found bool) {

@@ -38,6 +38,17 @@ const (
 	tableWatch                     // Empty, unless "fwctl watch" runs.
 )
 
+// Tables that are empty until the pipeline steps aside for Neutron's driver.
+const (
+	tableAsideClassify = tableWatch + 1 + iota
+	tableAsideSource
+	tableAsideEgress
+	tableAsideHandOver
+	tableAsideArrival
+	tableAsideIngress
+	tableTeach // Shows connections to that driver's zones.
+)
+
 // Registers. Neutron's agent uses those below 5.
 var (
 	portReg = flow.Bits{Register: 5, Width: 32} // The filtered port being judged.

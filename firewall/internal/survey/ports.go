@@ -8,8 +8,8 @@ import (
 
 // Ports is what a firewall's flows do with a bridge's ports.
 type Ports struct {
-	// Installed is set if the flows are ovsfw's.
-	Installed bool
+	// Installed is set if the flows are ovsfw's, and Aside if they have left room for Neutron's driver.
+	Installed, Aside bool
 	// Managed are the ports that ovsfw filters or closes, and Filtered those that it filters.
 	Managed, Filtered map[uint16]bool
 	// PredecessorZones has the zone of each port that Neutron's driver filters.
@@ -38,7 +38,7 @@ func portsOf(held flow.Set) Ports {
 
 func (p *Ports) addClassifier(f flow.Flow) {
 	if pipeline.OwnsSharedFlow(f.Key) {
-		p.Installed = true
+		p.Installed, p.Aside = true, p.Aside || pipeline.HasSteppedAside(f.Key)
 		if port, filtered, found := pipeline.ManagedPort(f.Key); found {
 			p.Managed[port], p.Filtered[port] = true, filtered
 		}

@@ -1,0 +1,76 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// A way back has the flows of Neutron's agent, ovsfw in charge, and the stock driver about to start.
+type wayBack struct {
+	*world
+	uplink *lab.VM
+	policy *policy.Policy
+	stock  *lab.StockDriver
+}
+
+func newWayBack(t *testing.T, s spec) *wayBack {
+	w := &wayBack{world: newWorld(t), policy: s.policy(t)}
+	w.uplink, w.stock = w.Plug("uplink", 35, ""), w.StockDriver()
+	w.policy.Ports = append(w.policy.Ports, policy.Port{Name: "out", MAC: w.out.MAC, Unfiltered: true})
+	w.AddFlows("table=0,priority=0,actions=resubmit(,60)\ntable=60,priority=3,actions=NORMAL")
+	w.apply(s)
+	return w
+}
+
+func TestTakeoverIsUndoneWithoutLossOrLeak(t *testing.T) {
+	w := newWayBack(t, spec{a: in("udp", 53) + in("tcp", 22), b: anyOut})
+	dns, ssh := w.open(w.uplink, w.a, tagged(udp(w.uplink, w.a, 53), 5)), w.open(w.out, w.a, tcp(w.out, w.a, 22))
+	local := w.open(w.b, w.a, udp(w.b, w.a, 53))
+	allowed := []*lab.Stream{
+		w.uplink.Stream(w.a, dns), w.a.Stream(w.uplink, tagged(dns.Reply())), w.b.Stream(w.a, local), w.a.Stream(w.b, local.Reply()),
+	}
+	denied := []*lab.Stream{w.out.Stream(w.a, udp(w.out, w.a, 54)), w.b.Stream(w.a, udp(w.b, w.a, 54)), w.a.Stream(w.out, udp(w.a, w.out, 54))}
+
+	w.fwctl("step-aside")
+	w.stock.StartWith(w.policy, "out")
+	w.stock.Update(w.policy, lab.Heard{NewPorts: []string{"b"}})
+	w.passes(w.out, w.a, ssh)
+	w.passes(w.a, w.out, ssh.Reply())
+	w.stock.Update(w.policy, lab.Heard{NewPorts: []string{"a"}})
+	w.fails(1, "fwctl remove", w.command("step-aside"))
+	w.fwctl("remove")
+
+	w.passes(w.a, w.out, ssh.Reply()) // The server speaks first, and may open nothing itself.
+	w.passes(w.b, w.a, flooded(udp(w.b, w.a, 53)))
+	for _, stream := range allowed {
+		sent, arrived := stream.Stop()
+		equal(t, "allowed packets that arrived", arrived, sent)
+	}
+	for _, stream := range denied {
+		_, arrived := stream.Stop()
+		equal(t, "denied packets that arrived", arrived, 0)
+	}
+	flows := strings.Join(w.Flows(), "")
+	equal(t, "our flows remain", strings.Contains(flows, "cookie=0x6f76736677"), false)
+	contains(t, flows, "table=71", "NXM_NX_REG6[0..15]")
+}
+
+func TestAStepAsideCanBeTakenBack(t *testing.T) {
+	s := spec{a: in("udp", 53)}
+	w := newWayBack(t, s)
+	flows := w.Flows()
+	w.fwctl("step-aside")
+	w.apply(s)
+	w.sameFlows(flows)
+}
+
+func TestTheStockDriversFirstFlowsStopNoTrafficWithoutAStepAside(t *testing.T) {
+	w := newWayBack(t, spec{a: anyOut})
+	w.stock.StartWith(w.policy, "out")
+	w.passes(w.a, w.uplink, udp(w.a, w.uplink, 53))
+	w.passes(w.out, w.uplink, udp(w.out, w.uplink, 53))
+	w.drops(w.out, w.a, udp(w.out, w.a, 53))
+}
