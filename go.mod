@@ -30,6 +30,7 @@ require (
 	golang.org/x/text v0.45.0
 	golang.org/x/time v0.16.0
 	golang.org/x/tools v0.53.0
+	gopkg.in/ini.v1 v1.68.0
 )
 
 require (
