@@ -125,3 +125,26 @@ func TestConntrackLimitCountsFromWhenItIsSet(t *testing.T) {
 		t.Errorf("the port has %d connections, want its 4 and at most 3 more", got)
 	}
 }
+
+// Case 73. From Open vSwitch 3.3 on, one limit in the database locks the commands for all zones.
+func TestConntrackLimitHoldsBesideOneInTheDatabase(t *testing.T) {
+	w := newWorld(t)
+	if strings.Contains(w.Run("ovsdb-client list-columns CT_Zone"), "\nlimit ") {
+		datapath := strings.TrimSpace(w.Run("ovs-vsctl get Bridge br-int datapath_type"))
+		w.Run("ovs-vsctl -- --id=@d create Datapath datapath_version=0 -- set Open_vSwitch . datapaths:%s=@d", datapath)
+		w.Run("ovs-vsctl set-zone-limit %s 7 100", datapath)
+	}
+	send := func(first uint16) int {
+		for port := range uint16(6) {
+			w.a.Send(udp(w.a, w.out, first+port))
+			lab.Drain()
+		}
+		return w.port("a").Connections
+	}
+	w.apply(spec{a: anyOut, top: "conntrack_limit: 3"})
+	equal(t, "connections under the limit", send(100), 3)
+	w.apply(spec{a: anyOut, top: "conntrack_limit: 4"})
+	equal(t, "connections under a higher one", send(200), 4)
+	w.apply(spec{a: anyOut})
+	equal(t, "connections without one", send(300), 10)
+}

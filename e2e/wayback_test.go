@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,4 +74,31 @@ func TestTheStockDriversFirstFlowsStopNoTrafficWithoutAStepAside(t *testing.T) {
 	w.passes(w.a, w.uplink, udp(w.a, w.uplink, 53))
 	w.passes(w.out, w.uplink, udp(w.out, w.uplink, 53))
 	w.drops(w.out, w.a, udp(w.out, w.a, 53))
+}
+
+// The foreign flow is hidden under the stock driver's, and takes only what an unfiltered port sends.
+func TestAFailedTakeoverLeavesTheStockDriversOwnFlows(t *testing.T) {
+	w := newWorld(t)
+	uplink, s := w.Plug("uplink", 35, ""), spec{a: "{direction: ingress, protocol: udp, ports: 50-60, remote_group: b}", b: anyOut}
+	p := s.policy(t)
+	p.Ports = append(p.Ports, policy.Port{Name: "out", MAC: w.out.MAC, Unfiltered: true})
+	w.StockDriver().Restart(p)
+	w.AddFlows("cookie=9,table=60,priority=5,in_port=%d,actions=drop", w.Number("out"))
+	dns := w.open(w.b, w.a, udp(w.b, w.a, 53))
+	flows := func() string { // That flag acts only when a flow is written.
+		return strings.Join(slices.Sorted(strings.Lines(strings.ReplaceAll(strings.Join(w.Flows(), ""), "reset_counts ", ""))), "")
+	}
+	before := flows()
+	contains(t, before, "conjunction(")
+
+	w.fails(1, "packets from out no longer reached br-int, uplink", w.command("apply -f %s", w.file(s)))
+	equal(t, "flows", flows(), before)
+	w.passes(w.a, w.b, dns.Reply())
+	w.passes(w.out, uplink, udp(w.out, uplink, 53))
+	w.drops(w.out, w.a, udp(w.out, w.a, 53))
+
+	w.Run("ovs-ofctl del-flows br-int cookie=9/-1")
+	contains(t, w.fwctl("doctor -f %s", w.file(s)), "Neutron's driver and ovsfw agree")
+	w.apply(s)
+	w.passes(w.a, w.b, dns.Reply())
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
 	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
+	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -82,6 +83,20 @@ func (h *Host) PortIDs() ([]string, error) {
 
 func (h *Host) inspector() inspect.Inspector {
 	return inspect.Inspector{Bridge: h.bridge, Place: h.config.place(), Choices: h.config.choices()}
+}
+
+// Finding is one answer to the question whether ovsfw can run on a host. Its Level is "ok", "warning" if
+// something will differ, or "failure" if it must be mended first. Check is a word for what was looked at.
+type Finding report.Finding
+
+// Examine looks at the switch, at other owners' flows and at the ports, and changes nothing. With a nil
+// policy it supposes that every VM is to be filtered. It also says whether Neutron's agent is there.
+func (h *Host) Examine(ctx context.Context, p *policy.Policy) (findings []Finding, besideAgent bool, err error) {
+	e, err := h.inspector().Examine(ctx, p)
+	if e == nil {
+		return nil, false, exported(err)
+	}
+	return each(e.Findings, func(f report.Finding) Finding { return Finding(f) }), e.BesideAgent, exported(err)
 }
 
 // Plan is what applying a policy would change.

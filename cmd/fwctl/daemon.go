@@ -36,17 +36,13 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 		Args: cobra.NoArgs,
 	}
 	f, flags := &daemonFlags{sourceFlags: addEnforcingFlags(command)}, command.Flags()
-	flags.StringVar(&f.driver.Socket, "driver-socket", "", "take the policy from Neutron's agent, on the socket `PATH`")
-	flags.StringVar(&f.driver.Owner, "driver-socket-owner", "", "give that socket to the agent's `USER` (default: root alone)")
+	f.addLinkFlags(command)
 	flags.DurationVar(&f.cloud.Watch.Interval, "poll-interval", 2*time.Second, "the time between polls of Neutron")
 	flags.DurationVar(&f.cloud.Watch.SafetyNet, "bus-poll-interval", time.Minute, "the same, while the message bus is up")
-	flags.StringVar(&f.cloud.TransportURL, "transport-url", "", "be woken by Neutron's RabbitMQ at this `URL`, in oslo's syntax")
-	flags.StringVar(&f.cloud.TransportFile, "transport-url-file", "", "the same, from a `FILE` with the URL, or from neutron.conf")
 	flags.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics and /healthz at `HOST:PORT`")
 	flags.DurationVar(&f.options.Resync, "resync", time.Minute, "the time between full comparisons with the switch")
 	flags.BoolVar(&f.options.EndRestoreWait, "end-restore-wait", false, "clear the switch's flow-restore-wait once the flows are in")
 	flags.BoolVar(&f.shadow, "shadow", false, "change nothing, and report where the live flows and the policy disagree")
-	command.MarkFlagsMutuallyExclusive("transport-url", "transport-url-file")
 	command.MarkFlagsMutuallyExclusive("shadow", "driver-socket")
 	command.MarkFlagsMutuallyExclusive("shadow", "metrics-address")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -59,8 +55,8 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 		if err != nil {
 			return err
 		}
-		if err := f.check(from); err != nil {
-			return err
+		if min(f.cloud.Watch.Interval, f.cloud.Watch.SafetyNet, f.options.Resync) <= 0 || f.file == "-" {
+			return usagef("the daemon needs intervals above 0, and cannot follow standard input")
 		}
 		if f.shadow {
 			return a.newShadow(f, from).Run(command.Context())
@@ -71,18 +67,6 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 		}.Run(command.Context())
 	}
 	return command
-}
-
-func (f *daemonFlags) check(from source.Source) error {
-	switch {
-	case min(f.cloud.Watch.Interval, f.cloud.Watch.SafetyNet, f.options.Resync) <= 0 || f.file == "-":
-		return usagef("the daemon needs intervals above 0, and cannot follow standard input")
-	case f.cloud.TransportURL+f.cloud.TransportFile != "" && from.Kind() != firewall.Neutron:
-		return usagef("the message bus goes with --os-cloud or --openstack")
-	case f.driver.Owner != "" && f.driver.Socket == "":
-		return usagef("--driver-socket-owner goes with --driver-socket")
-	}
-	return nil
 }
 
 func (a *app) newShadow(f *daemonFlags, from source.Source) *service.Shadow {

@@ -63,13 +63,18 @@ func (h *host) expect(line string, status int, words ...string) (stdout string) 
 	return stdout
 }
 
-// awaitStatus waits until "fwctl status" has the exit status and says the words.
-func (h *host) awaitStatus(status int, words string) {
+// await runs a command until it has the exit status and says the words.
+func (h *host) await(line string, status int, words string) {
 	h.t.Helper()
-	ovstest.Until(h.t, "the status says "+words, func() bool {
-		got, stdout, _ := h.try("status")
+	ovstest.Until(h.t, line+" says "+words, func() bool {
+		got, stdout, _ := h.try(line)
 		return got == status && strings.Contains(stdout, words)
 	})
+}
+
+func (h *host) awaitStatus(status int, words string) {
+	h.t.Helper()
+	h.await("status", status, words)
 }
 
 // output may be read while a command writes it.

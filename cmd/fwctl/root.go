@@ -65,7 +65,7 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 	}{
 		{"Enforce:", []*cobra.Command{a.applyCommand(), a.daemonCommand(), a.planCommand(), a.stepAsideCommand(), a.removeCommand()}},
 		{"Diagnose and mend:", []*cobra.Command{
-			a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.connectionsCommand(), a.countersCommand(), a.watchCommand(),
+			a.doctorCommand(), a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.connectionsCommand(), a.countersCommand(), a.watchCommand(),
 		}},
 		{"Policy files:", []*cobra.Command{a.checkCommand(), a.importCommand(), a.exportCommand(), a.schemaCommand()}},
 	} {

@@ -59,6 +59,16 @@ func addEnforcingFlags(command *cobra.Command) *sourceFlags {
 	return s
 }
 
+// addLinkFlags adds the ways by which Neutron reaches a daemon.
+func (s *sourceFlags) addLinkFlags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&s.driver.Socket, "driver-socket", "", "take the policy from Neutron's agent, on the socket `PATH`")
+	flags.StringVar(&s.driver.Owner, "driver-socket-owner", "", "give that socket to the agent's `USER` (default: root alone)")
+	flags.StringVar(&s.cloud.TransportURL, "transport-url", "", "be woken by Neutron's RabbitMQ at this `URL`, in oslo's syntax")
+	flags.StringVar(&s.cloud.TransportFile, "transport-url-file", "", "the same, from a `FILE` with the URL, or from neutron.conf")
+	command.MarkFlagsMutuallyExclusive("transport-url", "transport-url-file")
+}
+
 // choose returns the one source that the flags name, or nil.
 func (s *sourceFlags) choose() (source.Source, error) {
 	var named []source.Source
@@ -98,6 +108,10 @@ func (s *sourceFlags) configure(config *firewall.Config) (source.Source, error) 
 	switch {
 	case hasKeys && (s.flood != "" || s.limit != 0 || len(s.ethertypes) > 0):
 		return nil, usagef("with a file, flood, conntrack_limit and permitted_ethertypes are keys in it, not flags")
+	case s.cloud.TransportURL+s.cloud.TransportFile != "" && config.Source != firewall.Neutron:
+		return nil, usagef("the message bus goes with --os-cloud or --openstack")
+	case s.driver.Owner != "" && s.driver.Socket == "":
+		return nil, usagef("--driver-socket-owner goes with --driver-socket")
 	case s.newPorts != "" && s.newPorts != "open" && s.newPorts != "closed":
 		return nil, usagef("--new-ports must be open or closed, not %q", s.newPorts)
 	case s.cookie == 1<<64-1 || s.cookie != 0 && s.driver.Socket != "":

@@ -27,7 +27,7 @@ func (Driver) Kind() firewall.Source { return firewall.Driver }
 
 // Check implements [Source].
 func (d Driver) Check() error {
-	_, err := d.ownersID()
+	_, err := d.OwnersID()
 	return err
 }
 
@@ -38,7 +38,7 @@ func (Driver) Read(context.Context, func() ([]string, error)) (*policy.Policy, e
 
 // Follow implements [Source].
 func (d Driver) Follow(ctx context.Context, daemon *firewall.Daemon, _ <-chan os.Signal) error {
-	uid, err := d.ownersID()
+	uid, err := d.OwnersID()
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,8 @@ func (d Driver) Follow(ctx context.Context, daemon *firewall.Daemon, _ <-chan os
 	return nil
 }
 
-func (d Driver) ownersID() (int, error) {
+// OwnersID is the uid that gets the socket.
+func (d Driver) OwnersID() (int, error) {
 	if uid, err := strconv.Atoi(d.Owner); err == nil || d.Owner == "" {
 		return uid, nil
 	}

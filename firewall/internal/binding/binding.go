@@ -16,6 +16,19 @@ import (
 // deadVLAN is where Neutron's agent parks ports that are down or not wired yet.
 const deadVLAN = 4095
 
+// IsUnwired reports whether Neutron's agent keeps an interface off every network.
+func IsUnwired(iface *ovsdb.Interface) bool { return iface.Tag == 0 || iface.Tag == deadVLAN }
+
+// ProviderVLAN returns the tag of an interface's network on the wire, 0 for a flat one, if the agent
+// has recorded that it is not tunnelled.
+func ProviderVLAN(iface *ovsdb.Interface) (id uint16, onProvider bool) {
+	if kind := iface.PortConfig["network_type"]; kind != "vlan" && kind != "flat" {
+		return 0, false
+	}
+	number, _ := strconv.ParseUint(iface.PortConfig["segmentation_id"], 10, 12)
+	return uint16(number), true
+}
+
 // Options are the choices that are not in a policy.
 type Options struct {
 	// CoversAllPorts says that every VM on the bridge belongs in the policy, which names them by ID.
@@ -161,7 +174,7 @@ func (b *binder) bind(named *policy.Port, iface *ovsdb.Interface) Port {
 		port.Reason = named.Closed
 	case named.Unfiltered:
 		port.State = Unfiltered
-	case b.BesideAgent && (iface.Tag == 0 || iface.Tag == deadVLAN):
+	case b.BesideAgent && IsUnwired(iface):
 		port.Reason = "Neutron's agent has not given it a VLAN"
 	case len(iface.Bond) > 0:
 		b.refuse(&port, fmt.Sprintf("interface %s is in a bond, which cannot be filtered", iface.Name))
@@ -204,9 +217,8 @@ func (b *binder) layOut() {
 				Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN,
 				Zone: port.Zone, InheritedZone: port.InheritedZone,
 			}
-			if config := port.Interface.PortConfig; b.BesideAgent && (config["network_type"] == "vlan" || config["network_type"] == "flat") {
-				id, _ := strconv.ParseUint(config["segmentation_id"], 10, 12)
-				f.Provider, f.ProviderVLAN = true, uint16(id)
+			if id, onProvider := ProviderVLAN(port.Interface); onProvider && b.BesideAgent {
+				f.Provider, f.ProviderVLAN = true, id
 			}
 			b.Layout.Filtered = append(b.Layout.Filtered, f)
 			b.NoFlood[f.OFPort] = !b.policy.PassFloods

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
@@ -59,19 +60,22 @@ func TestTheViewHasEachKindOfPort(t *testing.T) {
 
 // Case 73.
 func TestManyZonesAreLimitedAndLifted(t *testing.T) {
-	_, b := open(t)
+	s, b := open(t)
 	view, limits := want.Got(b.View())(t), map[uint16]uint32{}
+	listed := func(words string) int {
+		return strings.Count(s.Run("ovs-appctl dpctl/ct-get-limits %s", view.Datapath), words)
+	}
 	for zone := range uint16(2*zonesPerCall + 1) {
 		limits[1000+zone] = 5
 	}
 	want.NoError(t, b.LimitZones(t.Context(), view, limits))
-	want.Equal(t, "limits", want.Got(b.zoneLimits(t.Context(), view))(t), limits)
+	want.Equal(t, "limits", listed(",limit=5,"), len(limits))
 	for zone := range limits {
 		limits[zone] = 0
 	}
 	limits[1000] = 6
 	want.NoError(t, b.LimitZones(t.Context(), view, limits))
-	want.Equal(t, "limits left", want.Got(b.zoneLimits(t.Context(), view))(t), map[uint16]uint32{1000: 6})
+	want.Equal(t, "limits left", []int{listed("zone="), listed("zone=1000,limit=6,")}, []int{1, 1})
 }
 
 func TestControlTellsARefusalFromAFailure(t *testing.T) {

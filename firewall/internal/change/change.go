@@ -78,7 +78,7 @@ func (b Bridge) Prepare(record *state.Record) (*Change, error) { return b.compil
 
 // StepAside returns the change that goes on enforcing a policy, and makes room for Neutron's driver.
 func (b Bridge) StepAside(record *state.Record) (*Change, error) {
-	if len(b.Survey.PredecessorZones) > 0 {
+	if b.Survey.Replaced != nil || len(b.Survey.PredecessorZones) > 0 {
 		return nil, errors.New(`the bridge has the flows of Neutron's driver already; "fwctl remove" ends the way back`)
 	}
 	p := *record.Policy

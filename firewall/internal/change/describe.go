@@ -68,7 +68,7 @@ func (c *Change) Problems() []string {
 
 // Warnings are what an admin should know, though the policy is enforced.
 func (c *Change) Warnings() []string {
-	warnings := append(append([]string{}, c.Record.Policy.Notices...), c.Binding.Doubts...)
+	warnings := append([]string{}, slices.Concat(c.Record.Policy.Notices, c.Binding.Doubts, c.neutronWarnings())...)
 	warnf := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 	if !c.View.Secure {
 		warnf("bridge %s has no fail_mode=secure, so it forwards unfiltered while the switch restarts", c.View.Bridge)

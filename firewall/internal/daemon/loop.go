@@ -120,6 +120,11 @@ func (l *loop) round(ctx context.Context) error {
 	}
 	if offered != nil && l.isWorthATry(offered, seen, changed) {
 		err := l.accept(ctx, offered, seen)
+		if enforce.IsTakeoverRefused(err) {
+			l.refused, l.refusal = offered, err
+			l.answer(offered, err)
+			return nil
+		}
 		if !enforce.IsVerdict(err) {
 			return err
 		}
@@ -198,6 +203,9 @@ func (l *loop) restore(ctx context.Context, seen enforce.Observation) error {
 	if err == nil {
 		l.auditor.audit(result)
 	}
+	if enforce.IsTakeoverRefused(err) { // A new connection would forget why, and try again.
+		return nil
+	}
 	return err
 }
 
@@ -207,6 +215,9 @@ func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Re
 	result := l.enforcer.Run(ctx, request)
 	if result.Outcome == enforce.Committed {
 		l.publish(result)
+		l.note(takeoverTrouble, nil)
+	} else if enforce.IsTakeoverRefused(result.Err) {
+		l.note(takeoverTrouble, result.Err)
 	}
 	if result.Err != nil {
 		return result, result.Err

@@ -14,13 +14,14 @@ import (
 type trouble string
 
 const (
-	sourceTrouble trouble = "the source failed, and the last good policy stands"
-	policyTrouble trouble = "the new policy was refused, and the last good one stands"
-	switchTrouble trouble = "the bridge is out of reach"
-	limitTrouble  trouble = "a limit is not enforced"
-	storeTrouble  trouble = "the state directory failed"
-	homeTrouble   trouble = "the state directory takes no new file"
-	sweepTrouble  trouble = "the sweep failed"
+	sourceTrouble   trouble = "the source failed, and the last good policy stands"
+	policyTrouble   trouble = "the new policy was refused, and the last good one stands"
+	takeoverTrouble trouble = "the bridge was not taken over"
+	switchTrouble   trouble = "the bridge is out of reach"
+	limitTrouble    trouble = "a limit is not enforced"
+	storeTrouble    trouble = "the state directory failed"
+	homeTrouble     trouble = "the state directory takes no new file"
+	sweepTrouble    trouble = "the sweep failed"
 )
 
 // stuckAfter is how long one round of the loop may take before the daemon counts as unhealthy.

@@ -69,7 +69,7 @@ func TestARefusalLeavesEverythingAsItWas(t *testing.T) {
 func TestAFailureBeforeTheBundleSendsNone(t *testing.T) {
 	for _, method := range []string{"CatchUp", "Flows", "Reserve", "EmptyZones", "Record", "Ports"} {
 		h := newHost(t)
-		h.Switch.Fail(method, errBroken)
+		h.Fail(method, errBroken)
 		result, err := h.try(policytest.TwoVMs(53))
 		want.Fails(t, err, "broken")
 		want.Equal(t, method+": outcome and verdict", fmt.Sprint(result.Outcome, enforce.IsVerdict(err)), fmt.Sprint(enforce.Refused, false))
@@ -80,7 +80,7 @@ func TestAFailureBeforeTheBundleSendsNone(t *testing.T) {
 func TestAFailureAfterTheBundleSaysThatItIsIn(t *testing.T) {
 	for _, method := range []string{"Settle", "SweepMarks", "ForgetMACs", "LimitZones", "Changes"} {
 		h := newHost(t)
-		h.Switch.Fail(method, errBroken)
+		h.Fail(method, errBroken)
 		result, err := h.try(policytest.TwoVMs(53))
 		want.Fails(t, err, "the new flows are in, but")
 		want.Equal(t, method+": outcome, and the policy on disk", fmt.Sprint(result.Outcome, h.stored()), fmt.Sprint(enforce.Committed, 53))
@@ -224,7 +224,7 @@ func TestAMACThatAPortLosesIsForgottenOnBothSidesOfTheBundle(t *testing.T) {
 // Case 73.
 func TestALimitThatCannotBeSetStopsNothingElse(t *testing.T) {
 	h := newHost(t)
-	h.Switch.Fail("LimitZones", errBroken)
+	h.Fail("LimitZones", errBroken)
 	e, limited := enforce.New(h.connect(), h.place.Store()), record(policytest.TwoVMs(53))
 	limited.Policy.ConntrackLimit = 5
 	result := e.Run(t.Context(), enforce.Request{Record: limited})

@@ -29,6 +29,8 @@ type Enforcer struct {
 	limits map[uint16]uint32
 	// refused has the ports that are closed because the switch would not take their flows.
 	refused map[string]string
+	// undone is why a takeover was undone, until others change the flows.
+	undone error
 }
 
 // New returns an enforcer that knows nothing yet.
@@ -83,7 +85,7 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
 	}
 	if written { // Even if they have undone it since, the cache may have kept a verdict from meanwhile.
-		e.stale, e.settled = true, false
+		e.stale, e.settled, e.undone = true, false, nil
 	}
 	return nil
 }

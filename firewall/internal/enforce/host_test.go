@@ -53,9 +53,9 @@ func (h host) try(p *policy.Policy) (enforce.Result, error) {
 	return result, err
 }
 
-func (h host) apply(p *policy.Policy) enforce.Result {
+func (h host) apply(p *policy.Policy) {
 	h.Helper()
-	return want.Got(h.try(p))(h.T)
+	want.Got(h.try(p))(h.T)
 }
 
 // enforces reports whether the switch has just the flows of a fresh compile.

@@ -16,7 +16,7 @@ func TestABundleThatCouldNotBeConfirmedIsSettledByTheNextTransaction(t *testing.
 	e, edit := enforce.New(h.connect(), h.place.Store()), enforce.Request{Record: record(policytest.TwoVMs(54))}
 	want.NoError(t, e.Run(t.Context(), enforce.Request{Record: record(policytest.TwoVMs(53))}).Err)
 	h.LoseReply(fakeswitch.Arrives)
-	h.Switch.Fail("Flows", errBroken)
+	h.Fail("Flows", errBroken)
 	want.Equal(t, "outcome", e.Run(t.Context(), edit).Outcome, enforce.Unknown)
 	h.Heal()
 	result := e.Run(t.Context(), edit)
@@ -34,7 +34,7 @@ func TestLimitsThatWereSetInPartAreSetAgain(t *testing.T) {
 		return e.Run(t.Context(), enforce.Request{Record: limited}).LimitErr
 	}
 	want.NoError(t, limit(5))
-	h.Switch.Fail("LimitZones", errBroken)
+	h.Fail("LimitZones", errBroken)
 	want.Fails(t, limit(7), "broken")
 	zone := h.zoneOf("a")
 	h.Edit(func(s *fakeswitch.State) { s.Limits[zone] = 7 })

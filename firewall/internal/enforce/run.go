@@ -40,7 +40,7 @@ type Outcome int
 
 // The outcomes.
 const (
-	// Refused leaves the flows as they were.
+	// Refused leaves the flows as they were, or has put them back.
 	Refused Outcome = iota
 	// Committed was confirmed by the switch.
 	Committed

@@ -18,10 +18,14 @@ import (
 func (e *Enforcer) carryOut(ctx context.Context, request Request, c *change.Change, encoded func() []byte) Result {
 	staged := e.stage(request, c, encoded)
 	start := time.Now()
-	flags, err := e.clearTheWay(ctx, request, c)
+	commit, err := e.chooseCommit(ctx, c)
+	var flags floodFlags
+	if err == nil {
+		flags, err = e.clearTheWay(ctx, request, c)
+	}
 	result := Result{Err: err, Change: c, Ports: flags.found}
 	if err == nil {
-		result.Outcome, result.Err = e.commit(ctx, c)
+		result.Outcome, result.Err = commit(ctx, c)
 	}
 	result.Took = time.Since(start)
 

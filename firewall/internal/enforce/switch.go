@@ -28,7 +28,7 @@ type Database interface {
 	EndRestoreWait(ctx context.Context) error
 }
 
-// FlowTables is what OpenFlow reaches: the flows, and the ports' flags.
+// FlowTables is what decides where a packet goes: the flows, and the ports' flags.
 type FlowTables interface {
 	Flows(ctx context.Context) ([]flow.Flow, error)
 	MonitorFlows(ctx context.Context, ignore openflow.Ignore) error
@@ -37,6 +37,7 @@ type FlowTables interface {
 	Commit(ctx context.Context, bundle flow.Bundle) error
 	Ports(ctx context.Context) (map[uint16]openflow.PortState, error)
 	SetNoFlood(ctx context.Context, ports map[uint16]openflow.PortState) error
+	Reach(ctx context.Context, packets []string) ([]map[string]bool, error)
 }
 
 // Datapath is what remembers packets: the cache, the MAC table and conntrack. A sweep may use it

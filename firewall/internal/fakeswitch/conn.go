@@ -227,6 +227,19 @@ func (c *Conn) SetNoFlood(ctx context.Context, ports map[uint16]openflow.PortSta
 	})
 }
 
+// Reach has every packet reach every interface, or none.
+func (c *Conn) Reach(ctx context.Context, packets []string) (all []map[string]bool, err error) {
+	err = c.call(ctx, "Reach", func(state *State) error {
+		reached := map[string]bool{}
+		for _, iface := range state.View.Interfaces {
+			reached[iface.Name] = state.CutsOff == nil || !slices.ContainsFunc(state.Dump(), state.CutsOff)
+		}
+		all = slices.Repeat([]map[string]bool{reached}, len(packets))
+		return nil
+	})
+	return all, err
+}
+
 func (c *Conn) Settle(ctx context.Context, _ *ovsdb.View) error {
 	return c.call(ctx, "Settle", func(state *State) error {
 		state.CacheIsStale = false

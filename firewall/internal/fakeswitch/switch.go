@@ -30,6 +30,9 @@ type State struct {
 	// MACs has the port on which each MAC was learned, on VLAN 5.
 	MACs map[policy.MAC]uint16
 
+	// CutsOff, unless nil, is true of any flow with which no packet gets anywhere.
+	CutsOff func(flow.Flow) bool
+
 	// Calls names each method that the product has called, in order.
 	Calls []string
 	// Confirmed counts the bundles that were answered with success.

@@ -109,7 +109,11 @@ func checkFlows(c *change.Change) (all []report.Interference) {
 			continue
 		}
 		cause := fmt.Sprintf("%.300s", r.Flow)
-		problem := fmt.Sprintf("another owner's flow %s (from %s): %s", harms[h].text, from, cause)
+		whose := "another owner's flow"
+		if extension := c.ExtensionOf(r.Flow); extension != "" {
+			whose = "a flow of the agent's extension " + extension
+		}
+		problem := fmt.Sprintf("%s %s (from %s): %s", whose, harms[h].text, from, cause)
 		all = append(all, report.Interference{Effect: harms[h].effect, Cause: cause, Problem: problem})
 	}
 	return all

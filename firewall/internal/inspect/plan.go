@@ -11,6 +11,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
 	"github.com/ovsfw/ovsfw/firewall/internal/judge"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/internal/takeover"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -46,6 +47,11 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 	plan := &Plan{Flows: c.Count(), Unfiltered: c.Unfiltered(), Warnings: append(c.Warnings(), c.Binding.Faults...), Bundle: string(bundle)}
 	for _, interference := range health.Check(c, nil) {
 		plan.Warnings = append(plan.Warnings, interference.Problem)
+	}
+	if c.TakesOver() {
+		if err := takeover.Vet(c); err != nil {
+			plan.Warnings = append(plan.Warnings, "the takeover would be refused: "+err.Error())
+		}
 	}
 	current := &policy.Policy{}
 	if record, err := control.LastGood(ctx, in.Place); err != nil {

@@ -25,10 +25,10 @@ func entersPredecessor(f flow.Flow) bool {
 	return !pipeline.OwnsSharedFlow(f.Key) && leadsTo(f, predecessorTables)
 }
 
-// servesPredecessor reports whether a flow with the predecessor's cookie goes when it goes. One that
-// leads to an emptied table would be a black hole.
-func servesPredecessor(f flow.Flow) bool {
-	return slices.Contains(acceptedTables, f.Table) || leadsTo(f, acceptedTables)
+// servesPredecessor reports whether a flow goes when the predecessor, which has these cookies, goes.
+// One that leads to an emptied table would be a black hole, whoever wrote it.
+func servesPredecessor(f flow.Flow, cookies map[uint64]bool) bool {
+	return cookies[f.Cookie] && slices.Contains(acceptedTables, f.Table) || len(cookies) > 0 && leadsTo(f, acceptedTables)
 }
 
 func predecessorCookies(dump []flow.Flow) map[uint64]bool {

@@ -20,6 +20,8 @@ type Survey struct {
 	// Held is all that a commit may replace or delete: our flows, strays in our tables, and the
 	// predecessor's flows.
 	Held flow.Set
+	// Replaced is Held as the switch has it, but only while the predecessor is in charge, or ready to be.
+	Replaced []flow.Flow
 	// Foreign are other owners' flows, which a commit leaves alone.
 	Foreign []flow.Flow
 	// Ports is what the held flows do with the bridge's ports.
@@ -48,7 +50,7 @@ func New(dump []flow.Flow) *Survey {
 		case pipeline.IsWatchFlow(f):
 		case pipeline.OwnsSharedFlow(f.Key):
 			held, ourCookie = append(held, f), f.Cookie
-		case pipeline.OwnsTable(f.Table), entersPredecessor(f), predecessor[f.Cookie] && servesPredecessor(f):
+		case pipeline.OwnsTable(f.Table), entersPredecessor(f), servesPredecessor(f, predecessor):
 			held = append(held, f)
 		default:
 			s.addForeign(f)
@@ -62,6 +64,9 @@ func New(dump []flow.Flow) *Survey {
 		}
 	}
 	s.Ports = portsOf(s.Held)
+	if len(predecessor) > 0 && (!s.Installed || s.Aside) {
+		s.Replaced = held
+	}
 	return s
 }
 
@@ -83,6 +88,7 @@ func (s *Survey) addForeign(f flow.Flow) {
 func (s *Survey) After(flows flow.Set, hasEntry bool) *Survey {
 	next := *s
 	next.Held, next.Ports, next.Forwards = flows, portsOf(flows), s.Forwards || hasEntry
+	next.Replaced = nil
 	return &next
 }
 

@@ -32,6 +32,7 @@ type bridgeRow struct {
 	FloodVLANs    []int             `ovsdb:"flood_vlans"`
 	Ports         []string          `ovsdb:"ports"`
 	ExternalIDs   map[string]string `ovsdb:"external_ids"`
+	OtherConfig   map[string]string `ovsdb:"other_config"`
 }
 
 type portRow struct {
@@ -118,7 +119,7 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 		_, err = db.client.Monitor(ctx, db.client.NewMonitor(
 			client.WithTable(root, &root.OtherConfig),
 			client.WithTable(br, &br.Name, &br.DatapathType, &br.FailMode, &br.Controller, &br.McastSnooping,
-				&br.Protocols, &br.FloodVLANs, &br.Ports, &br.ExternalIDs),
+				&br.Protocols, &br.FloodVLANs, &br.Ports, &br.ExternalIDs, &br.OtherConfig),
 			client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag, &port.Trunks, &port.VLANMode,
 				&port.LACP, &port.ActiveMember, &port.OtherConfig),
 			client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.MACInUse, &iface.ExternalIDs),

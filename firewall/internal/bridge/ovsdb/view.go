@@ -12,15 +12,18 @@ import (
 type View struct {
 	Bridge string
 	// Userspace is set for the userspace datapath, and clear for the kernel's.
-	Userspace         bool
-	Datapath          string
-	Secure            bool
-	HasController     bool
-	MulticastSnooping bool
-	RestoreWait       bool
-	Protocols         []string
-	UnlearnedVLANs    []uint16
-	ExternalIDs       map[string]string
+	Userspace bool
+	// DatapathType is such as "system", and Datapath is its name for dpctl.
+	DatapathType, Datapath string
+	Secure                 bool
+	HasController          bool
+	MulticastSnooping      bool
+	RestoreWait            bool
+	// IptablesCleaned is set once Neutron's driver has deleted the iptables rules of hybrid plugs.
+	IptablesCleaned bool
+	Protocols       []string
+	UnlearnedVLANs  []uint16
+	ExternalIDs     map[string]string
 	// Neighbours has the external_ids of the other bridges by name. They may share a conntrack table.
 	Neighbours map[string]map[string]string
 	// Interfaces are sorted by name.
@@ -73,10 +76,10 @@ func (t *tables) view(name string) (*View, error) {
 		return nil, socket.Absent(fmt.Sprintf("there is no bridge %q; name yours with --bridge", name))
 	}
 	datapath := cmp.Or(row.DatapathType, "system")
-	v.Userspace, v.Datapath = datapath != "system", datapath+"@ovs-"+datapath
+	v.Userspace, v.DatapathType, v.Datapath = datapath != "system", datapath, datapath+"@ovs-"+datapath
 	v.Secure, v.HasController = valueOf(row.FailMode) == "secure", len(row.Controller) > 0
 	v.MulticastSnooping, v.Protocols, v.ExternalIDs = row.McastSnooping, row.Protocols, row.ExternalIDs
-	v.UnlearnedVLANs = vlans(row.FloodVLANs)
+	v.UnlearnedVLANs, v.IptablesCleaned = vlans(row.FloodVLANs), row.OtherConfig["iptables_cleaned"] == "true"
 	for _, root := range t.roots {
 		v.RestoreWait = root.OtherConfig[restoreWaitKey] == "true"
 	}

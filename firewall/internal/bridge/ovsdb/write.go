@@ -39,9 +39,11 @@ func (db *Database) Reserve(ctx context.Context, view *View, set map[string]stri
 
 // EndRestoreWait lets a switch that was started with flow-restore-wait pass packets.
 func (db *Database) EndRestoreWait(ctx context.Context) error {
-	theOneRow := wire.NewCondition("next_cfg", wire.ConditionGreaterThanOrEqual, 0)
-	return db.transact(ctx, editMap("Open_vSwitch", theOneRow, "other_config", nil, []string{restoreWaitKey}))
+	return db.transact(ctx, editMap("Open_vSwitch", theOneRow[0], "other_config", nil, []string{restoreWaitKey}))
 }
+
+// theOneRow chooses that of the table Open_vSwitch.
+var theOneRow = []wire.Condition{wire.NewCondition("next_cfg", wire.ConditionGreaterThanOrEqual, 0)}
 
 func named(name string) wire.Condition { return wire.NewCondition("name", wire.ConditionEqual, name) }
 
@@ -73,20 +75,26 @@ func editMap(table string, where wire.Condition, column string, set map[string]s
 }
 
 func (db *Database) transact(ctx context.Context, operations ...wire.Operation) error {
+	_, err := db.query(ctx, operations...)
+	return err
+}
+
+// query is a transaction with a result for each operation.
+func (db *Database) query(ctx context.Context, operations ...wire.Operation) ([]wire.OperationResult, error) {
 	ctx, cancel := context.WithTimeout(ctx, socket.ReplyTimeout)
 	defer cancel()
 	results, err := db.client.Transact(ctx, operations...)
 	if err != nil {
-		return fmt.Errorf("cannot write to OVSDB: %w", err)
+		return nil, fmt.Errorf("cannot write to OVSDB: %w", err)
 	}
 	for _, result := range results {
 		switch result.Error {
 		case "":
 		case "timed out": // That is how a wait fails.
-			return ErrConflict
+			return nil, ErrConflict
 		default:
-			return fmt.Errorf("cannot write to OVSDB: %s: %s", result.Error, result.Details)
+			return nil, fmt.Errorf("cannot write to OVSDB: %s: %s", result.Error, result.Details)
 		}
 	}
-	return nil
+	return results, nil
 }

@@ -1,0 +1,124 @@
+// Package doctor answers whether ovsfw can run on a host, and what will differ. It changes nothing.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/source"
+)
+
+// The levels of a finding.
+const (
+	OK      = "ok"
+	Warning = "warning"
+	Failure = "failure"
+)
+
+// Doctor looks at one bridge, as the daemon would use it.
+type Doctor struct {
+	Config firewall.Config
+	// Source may be nil.
+	Source source.Source
+	// AgentConfig are the files that Neutron's agent reads, in its order. Without any, the usual
+	// places are tried if the bridge has an agent.
+	AgentConfig []string
+}
+
+// Report is all that the doctor found.
+type Report struct {
+	// Ready is set if no finding is a failure.
+	Ready    bool               `json:"ready"`
+	Findings []firewall.Finding `json:"findings"`
+}
+
+func (r *Report) add(check, level, mend, format string, args ...any) {
+	r.Findings = append(r.Findings, firewall.Finding{Check: check, Level: level, Message: fmt.Sprintf(format, args...), Mend: mend})
+}
+
+// Examine goes on after a failure wherever it can, so that one run shows all that must be mended.
+func (d Doctor) Examine(ctx context.Context) *Report {
+	r := &Report{}
+	besideAgent := d.examineBridge(ctx, r)
+	r.examineStateDir(d.Config.StateDir)
+	if besideAgent || len(d.AgentConfig) > 0 {
+		d.examineAgent(r)
+	}
+	switch from := d.Source.(type) {
+	case *source.Cloud:
+		r.examineBus(ctx, from)
+	case *source.Driver:
+		r.examineDriverSocket(ctx, from)
+	}
+	r.Ready = !slices.ContainsFunc(r.Findings, func(f firewall.Finding) bool { return f.Level == Failure })
+	return r
+}
+
+func (d Doctor) examineBridge(ctx context.Context, r *Report) (besideAgent bool) {
+	host, err := firewall.Open(ctx, d.Config)
+	if err != nil {
+		r.add("switch", Failure, "run as root where Open vSwitch runs; --bridge and OVS_RUNDIR say where to look", "%v", err)
+		d.readPolicy(ctx, r, func() ([]string, error) { return nil, nil })
+		return false
+	}
+	defer host.Close()
+	findings, besideAgent, err := host.Examine(ctx, d.readPolicy(ctx, r, host.PortIDs))
+	r.Findings = append(r.Findings, findings...)
+	if err != nil {
+		r.add("switch", Failure, "mend that, and ask again", "the bridge could not be examined: %v", err)
+	}
+	return besideAgent
+}
+
+// readPolicy returns the source's policy, or without one that can be asked, the last good one or nil.
+func (d Doctor) readPolicy(ctx context.Context, r *Report, portIDs func() ([]string, error)) *policy.Policy {
+	if d.Source == nil || d.Source.Kind() == firewall.Driver {
+		last, err := firewall.LastGood(ctx, d.Config)
+		if err != nil && !errors.Is(err, firewall.ErrNoPolicy) {
+			r.add("state", Warning, "the daemon writes it anew from its source", "the last good policy cannot be read: %v", err)
+		}
+		return last
+	}
+	check, mend := "policy", `mend it; "fwctl check" needs no switch`
+	if d.Source.Kind() == firewall.Neutron {
+		check, mend = "credentials", `give ovsfw a cloud with the admin role, in which "openstack port list" shows this host's ports`
+	}
+	p, err := d.Source.Read(ctx, portIDs)
+	if err != nil {
+		r.add(check, Failure, mend, "%v", err)
+		return nil
+	}
+	r.add(check, OK, "", "the source shows %d ports and %d security groups", len(p.Ports), len(p.SecurityGroups))
+	return p
+}
+
+func (r *Report) examineStateDir(dir string) {
+	nearest := filepath.Clean(dir)
+	err := unix.Access(nearest, unix.W_OK)
+	for errors.Is(err, fs.ErrNotExist) && nearest != filepath.Dir(nearest) { // The daemon makes what is missing.
+		nearest = filepath.Dir(nearest)
+		err = unix.Access(nearest, unix.W_OK)
+	}
+	if err != nil {
+		r.add("state", Failure, "run as root, or name another with --state-dir", "the state directory %s cannot be written: %v", dir, err)
+	}
+}
+
+func (r *Report) examineBus(ctx context.Context, cloud *source.Cloud) {
+	switch broker, err := cloud.TryBus(ctx); {
+	case err != nil:
+		r.add("bus", Warning, "mend the transport URL, or do without it", "the watcher would poll, as the message bus fails: %v", err)
+	case broker == "":
+		r.add("bus", OK, "", "no message bus is named, so the watcher will poll")
+	default:
+		r.add("bus", OK, "", "the message bus at %s has Neutron's exchanges", broker)
+	}
+}

@@ -1,0 +1,12 @@
+package source
+
+import "context"
+
+// TryBus connects to the message bus, and returns the broker that answered, or "" if none is named.
+func (c *Cloud) TryBus(ctx context.Context) (broker string, err error) {
+	bus, err := c.readBus()
+	if bus == nil {
+		return "", err
+	}
+	return bus.Try(ctx)
+}
