@@ -16,11 +16,12 @@ var extensions = []struct {
 	owns func(flow.Flow) bool
 }{
 	{"fwaas_v2", func(f flow.Flow) bool { return usesTables(f, 64, 65, 66, 68, 69) }},
-	{"local_ip", func(f flow.Flow) bool { return f.Priority > 0 && usesTables(f, 30, 31) }}, // Every agent has their defaults.
+	// Every agent leads packets through these two tables, and gives each a default.
+	{"local_ip", func(f flow.Flow) bool { return f.Priority > 0 && (f.Table == 30 || f.Table == 31) }},
 	{"log", func(f flow.Flow) bool {
 		return slices.Contains(acceptedTables, f.Table) && f.Actions.Contains("CONTROLLER")
 	}},
-	{"metadata_path", func(f flow.Flow) bool { return isEntryAt(f, 200) && strings.Contains(f.String(), "169.254.169.254") }},
+	{"metadata_path", func(f flow.Flow) bool { return f.Priority == 200 && strings.Contains(f.String(), "169.254.169.254") }},
 	{"dns_forwarder", func(f flow.Flow) bool {
 		return f.Table == pipeline.TableClassify && f.Priority == 102 && f.Actions.Contains("CONTROLLER")
 	}},

@@ -2,6 +2,9 @@ package survey
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -51,5 +54,21 @@ func TestOnlyTablesThatPacketsCanReachAreOfConcern(t *testing.T) {
 	s := surveyOf(t, agent)
 	for table, concerns := range map[uint8]bool{0: true, 23: true, 58: true, 72: true, 185: true, 20: false} {
 		want.Equal(t, fmt.Sprint("table ", table), s.Concerns(table), concerns)
+	}
+}
+
+// Each file has the flows of the real agent, with the noop driver and the extension of its name.
+func TestAnExtensionIsKnownByItsFlowsAlone(t *testing.T) {
+	dumps, _ := filepath.Glob("../../../fixtures/flows/neutron26/*.txt")
+	want.Equal(t, "dumps", len(dumps), 7)
+	for _, path := range dumps {
+		found, expected := map[string]bool{}, map[string]bool{"": true}
+		for _, f := range surveyOf(t, string(want.Got(os.ReadFile(path))(t))).Foreign {
+			found[ExtensionOf(f)] = true
+		}
+		if name := strings.TrimSuffix(filepath.Base(path), ".txt"); name != "qos" && name != "dhcp" {
+			expected[name] = true
+		}
+		want.Equal(t, path, found, expected)
 	}
 }
