@@ -158,8 +158,41 @@ func TestSteppingAsideEmptiesNeutronsTablesAndRemoveSparesItsFlows(t *testing.T)
 	h.expect("step-aside", 0, "still filtered")
 	want.Equal(t, "flows in or to Neutron's tables", regexp.MustCompile(`(table=|resubmit\(,)(7[123]|8[12])\b`).FindString(h.flows()), "")
 
-	h.AddFlows("cookie=8,table=60,priority=100,in_port=1,actions=resubmit(,71)\ncookie=8,table=71,priority=0,actions=drop")
+	h.expect("status", 1, "has stepped aside")
+
+	h.AddFlows(stockForA)
 	h.expect("step-aside", 1, "already")
+	h.expect("remove", 1, `port "b" has no flows of Neutron's driver yet`)
+	h.AddFlows("cookie=8,table=60,priority=100,in_port=2,actions=resubmit(,71)")
 	h.expect("remove", 0)
-	want.Equal(t, "flows that are left", strings.Count(h.flows(), "\n"), 2)
+	want.Equal(t, "its flows, and one that forwards", []int{strings.Count(h.flows(), "cookie=0x8"), strings.Count(h.flows(), "\n")}, []int{3, 4})
+}
+
+const stockForA = "cookie=8,table=60,priority=100,in_port=1,actions=resubmit(,71)\ncookie=8,table=71,priority=0,actions=drop"
+
+func TestRemoveSparesTheFlowsOfADriverThatStartedTooEarly(t *testing.T) {
+	h := newHost(t)
+	h.expect("apply -f "+h.write("p.yaml", whole), 0)
+	h.AddFlows(stockForA)
+	h.expect("step-aside", 1, "Cleaning stale")
+	h.expect("remove", 0)
+	want.Equal(t, "its flows, and one that forwards", []int{strings.Count(h.flows(), "cookie=0x8"), strings.Count(h.flows(), "\n")}, []int{2, 3})
+}
+
+// Case 43: these take packets, and no dump of the flows shows them.
+func TestStatusNamesASettingThatTakesPackets(t *testing.T) {
+	h := newHost(t)
+	path := h.write("p.yaml", whole)
+	for _, c := range []struct{ set, undo, words string }{
+		{"ovs-vsctl -- --id=@m create Mirror name=m select_all=true output_vlan=5 -- set Bridge br-int mirrors=@m", "ovs-vsctl clear Bridge br-int mirrors", "or its VLAN"},
+		{"ovs-ofctl set-frags br-int drop", "ovs-ofctl set-frags br-int normal", "drops all fragments"},
+		{"ovs-vsctl del-fail-mode br-int -- set-controller br-int unix:" + h.Dir + "/br-int.none", "ovs-vsctl set-fail-mode br-int secure", "lost its controller"},
+	} {
+		h.Run("%s", c.set)
+		h.expect("apply -f "+path, 0, c.words)
+		h.expect("status", 1, c.words)
+		h.Run("%s", c.undo)
+		h.expect("apply -f "+path, 0)
+		h.expect("status", 0)
+	}
 }

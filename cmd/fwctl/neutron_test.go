@@ -171,3 +171,10 @@ func TestDoctorTriesTheDriversSocket(t *testing.T) {
 	h.await("doctor"+socket, 0, "a daemon serves")
 	h.expect("doctor --driver-socket-owner 42435"+socket, 1, "and not to 42435")
 }
+
+func TestDoctorSaysWhatItCouldNotCheckAndWhatWouldBeDeleted(t *testing.T) {
+	h := newHost(t)
+	h.Run("ovs-vsctl clear Interface a external_ids -- clear Interface b external_ids -- clear Interface out external_ids")
+	h.AddFlows("priority=100,ip,actions=NORMAL\ntable=72,actions=drop")
+	h.expect("doctor", 0, "flows were not checked", "would delete 1 flows")
+}

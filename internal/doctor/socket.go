@@ -23,8 +23,12 @@ func (r *Report) examineDriverSocket(ctx context.Context, driver *source.Driver)
 	}
 	// Above its own directory, the way may differ in the agent's container.
 	dir := filepath.Dir(driver.Socket)
-	if info, err := os.Stat(dir); err == nil && uid != 0 && ownerOf(info) != uid && info.Mode()&0o011 == 0 {
-		r.add("socket", Failure, "chmod 711 "+dir, "uid %d cannot enter %s", uid, dir)
+	if info, err := os.Stat(dir); err == nil && uid != 0 && ownerOf(info) != uid && info.Mode()&0o001 == 0 {
+		if info.Mode()&0o010 == 0 {
+			r.add("socket", Failure, "chmod 711 "+dir, "uid %d cannot enter %s", uid, dir)
+		} else {
+			r.add("socket", Warning, "chmod 711 "+dir, "uid %d can enter %s only if it is in its group", uid, dir)
+		}
 	}
 	conn, err := rootsocket.Dial(ctx, driver.Socket)
 	if err != nil {

@@ -4,7 +4,6 @@ package change
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -76,18 +75,6 @@ func (b Bridge) Bind(record *state.Record) *Change {
 // Prepare returns the whole change to a valid policy.
 func (b Bridge) Prepare(record *state.Record) (*Change, error) { return b.compile(b.Bind(record)) }
 
-// StepAside returns the change that goes on enforcing a policy, and makes room for Neutron's driver.
-func (b Bridge) StepAside(record *state.Record) (*Change, error) {
-	if b.Survey.Replaced != nil || len(b.Survey.PredecessorZones) > 0 {
-		return nil, errors.New(`the bridge has the flows of Neutron's driver already; "fwctl remove" ends the way back`)
-	}
-	p := *record.Policy
-	p.PassFloods = true // As that driver does. It would not clear the ports' no-flood flags.
-	c := b.Bind(record.With(&p))
-	c.Binding.Layout.Aside = true
-	return b.compile(c)
-}
-
 func (b Bridge) compile(c *Change) (*Change, error) {
 	var err error
 	if c.Flows, err = pipeline.Compile(c.Record.Policy, c.Binding.Layout); err != nil {
@@ -109,29 +96,6 @@ func (b Bridge) Admit(c *Change, inForce *state.Record) error {
 		return &PolicyError{faults}
 	}
 	return nil
-}
-
-// Removal returns the change that takes ovsfw off the bridge. Last is the last good policy, or nil.
-func (b Bridge) Removal(last *state.Record) *Change {
-	// Under an empty policy no port keeps a flag or a zone.
-	c := b.Bind(&state.Record{Source: state.File, Policy: &policy.Policy{}, LastZone: 1})
-	c.Binding = &binding.Binding{Zones: c.Binding.Zones}
-	if last != nil { // The flags outlive flows that were wiped.
-		for port := range b.Bind(last).Binding.NoFlood {
-			c.noFlood[port] = false
-		}
-	}
-	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
-	if !b.Survey.Installed || b.Survey.Aside {
-		// Neutron's driver may have its tables back. Its agent cleans only those that it knows.
-		notOurs := func(key flow.Key) bool { return !pipeline.IsHelperTable(key.Table) && !pipeline.OwnsSharedFlow(key) }
-		c.Bundle.Delete, c.Bundle.Purge = slices.DeleteFunc(c.Bundle.Delete, notOurs), nil
-		return c
-	}
-	if b.Survey.CatchAll == nil && !b.Survey.Agent && !b.View.HasController {
-		c.Bundle.Add = append(c.Bundle.Add, pipeline.PlainForwarding)
-	}
-	return c
 }
 
 // WrongFlags returns those of the bridge's ports whose no-flood flag must change, in their new state.

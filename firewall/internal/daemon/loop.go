@@ -31,9 +31,9 @@ type loop struct {
 
 	// view is the last one seen.
 	view *ovsdb.View
-	// refused is an offer that need not be tried again until something changes, and refusal is why.
-	refused *offer
-	refusal error
+	// declined is an offer that need not be tried again until something changes, and refusal is why.
+	declined *offer
+	refusal  error
 	// resyncing is set for the round that checks everything, and sweeps whatever it finds.
 	resyncing bool
 	// lastRead is when a round last had to read the flows, and restUntil when the next one may.
@@ -57,6 +57,7 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	}
 	l := &loop{Daemon: d, bridge: bridge, enforcer: enforce.New(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
 	defer l.sweeper.stop()
+	l.enforcer.Takeovers = &d.takeovers
 
 	beat, resync := time.NewTicker(heartbeat), time.NewTicker(d.config.Resync)
 	defer beat.Stop()
@@ -96,7 +97,7 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 		l.enforcer.Distrust()
 		l.resyncing = true
 	case <-beat:
-		l.refused = nil
+		l.declined = nil
 		_ = l.occupyStateDir(ctx) // It notes a failure itself.
 		return l.bridge.CatchUp(ctx)
 	}
@@ -107,7 +108,7 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 func (l *loop) round(ctx context.Context) error {
 	offered := l.pending()
 	if offered != nil {
-		if offered != l.refused && l.view != nil {
+		if offered != l.declined && l.view != nil {
 			defer l.bridge.ExpectCommit(ctx)()
 		}
 		if err := l.bridge.CatchUp(ctx); err != nil { // Whoever offers a port has seen it in OVSDB, and so must we.
@@ -121,14 +122,14 @@ func (l *loop) round(ctx context.Context) error {
 	if offered != nil && l.isWorthATry(offered, seen, changed) {
 		err := l.accept(ctx, offered, seen)
 		if enforce.IsTakeoverRefused(err) {
-			l.refused, l.refusal = offered, err
+			l.declined, l.refusal = offered, err
 			l.answer(offered, err)
 			return nil
 		}
 		if !enforce.IsVerdict(err) {
 			return err
 		}
-		l.refused, l.refusal = offered, err
+		l.declined, l.refusal = offered, err
 		l.note(policyTrouble, err)
 		l.answer(offered, err)
 		changed = true // The try may have claimed zones, and changed flags for a moment.
@@ -141,7 +142,7 @@ func (l *loop) round(ctx context.Context) error {
 
 func (l *loop) isWorthATry(offered *offer, seen enforce.Observation, changed bool) bool {
 	switch {
-	case offered != l.refused:
+	case offered != l.declined:
 		return true
 	case errors.As(l.refusal, new(*change.PolicyError)):
 		return changed
@@ -203,7 +204,7 @@ func (l *loop) restore(ctx context.Context, seen enforce.Observation) error {
 	if err == nil {
 		l.auditor.audit(result)
 	}
-	if enforce.IsTakeoverRefused(err) { // A new connection would forget why, and try again.
+	if enforce.IsTakeoverRefused(err) { // It has been noted, and is no trouble with the switch.
 		return nil
 	}
 	return err

@@ -17,29 +17,64 @@ cookie=0x7,table=23,priority=0,actions=drop
 cookie=0x8,table=60,priority=100,in_port=1,actions=set_field:0x1->reg5,set_field:0x5->reg6,resubmit(,71)
 cookie=0x8,table=71,priority=0,actions=drop`
 
-func TestATakeoverThatWasUndoneIsNotTriedAgainUntilTheFlowsChange(t *testing.T) {
+// cutOffByOurFlows returns the state of a bridge on which no packet would get anywhere after a takeover.
+func (h *host) cutOffByOurFlows() fakeswitch.State {
+	h.AddFlows(stockFlows)
+	h.Edit(func(s *fakeswitch.State) {
+		s.CutsOff = func(f flow.Flow) bool { return pipeline.IsHelperTable(f.Table) }
+	})
+	return h.State()
+}
+
+func TestATakeoverThatWasUndoneIsTriedEverMoreSeldom(t *testing.T) {
 	for _, fromStoredPolicy := range []bool{false, true} {
 		bubble(t, func(h *host) {
 			p := policytest.TwoVMs(53)
 			if fromStoredPolicy {
 				want.NoError(h.t, h.config.Place.Store().Keep(record(p)))
 			}
-			h.AddFlows(stockFlows)
-			h.Edit(func(s *fakeswitch.State) { s.CutsOff = func(f flow.Flow) bool { return pipeline.IsHelperTable(f.Table) } })
-			before := h.State()
+			before := h.cutOffByOurFlows()
 			h.start()
 			want.Fails(h.t, h.enforce(p), "no longer reached")
-			h.pass(10 * time.Minute)
+			for range 600 { // In driver mode the agent is at work meanwhile.
+				h.AddFlows("cookie=0x7,table=23,priority=0,actions=drop")
+				h.pass(time.Second)
+			}
 			h.expectProblem("was not taken over")
 			after := h.State()
 			want.Equal(h.t, "flows", after.Flows, before.Flows)
 			want.Equal(h.t, "flags", after.Ports, before.Ports)
-			want.Equal(h.t, "bundles", after.Confirmed, 2)
+			want.Equal(h.t, "bundles, for tries after 0, 1, 3 and 7 minutes", after.Confirmed, 8)
 
 			h.Edit(func(s *fakeswitch.State) { s.CutsOff = nil })
-			h.AddFlows("cookie=0x7,table=60,priority=1,actions=NORMAL")
-			h.pass(10 * time.Second)
+			h.pass(6 * time.Minute)
 			h.expect(p, "")
+		})
+	}
+}
+
+func TestATakeoverIsCheckedAndUndoneWhateverBecomesOfTheReplies(t *testing.T) {
+	for name, fault := range map[string]func(*host){
+		"the takeover's is lost": func(h *host) { h.LoseReply(fakeswitch.Arrives) },
+		"the undoing is lost": func(h *host) {
+			h.Before("Commit", func() { h.Before("Commit", func() { h.LoseReply(fakeswitch.NeverArrives) }) })
+		},
+		"the flows cannot be read": func(h *host) {
+			h.LoseReply(fakeswitch.Arrives)
+			h.Before("Commit", func() { h.Fail("Flows", errBroken) })
+		},
+	} {
+		bubble(t, func(h *host) {
+			before := h.cutOffByOurFlows()
+			fault(h)
+			h.start()
+			h.daemon.Offer(record(policytest.TwoVMs(53)))
+			h.pass(10 * time.Second)
+			h.Heal()
+			h.pass(30 * time.Second)
+			h.expectProblem("was not taken over")
+			want.Equal(h.t, name+": flows", h.State().Flows, before.Flows)
+			want.Equal(h.t, name+": flags", h.State().Ports, before.Ports)
 		})
 	}
 }
@@ -51,7 +86,7 @@ func TestATakeoverThatCannotBeProvedIsUndone(t *testing.T) {
 		h.Before("Commit", func() { h.Fail("Reach", errBroken) })
 		h.start()
 		h.daemon.Offer(record(policytest.TwoVMs(53)))
-		h.pass(time.Minute)
+		h.pass(30 * time.Second)
 		want.Equal(h.t, "flows", h.State().Flows, before)
 		h.Heal()
 		h.pass(time.Minute)

@@ -14,6 +14,9 @@ import (
 // Enforcer runs transactions over one connection to a bridge, whose lock its caller holds. It
 // remembers what the switch has, so that an edit need not read all flows. It is for one goroutine.
 type Enforcer struct {
+	// Takeovers is for a daemon to replace with its own, which outlasts the connection.
+	Takeovers *Takeovers
+
 	bridge Switch
 	store  *state.Store
 
@@ -29,13 +32,11 @@ type Enforcer struct {
 	limits map[uint16]uint32
 	// refused has the ports that are closed because the switch would not take their flows.
 	refused map[string]string
-	// undone is why a takeover was undone, until others change the flows.
-	undone error
 }
 
 // New returns an enforcer that knows nothing yet.
 func New(bridge Switch, store *state.Store) *Enforcer {
-	return &Enforcer{bridge: bridge, store: store, stale: true}
+	return &Enforcer{Takeovers: &Takeovers{}, bridge: bridge, store: store, stale: true}
 }
 
 // Distrust makes the next transaction check everything against the switch and the disk again.
@@ -85,7 +86,7 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
 	}
 	if written { // Even if they have undone it since, the cache may have kept a verdict from meanwhile.
-		e.stale, e.settled, e.undone = true, false, nil
+		e.stale, e.settled = true, false
 	}
 	return nil
 }

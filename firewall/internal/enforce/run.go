@@ -83,6 +83,9 @@ func (e *Enforcer) Run(ctx context.Context, request Request) Result {
 			return Result{Err: err}
 		}
 	}
+	if err := e.proveTakeover(ctx); err != nil { // One that an earlier transaction could not see through.
+		return Result{Err: err}
+	}
 	encoded := sync.OnceValue(request.Record.Encode)
 	if request.Record != nil && !e.store.Holds(request.Record) {
 		go encoded() // This takes about as long as compiling.
@@ -122,7 +125,7 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 		return nil, err
 	}
 	if request.Record == nil {
-		return bridge.Removal(request.InForce), nil
+		return bridge.Removal(request.InForce)
 	}
 	bridge.Refused, bridge.Drained = refused, request.Drained
 	if request.Aside {

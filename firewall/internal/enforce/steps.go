@@ -18,17 +18,19 @@ import (
 func (e *Enforcer) carryOut(ctx context.Context, request Request, c *change.Change, encoded func() []byte) Result {
 	staged := e.stage(request, c, encoded)
 	start := time.Now()
-	commit, err := e.chooseCommit(ctx, c)
-	var flags floodFlags
-	if err == nil {
-		flags, err = e.clearTheWay(ctx, request, c)
-	}
+	flags, err := e.clearTheWay(ctx, request, c)
 	result := Result{Err: err, Change: c, Ports: flags.found}
 	if err == nil {
-		result.Outcome, result.Err = commit(ctx, c)
+		result.Outcome, result.Err = e.commit(ctx, c)
 	}
 	result.Took = time.Since(start)
 
+	if err := e.proveTakeover(ctx); IsTakeoverRefused(err) {
+		result.Outcome, result.Err = Refused, err
+	} else if err != nil && result.Outcome != Refused {
+		result.Outcome, result.Err = Unknown, errors.Join(result.Err, err)
+		return result
+	}
 	if result.Outcome == Refused {
 		e.restoreFlags(ctx, flags)
 		if staged {
@@ -69,6 +71,11 @@ type floodFlags struct {
 
 // clearTheWay does what must come before the bundle.
 func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.Change) (flags floodFlags, err error) {
+	if c.TakesOver() {
+		if err := e.beginTakeover(ctx, c); err != nil {
+			return flags, err
+		}
+	}
 	if err := e.claimZones(ctx, c); err != nil {
 		return flags, err
 	}

@@ -1,57 +1,88 @@
 package enforce
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/internal/takeover"
 )
 
-type commitFunc func(context.Context, *change.Change) (Outcome, error)
+// A takeover that fails its check interrupts traffic, so the pause before each further try doubles.
+const firstPause, longestPause = time.Minute, time.Hour
 
-// chooseCommit returns [Enforcer.commit], unless the change is a takeover. That it refuses if it would
-// do harm, or has done so on these same flows: each further try would interrupt traffic again.
-func (e *Enforcer) chooseCommit(ctx context.Context, c *change.Change) (commitFunc, error) {
-	if !c.TakesOver() {
-		return e.commit, nil
-	}
-	if err := cmp.Or(e.undone, takeover.Vet(c)); err != nil {
-		return nil, err
-	}
-	probes := takeover.NewProbes(c)
-	before, err := e.bridge.Reach(ctx, probes.Packets)
-	return func(ctx context.Context, c *change.Change) (Outcome, error) {
-		return e.takeOver(ctx, c, probes, before)
-	}, err
+// Takeovers is what must be remembered of takeovers for longer than one connection lasts.
+type Takeovers struct {
+	// unproved is one whose bundle may be in, and that has been neither proved nor undone.
+	unproved *attempt
+	// failure is why the last one was undone, and the answer to any other until notBefore.
+	failure   error
+	pause     time.Duration
+	notBefore time.Time
 }
 
-// takeOver is [Enforcer.commit] for a bundle that replaces Neutron's driver. It has the switch prove
-// that traffic goes on, and otherwise puts the old flows back.
-func (e *Enforcer) takeOver(ctx context.Context, c *change.Change, probes *takeover.Probes, before []map[string]bool) (Outcome, error) {
-	if outcome, err := e.commit(ctx, c); outcome != Committed {
-		return outcome, err
-	}
-	ctx = context.WithoutCancel(ctx) // A daemon that is told to stop must not leave the host cut off.
-	after, err := e.bridge.Reach(ctx, probes.Packets)
-	if err == nil {
-		err = probes.Compare(before, after)
-	}
-	if err == nil {
-		return Committed, nil
-	}
-	e.stale, e.settled = true, false
-	if undoErr := e.bridge.Commit(ctx, c.Undo()); undoErr != nil {
-		return Unknown, fmt.Errorf("the takeover failed its check (%.300s), and could not be undone: %s", err.Error(), undoErr.Error())
-	}
-	if IsTakeoverRefused(err) {
-		e.undone = err
-	}
-	_, changesErr := e.bridge.Changes(ctx) // They are our own two bundles.
-	return Refused, errors.Join(err, changesErr, e.bridge.Settle(ctx, c.View))
+type attempt struct {
+	change *change.Change
+	probes *takeover.Probes
+	// reached and flags are as they were under Neutron's driver.
+	reached []map[string]bool
+	flags   floodFlags
 }
 
 // IsTakeoverRefused reports whether err says that Neutron's driver stays in charge.
 func IsTakeoverRefused(err error) bool { return errors.As(err, new(*takeover.Error)) }
+
+// beginTakeover refuses one that would do harm, and otherwise notes where packets get now.
+func (e *Enforcer) beginTakeover(ctx context.Context, c *change.Change) error {
+	if time.Now().Before(e.Takeovers.notBefore) {
+		return e.Takeovers.failure
+	}
+	if err := takeover.Vet(c); err != nil {
+		return err
+	}
+	ports, err := e.bridge.Ports(ctx)
+	if err != nil {
+		return err
+	}
+	a := &attempt{change: c, probes: takeover.NewProbes(c), flags: floodFlags{found: ports, early: c.WrongFlags(ports)}}
+	if a.reached, err = e.bridge.Reach(ctx, a.probes.Packets); err == nil {
+		e.Takeovers.unproved = a
+	}
+	return err
+}
+
+// proveTakeover has the switch show that traffic goes on after a takeover's bundle, if there was one,
+// and otherwise puts the old flows back. Any error but that refusal leaves this to be done again.
+func (e *Enforcer) proveTakeover(ctx context.Context) error {
+	t, a := e.Takeovers, e.Takeovers.unproved
+	if a == nil {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx) // A daemon that is told to stop must not leave the host cut off.
+	bridge, err := e.readBridge(ctx)
+	if err != nil {
+		return err
+	}
+	if !bridge.Survey.Installed || bridge.Survey.Charge == survey.SteppedAside { // The bundle is not in.
+		t.unproved = nil
+		return nil
+	}
+	reached, err := e.bridge.Reach(ctx, a.probes.Packets)
+	failure := a.probes.Compare(a.reached, reached, err)
+	if failure == nil {
+		*t = Takeovers{}
+		return nil
+	}
+	t.pause = min(max(2*t.pause, firstPause), longestPause)
+	t.failure, t.notBefore = failure, time.Now().Add(t.pause)
+	e.stale, e.settled = true, false
+	if err := e.bridge.Commit(ctx, a.change.Undo()); err != nil {
+		return fmt.Errorf("the takeover failed its check, and is not undone yet: %s", err.Error()) // It is no verdict on a policy.
+	}
+	t.unproved = nil
+	e.restoreFlags(ctx, a.flags)
+	return errors.Join(failure, e.bridge.Settle(ctx, a.change.View))
+}

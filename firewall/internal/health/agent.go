@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // An agentJob is a kind of flow by which Neutron's agent drops, changes or forwards packets on
@@ -18,6 +20,8 @@ type agentJob struct {
 	fields, actions *regexp.Regexp
 	// fromVMs is set if it may take a filtered port's packets, and not only those of the agent's own.
 	fromVMs bool
+	// only, unless nil, has the packets that the agent sends there.
+	only []flow.Match
 	// forOneMAC is set if it outputs to the holder of one MAC. The pipeline hands back no such frame
 	// for a port of ours.
 	forOneMAC bool
@@ -36,7 +40,7 @@ var agentJobs = []agentJob{
 	{tables: []uint8{0}, priority: 65535, fields: whole("vlan_tci"), actions: whole("drop")},
 
 	// Forged ARP and neighbour advertisements.
-	{tables: []uint8{24}, priority: 0, fields: whole(""), actions: whole("drop"), fromVMs: true},
+	{tables: []uint8{24}, priority: 0, fields: whole(""), actions: whole("drop"), fromVMs: true, only: []flow.Match{arp, advertisement}},
 
 	// A distributed router's frames from other hosts get the gateway's MAC back, and skip NORMAL.
 	{tables: []uint8{1, 2}, priority: 20, fields: whole("vlan_tci dl_dst"), actions: whole(`set_field:[\w:]+->eth_src,goto_table:(58|59|60)`)},
@@ -55,7 +59,7 @@ var agentJobs = []agentJob{
 
 	// The distributed DHCP extension answers a VM's requests itself.
 	{tables: []uint8{77, 78}, priority: 100, fields: whole("in_port dl_src dl_type nw_proto tp_src tp_dst"), actions: whole(`CONTROLLER:\d+`), fromVMs: true},
-	{tables: []uint8{77, 78}, priority: 0, fields: whole(""), actions: whole("drop"), fromVMs: true},
+	{tables: []uint8{77, 78}, priority: 0, fields: whole(""), actions: whole("drop"), fromVMs: true, only: dhcpRequests},
 }
 
 // agentsJob returns the job that a rule does, or nil.
@@ -75,7 +79,13 @@ func (b *bridge) agentsJob(r *rule) *agentJob {
 // deadVLAN is where the agent parks ports that are down or not wired yet.
 var deadVLAN = flow.Any.VLAN(4095)
 
-var arp = flow.Any.Ethertype(flow.ARP)
+var (
+	arp           = flow.Any.Ethertype(flow.ARP)
+	advertisement = flow.Any.ICMP(flow.IPv6, 136)
+	dhcpRequests  = []flow.Match{
+		flow.Any.Protocol(flow.IPv4, policy.UDP).ToPorts(flow.One(67)), flow.Any.Protocol(flow.IPv6, policy.UDP).ToPorts(flow.One(547)),
+	}
+)
 
 // keepsTo checks the values that a job's shape leaves open.
 func (b *bridge) keepsTo(job *agentJob, r *rule) bool {
@@ -87,13 +97,27 @@ func (b *bridge) keepsTo(job *agentJob, r *rule) bool {
 	case job.forOneMAC: // A flow for a port that has left can point at another with its number.
 		port, _ := r.steps[len(r.steps)-1].OutputPort()
 		mac, oneMAC := r.match.MatchedToMAC()
-		return oneMAC && (!b.manages(port) || slices.Contains(b.macs[port], mac))
+		return oneMAC && (!b.manages(port) || slices.Contains(b.macs[port], mac) && b.isOnPortsNetwork(r, port))
 	}
 	return true
 }
 
-func (f *follower) isAgentsBusiness(r *rule) bool {
-	return r.job != nil && (r.job.fromVMs || !f.manages(f.port))
+// isOnPortsNetwork is true of a closed port too: the agent writes such a flow before it tags the port.
+func (b *bridge) isOnPortsNetwork(r *rule, port uint16) bool {
+	i := slices.IndexFunc(b.Binding.Layout.Filtered, func(f pipeline.Filtered) bool { return f.OFPort == port })
+	if i < 0 {
+		return true
+	}
+	f := b.Binding.Layout.Filtered[i]
+	return flow.Any.VLAN(f.VLAN).Covers(r.match) || flow.Any.Is(pipeline.VLANReg, uint32(f.VLAN)).Covers(r.match) ||
+		f.Provider && flow.Any.VLAN(f.ProviderVLAN).Covers(r.match)
+}
+
+func (f *follower) isAgentsBusiness(r *rule, packets flow.Match) bool {
+	if r.job == nil || !r.job.fromVMs && f.manages(f.port) {
+		return false
+	}
+	return r.job.only == nil || slices.ContainsFunc(r.job.only, func(kind flow.Match) bool { return kind.Covers(packets) })
 }
 
 // agentDropsMisses is true of the tables for a distributed router's ARP, and for a VM's own MACs. The

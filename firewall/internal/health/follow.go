@@ -25,7 +25,7 @@ type position struct {
 	packets flow.Match
 }
 
-// A follower takes one stream through the tables.
+// A follower takes one stream through the tables. The stream gives it port, handedBack and needed.
 type follower struct {
 	*bridge
 	stream
@@ -117,7 +117,7 @@ func (f *follower) run(r *rule, packets flow.Match) fate {
 	if r.entersPipeline {
 		return fate{}
 	}
-	trip := &trip{follower: f, rule: r, excused: f.isAgentsBusiness(r)}
+	trip := &trip{follower: f, rule: r, excused: f.isAgentsBusiness(r, packets)}
 	trip.take(r.steps, packets)
 	switch {
 	case trip.arrived:
@@ -239,14 +239,17 @@ func (t *trip) rewrite(packets flow.Match) flow.Match {
 func (t *trip) output(step flow.Step, packets flow.Match) {
 	port, toOnePort := step.OutputPort()
 	normal := step.Verb == string(flow.Normal)
-	switch {
-	case !toOnePort && !normal && step.Verb != "FLOOD" && step.Verb != "ALL":
+	floods := step.Verb == "FLOOD" || step.Verb == "ALL"
+	switch beforePipeline := !t.handedBack; {
+	case !toOnePort && !normal && !floods:
 		t.offend(notUnderstood)
-	case !t.handedBack && (t.manages(t.port) || normal && t.needed(packets)):
+	case beforePipeline && t.manages(t.port): // Past the sender's rules.
+		t.offend(forwardsEarly)
+	case beforePipeline && normal && t.needed(packets): // Past the receiver's.
 		t.offend(forwardsEarly)
 	case normal:
 		t.arrived = true
-	case !toOnePort || t.manages(port):
+	case floods, t.manages(port):
 		t.offend(deliversUnfiltered)
 	}
 }

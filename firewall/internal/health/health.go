@@ -39,28 +39,6 @@ func Grace(c *change.Change, finding report.Interference) time.Duration {
 	return 0
 }
 
-func checkSettings(c *change.Change, ports map[uint16]openflow.PortState) []report.Interference {
-	all := []report.Interference{}
-	for _, iface := range c.View.Interfaces {
-		if _, managed := c.Binding.NoFlood[iface.OFPort]; !managed {
-			continue
-		}
-		if ports[iface.OFPort].Blocked {
-			all = append(all, report.Interference{
-				Effect: report.BlackHole, Cause: "port flags of " + iface.Name,
-				Problem: fmt.Sprintf("interface %s is set to no-receive or no-forward; undo that with ovs-ofctl mod-port", iface.Name),
-			})
-		}
-		if iface.MirrorOutput {
-			all = append(all, report.Interference{
-				Effect: report.Bypass, Cause: "mirror to " + iface.Name,
-				Problem: fmt.Sprintf("a mirror outputs to interface %s, past its rules", iface.Name),
-			})
-		}
-	}
-	return all
-}
-
 // A harm is what a flow can do to packets. Of two harms by one flow, the lower is reported.
 type harm int
 
@@ -79,7 +57,7 @@ var harms = map[harm]struct{ effect, text string }{
 	deliversUnfiltered: {report.Bypass, "can deliver packets to a port past its rules"},
 	notUnderstood:      {report.Bypass, "does what ovsfw cannot follow to packets"},
 	rewrites:           {report.BlackHole, "can change packets"},
-	swallows:           {report.BlackHole, "can drop or divert packets that the policy allows"},
+	swallows:           {report.BlackHole, "can drop or divert packets from or to a filtered port"},
 	leadsNowhere:       {report.BlackHole, "can send packets to a table that has no flow for them"},
 	loops:              {report.BlackHole, "can send packets round in a loop"},
 }

@@ -146,14 +146,19 @@ func TestTheAgentRaisesNoAlarm(t *testing.T) {
 
 func TestTheAgentsCookieAndTablesExcuseNothingElse(t *testing.T) {
 	for flows, effect := range map[string]string{
-		"cookie=0x7,table=60,priority=200,actions=NORMAL":                                    report.Bypass,
-		"cookie=0x7,table=25,priority=3,tcp,actions=NORMAL":                                  report.Bypass,
-		"cookie=0x7,table=61,priority=12,reg6=0x5,dl_dst=fa:16:3e:00:00:77,actions=output:2": report.Bypass,
-		"cookie=0x7,table=59,priority=5,udp,actions=drop":                                    report.BlackHole,
-		"cookie=0x7,table=0,priority=65535,dl_vlan=5,actions=drop":                           report.BlackHole,
-		"cookie=0x7,table=62,priority=11,actions=drop":                                       report.BlackHole,
+		"cookie=0x7,table=60,priority=200,actions=NORMAL":                                              report.Bypass,
+		"cookie=0x7,table=25,priority=3,tcp,actions=NORMAL":                                            report.Bypass,
+		"cookie=0x7,table=61,priority=12,reg6=0x5,dl_dst=fa:16:3e:00:00:77,actions=output:2":           report.Bypass,
+		"cookie=0x7,table=60,priority=20,dl_vlan=7,dl_dst=fa:16:3e:00:00:02,actions=pop_vlan,output:2": report.Bypass,
+		"cookie=0x7,table=59,priority=5,udp,actions=drop":                                              report.BlackHole,
+		"cookie=0x7,table=0,priority=65535,dl_vlan=5,actions=drop":                                     report.BlackHole,
+		"cookie=0x7,table=62,priority=11,actions=drop":                                                 report.BlackHole,
 	} {
 		want.Equal(t, flows, effectOf(t, flows+"\n"+agentsFlows(t)), effect)
+	}
+	for _, table := range []string{"24", "77"} {
+		flows := "cookie=0x7,table=0,priority=200,tcp,actions=goto_table:" + table + "\n" + agentsFlows(t)
+		want.Contains(t, fmt.Sprint(Check(prepare(t, policytest.TwoVMs(53), testView(), flows), nil)), "black_hole table="+table)
 	}
 	flows := strings.Replace(agentsFlows(t), "table=25, priority=2,in_port=1,", "table=99,", 1)
 	want.Contains(t, fmt.Sprint(Check(prepare(t, policytest.TwoVMs(53), testView(), flows), nil)), "has no flow for them (from a)")

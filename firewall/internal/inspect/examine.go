@@ -12,6 +12,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/internal/takeover"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -52,6 +53,9 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 		return nil, err
 	}
 	e.examineFlows(c, health.Check(c, ports))
+	if strays := len(found.Survey.Held.Flows); strays > 0 && found.Survey.Charge == survey.NoFirewall {
+		e.add("flows", report.Warning, "move them, if anyone needs them", "ovsfw would delete %d flows from its tables 71-73, 81, 82 and 170-196", strays)
+	}
 	e.examinePlugs(c)
 	e.examinePorts(c)
 	if c.TakesOver() && !supposed {
@@ -126,7 +130,9 @@ func (e *Examination) examineFlows(c *change.Change, interference []report.Inter
 	for _, i := range interference {
 		e.add("flows", report.Failure, "have its owner remove it, or narrow it to ports that ovsfw does not filter", "%s", i.Problem)
 	}
-	if len(interference) == 0 {
+	if len(c.Binding.NoFlood) == 0 {
+		e.add("flows", report.Warning, "give the policy, with -f FILE", "no port to filter is known, so other owners' flows were not checked")
+	} else if len(interference) == 0 {
 		e.add("flows", report.OK, "", "none of %d flows of other owners takes packets from the firewall", len(c.Before.Foreign))
 	}
 	if actions := c.Before.Overridden(); actions != "" && c.Binding.Layout.EntryPriority > 0 {

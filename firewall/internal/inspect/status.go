@@ -13,6 +13,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 )
 
 // driftGrace is for a daemon that is between taking a change and committing it.
@@ -69,6 +70,10 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 	status.Flows, status.Drift = len(found.Survey.Held.Flows), c.Bundle.Len()+len(c.WrongFlags(ports))
 	if status.Daemon == nil {
 		status.PolicyAge = time.Since(record.Accepted).Seconds()
+	}
+	if found.Survey.Charge == survey.SteppedAside {
+		status.Problems = append(status.Problems, `ovsfw has stepped aside for Neutron's driver, and follows no change; "fwctl remove" ends the way back`)
+		return 0, nil
 	}
 	if status.Drift > 0 {
 		status.Problems = append(status.Problems, fmt.Sprintf("the bridge has drifted: %d flows or port flags differ from the policy", status.Drift))

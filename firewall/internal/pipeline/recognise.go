@@ -39,8 +39,10 @@ func ManagedPort(key flow.Key) (port uint16, filtered, found bool) {
 	return port, filtered, fromPort && key.Table == TableClassify && (filtered || key.Priority == priorityClosed)
 }
 
-// HasSteppedAside reports whether one of our flows in table 60 is that of a pipeline which has.
-func HasSteppedAside(key flow.Key) bool { return key.Priority == priorityAside }
+// HasSteppedAside reports whether a flow is one by which the pipeline stays in charge from other tables.
+func HasSteppedAside(key flow.Key) bool {
+	return key.Table == TableClassify && key.Priority == priorityAside && OwnsSharedFlow(key)
+}
 
 // InheritedZone returns the zones between which one of our flows searches after a takeover.
 func InheritedZone(key flow.Key, actions flow.Actions) (own, inherited uint16, found bool) {

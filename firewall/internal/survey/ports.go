@@ -6,10 +6,25 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
+// Charge says which firewall decides on a bridge.
+type Charge int
+
+// The charges.
+const (
+	NoFirewall Charge = iota
+	ByOvsfw
+	ByNeutron
+	// Shared has both in the same tables, as when Neutron's driver starts before a step aside.
+	Shared
+	// SteppedAside has ovsfw in charge from other tables. Neutron's driver may be filling its own.
+	SteppedAside
+)
+
 // Ports is what a firewall's flows do with a bridge's ports.
 type Ports struct {
-	// Installed is set if the flows are ovsfw's, and Aside if they have left room for Neutron's driver.
-	Installed, Aside bool
+	// Installed is set if ovsfw has flows in table 60.
+	Installed bool
+	Charge    Charge
 	// Managed are the ports that ovsfw filters or closes, and Filtered those that it filters.
 	Managed, Filtered map[uint16]bool
 	// PredecessorZones has the zone of each port that Neutron's driver filters.
@@ -23,6 +38,7 @@ func portsOf(held flow.Set) Ports {
 		Managed: map[uint16]bool{}, Filtered: map[uint16]bool{},
 		PredecessorZones: map[uint16]uint16{}, InheritedZones: map[uint16]uint16{},
 	}
+	var aside, neutron bool
 	for key, actions := range held.Flows {
 		switch key.Table {
 		case pipeline.TableEgress:
@@ -30,21 +46,32 @@ func portsOf(held flow.Set) Ports {
 				p.InheritedZones[own] = inherited
 			}
 		case pipeline.TableClassify:
-			p.addClassifier(flow.Flow{Key: key, Actions: actions})
+			f := flow.Flow{Key: key, Actions: actions.AsPrinted()}
+			p.addClassifier(f)
+			aside, neutron = aside || pipeline.HasSteppedAside(key), neutron || entersPredecessor(f)
 		}
+	}
+	switch {
+	case aside:
+		p.Charge = SteppedAside
+	case neutron && p.Installed:
+		p.Charge = Shared
+	case neutron:
+		p.Charge = ByNeutron
+	case p.Installed:
+		p.Charge = ByOvsfw
 	}
 	return p
 }
 
 func (p *Ports) addClassifier(f flow.Flow) {
 	if pipeline.OwnsSharedFlow(f.Key) {
-		p.Installed, p.Aside = true, p.Aside || pipeline.HasSteppedAside(f.Key)
+		p.Installed = true
 		if port, filtered, found := pipeline.ManagedPort(f.Key); found {
 			p.Managed[port], p.Filtered[port] = true, filtered
 		}
 		return
 	}
-	f.Actions = f.Actions.AsPrinted()
 	if port, fromPort := f.Match.MatchedInPort(); fromPort && leadsTo(f, filteringTables) {
 		p.PredecessorZones[port] = uint16(f.Actions.Loads(pipeline.VLANReg))
 	}

@@ -64,7 +64,7 @@ func New(dump []flow.Flow) *Survey {
 		}
 	}
 	s.Ports = portsOf(s.Held)
-	if len(predecessor) > 0 && (!s.Installed || s.Aside) {
+	if len(predecessor) > 0 && s.Charge != Shared {
 		s.Replaced = held
 	}
 	return s

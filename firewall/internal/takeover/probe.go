@@ -109,9 +109,12 @@ func (p *Probes) add(from station, vlan uint16, to policy.MAC, counts func(strin
 	p.Packets, p.about = append(p.Packets, packet), append(p.about, probe{from.Name, counts})
 }
 
-// Compare returns an [Error] if a probe no longer reaches an interface that is still there. Each of
-// the lists has, for each packet, whether it reaches each of the switch's interfaces.
-func (p *Probes) Compare(before, after []map[string]bool) error {
+// Compare returns an [Error] if a probe no longer reaches an interface that is still there, or if there
+// is a traceErr. Each list has, for each packet, whether it reaches each of the switch's interfaces.
+func (p *Probes) Compare(before, after []map[string]bool, traceErr error) error {
+	if traceErr != nil {
+		return errorOf([]string{"the switch could not show that traffic goes on: " + traceErr.Error()})
+	}
 	lost := map[string][]string{}
 	for i, probe := range p.about {
 		for name, reached := range before[i] {

@@ -26,6 +26,8 @@ const (
 	typeEchoRequest    = 2
 	typeEchoReply      = 3
 	typeVendor         = 4
+	typeConfigRequest  = 7
+	typeConfigReply    = 8
 	typeSetConfig      = 9
 	typePortStatus     = 12
 	typePortMod        = 15
@@ -120,11 +122,14 @@ func openSession(ctx context.Context, path string, controllerID uint16, wake fun
 		return nil, err
 	}
 	s := startSession(conn, path, wake)
-	_, err = s.ask(ctx, message{kind: typeHello},
+	replies, err := s.ask(ctx, message{kind: typeHello},
 		vendor(niciraControllerID, wire.AppendUint16(make([]byte, 6), controllerID)...),
 		vendor(niciraPacketInFormat, 0, 0, 0, 1),
-		message{typeSetConfig, []byte{0, 0, 0, 128}}, // A miss length turns events on.
+		message{kind: typeConfigRequest},
 	)
+	if err == nil { // A miss length turns events on. The same message sets the whole bridge's fragment mode.
+		_, err = s.ask(ctx, message{typeSetConfig, []byte{0, fragmentMode(replies), 0, 128}})
+	}
 	if err != nil {
 		s.Close()
 		return nil, err

@@ -31,6 +31,7 @@ type bridgeRow struct {
 	Protocols     []string          `ovsdb:"protocols"`
 	FloodVLANs    []int             `ovsdb:"flood_vlans"`
 	Ports         []string          `ovsdb:"ports"`
+	Mirrors       []string          `ovsdb:"mirrors"`
 	ExternalIDs   map[string]string `ovsdb:"external_ids"`
 	OtherConfig   map[string]string `ovsdb:"other_config"`
 }
@@ -60,15 +61,23 @@ type mirrorRow struct {
 	UUID       string  `ovsdb:"_uuid"`
 	Name       string  `ovsdb:"name"`
 	OutputPort *string `ovsdb:"output_port"`
+	OutputVLAN *int    `ovsdb:"output_vlan"`
+}
+
+type controllerRow struct {
+	UUID      string `ovsdb:"_uuid"`
+	Target    string `ovsdb:"target"`
+	Connected bool   `ovsdb:"is_connected"`
 }
 
 // tables is a snapshot of libovsdb's cache, which replaces a row rather than change it.
 type tables struct {
-	roots      map[string]*rootRow
-	bridges    map[string]*bridgeRow
-	ports      map[string]*portRow
-	interfaces map[string]*interfaceRow
-	mirrors    map[string]*mirrorRow
+	roots       map[string]*rootRow
+	bridges     map[string]*bridgeRow
+	ports       map[string]*portRow
+	interfaces  map[string]*interfaceRow
+	mirrors     map[string]*mirrorRow
+	controllers map[string]*controllerRow
 }
 
 // Database is a connection to ovsdb-server, on behalf of one bridge.
@@ -87,9 +96,9 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 		return nil, err
 	}
 	_ = probe.Close()
-	root, br, port, iface, mirror := &rootRow{}, &bridgeRow{}, &portRow{}, &interfaceRow{}, &mirrorRow{}
+	root, br, port, iface, mirror, controller := &rootRow{}, &bridgeRow{}, &portRow{}, &interfaceRow{}, &mirrorRow{}, &controllerRow{}
 	schema, err := model.NewClientDBModel("Open_vSwitch", map[string]model.Model{
-		"Open_vSwitch": root, "Bridge": br, "Port": port, "Interface": iface, "Mirror": mirror,
+		"Open_vSwitch": root, "Bridge": br, "Port": port, "Interface": iface, "Mirror": mirror, "Controller": controller,
 	})
 	if err != nil {
 		return nil, err
@@ -119,11 +128,12 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 		_, err = db.client.Monitor(ctx, db.client.NewMonitor(
 			client.WithTable(root, &root.OtherConfig),
 			client.WithTable(br, &br.Name, &br.DatapathType, &br.FailMode, &br.Controller, &br.McastSnooping,
-				&br.Protocols, &br.FloodVLANs, &br.Ports, &br.ExternalIDs, &br.OtherConfig),
+				&br.Protocols, &br.FloodVLANs, &br.Ports, &br.Mirrors, &br.ExternalIDs, &br.OtherConfig),
 			client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag, &port.Trunks, &port.VLANMode,
 				&port.LACP, &port.ActiveMember, &port.OtherConfig),
 			client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.MACInUse, &iface.ExternalIDs),
-			client.WithTable(mirror, &mirror.Name, &mirror.OutputPort),
+			client.WithTable(mirror, &mirror.Name, &mirror.OutputPort, &mirror.OutputVLAN),
+			client.WithTable(controller, &controller.Target, &controller.Connected),
 		))
 	}
 	if err != nil {
@@ -152,7 +162,7 @@ func (db *Database) View() (*View, error) {
 		latest := tables{
 			roots: rowsOf[rootRow](rows, "Open_vSwitch"), bridges: rowsOf[bridgeRow](rows, "Bridge"),
 			ports: rowsOf[portRow](rows, "Port"), interfaces: rowsOf[interfaceRow](rows, "Interface"),
-			mirrors: rowsOf[mirrorRow](rows, "Mirror"),
+			mirrors: rowsOf[mirrorRow](rows, "Mirror"), controllers: rowsOf[controllerRow](rows, "Controller"),
 		}
 		if latest.equal(&db.snapshot) {
 			break
@@ -168,7 +178,8 @@ func (db *Database) View() (*View, error) {
 
 func (t *tables) equal(other *tables) bool {
 	return maps.Equal(t.roots, other.roots) && maps.Equal(t.bridges, other.bridges) &&
-		maps.Equal(t.ports, other.ports) && maps.Equal(t.interfaces, other.interfaces) && maps.Equal(t.mirrors, other.mirrors)
+		maps.Equal(t.ports, other.ports) && maps.Equal(t.interfaces, other.interfaces) &&
+		maps.Equal(t.mirrors, other.mirrors) && maps.Equal(t.controllers, other.controllers)
 }
 
 func rowsOf[Row any](rows *cache.TableCache, table string) map[string]*Row {

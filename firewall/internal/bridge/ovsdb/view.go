@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/socket"
 )
@@ -19,6 +20,10 @@ type View struct {
 	HasController          bool
 	MulticastSnooping      bool
 	RestoreWait            bool
+	// FailsOpen is set while the switch will forward everything, because it has lost its controllers.
+	FailsOpen bool
+	// MirrorVLANs are those into which a mirror floods its copies.
+	MirrorVLANs []uint16
 	// IptablesCleaned is set once Neutron's driver has deleted the iptables rules of hybrid plugs.
 	IptablesCleaned bool
 	Protocols       []string
@@ -80,6 +85,12 @@ func (t *tables) view(name string) (*View, error) {
 	v.Secure, v.HasController = valueOf(row.FailMode) == "secure", len(row.Controller) > 0
 	v.MulticastSnooping, v.Protocols, v.ExternalIDs = row.McastSnooping, row.Protocols, row.ExternalIDs
 	v.UnlearnedVLANs, v.IptablesCleaned = vlans(row.FloodVLANs), row.OtherConfig["iptables_cleaned"] == "true"
+	v.FailsOpen = !v.Secure && t.lacksItsControllers(row)
+	for _, id := range row.Mirrors {
+		if mirror := t.mirrors[id]; mirror != nil && mirror.OutputVLAN != nil {
+			v.MirrorVLANs = append(v.MirrorVLANs, uint16(*mirror.OutputVLAN))
+		}
+	}
 	for _, root := range t.roots {
 		v.RestoreWait = root.OtherConfig[restoreWaitKey] == "true"
 	}
@@ -90,6 +101,19 @@ func (t *tables) view(name string) (*View, error) {
 	}
 	slices.SortFunc(v.Interfaces, func(a, b Interface) int { return cmp.Compare(a.Name, b.Name) })
 	return v, nil
+}
+
+// lacksItsControllers leaves out targets such as "ptcp:", at which the switch only listens.
+func (t *tables) lacksItsControllers(bridge *bridgeRow) (lacks bool) {
+	for _, id := range bridge.Controller {
+		if controller := t.controllers[id]; controller != nil && !strings.HasPrefix(controller.Target, "p") {
+			if controller.Connected {
+				return false
+			}
+			lacks = true
+		}
+	}
+	return lacks
 }
 
 func (t *tables) interfacesOf(port *portRow) []Interface {

@@ -1,0 +1,71 @@
+package change
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+const awaitCleanUp = `wait until the agent has logged "Cleaning stale br-int flows"`
+
+// StepAside returns the change that goes on enforcing a policy, and makes room for Neutron's driver.
+func (b Bridge) StepAside(record *state.Record) (*Change, error) {
+	if b.Survey.Replaced != nil || b.Survey.Charge == survey.Shared {
+		return nil, errors.New("the bridge has the flows of Neutron's driver already; " + awaitCleanUp + `, and run "fwctl remove"`)
+	}
+	p := *record.Policy
+	p.PassFloods = true // As that driver does. It would not clear the ports' no-flood flags.
+	c := b.Bind(record.With(&p))
+	c.Binding.Layout.Aside = true
+	return b.compile(c)
+}
+
+// Removal returns the change that takes ovsfw off the bridge, and leaves the flows of Neutron's driver.
+// Last is the last good policy, or nil.
+func (b Bridge) Removal(last *state.Record) (*Change, error) {
+	// Under an empty policy no port keeps a flag or a zone.
+	c := b.Bind(&state.Record{Source: state.File, Policy: &policy.Policy{}, LastZone: 1})
+	c.Binding = &binding.Binding{Zones: c.Binding.Zones}
+	if last != nil {
+		bound := b.Bind(last).Binding
+		for port := range bound.NoFlood { // The flags outlive flows that were wiped.
+			c.noFlood[port] = false
+		}
+		if err := b.checkSuccessor(bound); err != nil {
+			return nil, err
+		}
+	}
+	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
+	if b.Survey.Charge != survey.ByOvsfw {
+		// Its agent cleans only the tables that it knows, so the others are left to us.
+		c.Bundle.Delete, c.Bundle.Purge = slices.DeleteFunc(c.Bundle.Delete, func(key flow.Key) bool { return !b.isOurs(key) }), nil
+	}
+	if b.Survey.Installed && b.Survey.CatchAll == nil && !b.Survey.Agent && !b.View.HasController {
+		c.Bundle.Add = append(c.Bundle.Add, pipeline.PlainForwarding)
+	}
+	return c, nil
+}
+
+// isOurs tells our held flows from those of Neutron's driver, which has another cookie in shared tables.
+func (b Bridge) isOurs(key flow.Key) bool {
+	_, planted := b.Survey.Held.Planted[key]
+	return pipeline.IsHelperTable(key.Table) || pipeline.OwnsSharedFlow(key) ||
+		b.Survey.Charge == survey.Shared && pipeline.OwnsTable(key.Table) && !planted
+}
+
+// checkSuccessor refuses to end a step aside before Neutron's driver has all of the filtered ports.
+func (b Bridge) checkSuccessor(bound *binding.Binding) error {
+	for _, f := range bound.Layout.Filtered {
+		if _, taken := b.Survey.PredecessorZones[f.OFPort]; !taken && b.Survey.Charge == survey.SteppedAside {
+			return fmt.Errorf("port %q has no flows of Neutron's driver yet; %s. To leave the bridge unfiltered, apply a policy first", f.Port.Label(), awaitCleanUp)
+		}
+	}
+	return nil
+}
