@@ -147,7 +147,8 @@ func cleanValue(raw string) string {
 	for i := range lines {
 		lines[i] = strings.TrimSpace(lines[i])
 	}
-	if first := lines[0]; len(first) >= 2 && first[0] == first[len(first)-1] && strings.Contains(`"'`, first[:1]) {
+	first := lines[0]
+	if len(first) >= 2 && first[0] == first[len(first)-1] && (first[0] == '"' || first[0] == '\'') {
 		lines[0] = first[1 : len(first)-1]
 	}
 	return strings.Join(lines, "\n")
