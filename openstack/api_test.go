@@ -2,6 +2,7 @@ package openstack
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -60,14 +61,15 @@ func TestAReplyThatNeverEndsMeetsTheCap(t *testing.T) {
 func TestPagesThatNeverEndMeetTheCap(t *testing.T) {
 	f, c := newCloud(t)
 	c.maxReplyBytes = 1 << 18
+	f.resources["ports"][0]["name"] = strings.Repeat("x", 1<<16)
+	port, _ := json.Marshal(f.resources["ports"][0])
 	pages := 0
 	f.fault = func(w http.ResponseWriter, _ *http.Request) bool {
 		pages++
 		if pages > 100 {
 			return false
 		}
-		fmt.Fprintf(w, `{"ports": [{"name": %q}], "ports_links": [{"rel": "next", "href": "?marker=%d"}]}`,
-			strings.Repeat("x", 1<<16), pages)
+		fmt.Fprintf(w, `{"ports": [%s], "ports_links": [{"rel": "next", "href": "?marker=%d"}]}`, port, pages)
 		return true
 	}
 	_, err := c.Load(t.Context(), f.ids[:1])

@@ -13,24 +13,50 @@ import (
 	"testing"
 )
 
+// Case 69.
 func TestTransportURLs(t *testing.T) {
-	for text, want := range map[string]string{
-		"rabbit://u:p%40w@a,v:q@[::1]:99/nova": "[{a:5672 u p@w} {[::1]:99 v q}] nova false",
-		"rabbit://a/?ssl=1":                    "[{a:5671 guest guest}] / true",
-		"[DEFAULT]\n#transport_url = rabbit://old\ntransport_url = rabbit://a//\n[oslo_messaging_rabbit]\nssl = True\n": "[{a:5671 guest guest}] / true",
-		"transport_url=rabbit://a\n[oslo_messaging_rabbit]\n#ssl = true\n[other]\nssl = true":                           "[{a:5672 guest guest}] / false",
+	const (
+		rabbit     = "[DEFAULT]\ntransport_url = rabbit://a\n[oslo_messaging_rabbit]\n"
+		plain      = "[{a:5672 guest guest}] / false"
+		overTLS    = "[{a:5672 guest guest}] / true"
+		noSuchFile = ": cannot read the CA: open /no/such/file: no such file or directory"
+	)
+	for _, test := range []struct{ text, want string }{
+		{"rabbit://u:p%40w@a,v:q@[::1]:99/nova\n", "[{a:5672 u p@w} {[::1]:99 v q}] nova false"},
+		{"rabbit://a:,/?ssl=on", overTLS},
+		{"[DEFAULT]\n#transport_url = rabbit://old\ntransport_url = rabbit://a//\n[oslo_messaging_rabbit]\nssl = True\n", overTLS},
+		{"transport_url=rabbit://a\n[oslo_messaging_rabbit]\n#ssl = true\n[other]\nssl = true", plain},
+		{"[oslo_messaging_notifications]\ntransport_url = rabbit://wrong\n" + rabbit, plain},
+		{"[DEFAULT]\ntransport_url = rabbit://old\n" + rabbit, plain},
+		{"[DEFAULT]\nbroker = a\ntransport_url = 'rabbit://u:p$$;w@$broker'", "[{a:5672 u p$;w}] / false"},
+		{rabbit + "ssl = yes", overTLS},
+		{rabbit + "ssl = yes\n[Oslo_Messaging_Rabbit]\nssl = off", plain},
+		{rabbit + "rabbit_use_ssl = 1", overTLS},
+		{rabbit + "ssl_ca_file = /no/such/file", plain},
+		{"[DEFAULT]\ntransport_url = rabbit://a/?ssl=no\n[oslo_messaging_rabbit]\nssl = yes", plain},
+		{rabbit + "ssl = yes\nkombu_ssl_ca_certs = /no/such/file", "ssl_ca_file" + noSuchFile},
+		{rabbit + "ssl = maybe", "must be true or false"},
+		{rabbit + "ssl", "line 4"},
+		{"[oslo_messaging_notifications]\ntransport_url = rabbit://wrong", "transport_url under [DEFAULT]"},
+		{"rabbit:///", "no host"},
 	} {
-		if bus, err := ParseBus(text); err != nil || fmt.Sprint(bus.brokers, " ", bus.virtualHost, " ", bus.tls != nil) != want {
-			t.Errorf("%q gives %+v, %v", text, bus, err)
+		bus, err := ParseBus(test.text)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(bus.brokers, " ", bus.virtualHost, " ", bus.tls != nil)
+		}
+		if !strings.Contains(got, test.want) {
+			t.Errorf("%q gives %s, want %s", test.text, got, test.want)
 		}
 	}
 }
 
 func FuzzParseBus(f *testing.F) {
 	f.Add("rabbit://u:", "@a:1,b/v")
+	f.Add("[DEFAULT]\ntransport_url = rabbit://u:", "@a\n")
 	f.Add("amqp://u:", "/x@a:port")
 	f.Fuzz(func(t *testing.T, before, after string) {
-		if strings.Contains(before+after, "_file") { // That would read whatever file it names.
+		if strings.Contains(before+after, "ssl_") { // That would read whatever file it names.
 			return
 		}
 		if _, err := ParseBus(before + "hunter2" + after); err != nil && strings.Contains(err.Error(), "hunter2") {

@@ -3,6 +3,7 @@ package openstack
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -33,18 +34,12 @@ type Cloud struct {
 	verifiedToken string
 }
 
-// NewCloud reads the credentials of a cloud in clouds.yaml or, if name is empty, those in the
-// OS_* variables. It sends no request.
+// NewCloud reads credentials as the openstack client does: those of a cloud in clouds.yaml, and
+// those in the OS_* variables. An empty name is that in OS_CLOUD, or none. It sends no request.
 func NewCloud(name string, settings policy.Settings) (*Cloud, error) {
-	c := &Cloud{settings: settings, maxReplyBytes: defaultMaxReplyBytes}
-	var err error
-	if name == "" {
-		c.credentials, err = fromEnvironment()
-	} else {
-		c.credentials, err = fromCloudsFile(name)
-	}
-	c.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: c.credentials.tls, IdleConnTimeout: 30 * time.Second}
-	return c, err
+	found, err := readCredentials(name)
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: found.tls, IdleConnTimeout: 30 * time.Second}
+	return &Cloud{credentials: found, settings: settings, transport: transport, maxReplyBytes: defaultMaxReplyBytes}, err
 }
 
 // Requests is the number of requests sent to Neutron so far.
@@ -61,8 +56,11 @@ type snapshot struct {
 	addressGroups []neutronAddressGroup
 }
 
+// errNoKnownPort is what another region's Neutron gives. To believe it would close every VM.
+var errNoKnownPort = errors.New("this Neutron knows none of the bridge's ports")
+
 // Load returns the policy for the ports with these IDs, without those that Neutron does not know.
-// It returns the same pointer for as long as nothing changes.
+// That it knows none is an error. It returns the same pointer for as long as nothing changes.
 func (c *Cloud) Load(ctx context.Context, portIDs []string) (*policy.Policy, error) {
 	return c.load(ctx, portIDs, false)
 }
@@ -92,6 +90,9 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 		}
 		c.verifiedToken = token
 	}
+	if len(portIDs) > 0 && len(now.ports) == 0 {
+		return nil, fmt.Errorf("%w (%d asked for at %s); check the cloud and its region", errNoKnownPort, len(portIDs), c.network.Endpoint)
+	}
 	if err := now.checkComplete(c.last); err != nil {
 		return nil, err
 	}
@@ -103,46 +104,6 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 }
 
 func isRemoval(change policy.Change) bool { return change.Action == "remove" }
-
-// checkComplete finds replies that would erase rules. Neutron deletes no group that is in use.
-func (s *snapshot) checkComplete(last *snapshot) error {
-	for _, group := range s.groups {
-		if group.Rules == nil {
-			return fmt.Errorf("the reply has security group %s without its rules", group.ID)
-		}
-	}
-	if last == nil {
-		return nil
-	}
-	known := last.groupIDs()
-	for id := range s.groupIDs() {
-		delete(known, id)
-	}
-	var used []value
-	for _, port := range s.ports {
-		used = append(used, port.SecurityGroups...)
-	}
-	for _, group := range s.groups {
-		for _, rule := range group.Rules {
-			used = append(used, rule.RemoteAddressGroup)
-		}
-	}
-	if i := slices.IndexFunc(used, func(id value) bool { return known[id] }); i >= 0 {
-		return fmt.Errorf("the reply leaves out group %s, which is still in use", used[i])
-	}
-	return nil
-}
-
-func (s *snapshot) groupIDs() map[value]bool {
-	ids := map[value]bool{}
-	for _, group := range s.groups {
-		ids[group.ID] = true
-	}
-	for _, group := range s.addressGroups {
-		ids[group.ID] = true
-	}
-	return ids
-}
 
 // confirm guards against a snapshot that mixes two moments, and so a policy that never existed:
 // a port in its old group, say, with that group's new rules. Under churn it settles for the latest.
@@ -190,11 +151,14 @@ func (c *Cloud) read(ctx context.Context, portIDs []string, onlyRules bool) (s *
 		return nil, err
 	}
 	s.groups = sortByID(s.groups, func(g neutronGroup) value { return g.ID })
+	if err := c.checkAddressGroupKeys(ctx, s.groups); err != nil {
+		return nil, err
+	}
 	remotes, addressGroups := map[string]bool{}, map[string]bool{}
 	for i := range s.groups {
 		s.groups[i].Rules = sortByID(s.groups[i].Rules, func(r neutronRule) value { return r.ID })
 		for _, rule := range s.groups[i].Rules {
-			remotes[string(rule.RemoteGroup)], addressGroups[string(rule.RemoteAddressGroup)] = true, true
+			remotes[string(rule.RemoteGroup)], addressGroups[string(rule.RemoteAddressGroup.value)] = true, true
 		}
 	}
 	s.remoteIDs = sortedKeys(remotes)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -75,18 +76,31 @@ func (f *fakeCloud) list(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(reply)
 }
 
+// wholeRule adds the keys that Neutron always gives.
+func wholeRule(keys object) object {
+	rule := object{
+		"direction": "ingress", "ethertype": "IPv4", "protocol": nil, "port_range_min": nil, "port_range_max": nil,
+		"remote_ip_prefix": nil, "remote_group_id": nil, "remote_address_group_id": nil,
+	}
+	maps.Copy(rule, keys)
+	return rule
+}
+
 // newCloud has 250 ports in one group, behind a CA, a region and an interface of its own.
 func newCloud(t *testing.T) (*fakeCloud, *Cloud) {
 	f := &fakeCloud{resources: map[string][]object{"agents": {{"id": "a"}}, "security_groups": {{"id": "g", "security_group_rules": []object{
-		{"id": "r1", "direction": "ingress", "ethertype": "IPv4", "protocol": "icmp", "port_range_min": 0, "remote_group_id": "g"},
+		wholeRule(object{"id": "r1", "protocol": "icmp", "port_range_min": 0, "remote_group_id": "g"}),
 	}}}}}
 	for n := range 250 {
 		f.ids = append(f.ids, fmt.Sprintf("p%03d", n))
-		f.resources["ports"] = append(f.resources["ports"], object{"id": f.ids[n], "mac_address": fmt.Sprintf("fa:16:3e:00:00:%02x", n), "security_groups": []string{"g"}})
+		f.resources["ports"] = append(f.resources["ports"], object{
+			"id": f.ids[n], "mac_address": fmt.Sprintf("fa:16:3e:00:00:%02x", n), "security_groups": []string{"g"},
+			"fixed_ips": []object{}, "admin_state_up": true, "device_owner": "compute:nova",
+		})
 	}
 	f.Server = httptest.NewTLSServer(f)
 	t.Cleanup(f.Close)
-	dir := t.TempDir()
+	dir := emptyHome(t)
 	for name, data := range map[string][]byte{
 		"ca.pem":      pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: f.Certificate().Raw}),
 		"clouds.yaml": fmt.Appendf(nil, "clouds: {c: {region_name: two, interface: internal, cacert: %s/ca.pem, auth: {auth_url: '%s/v3', application_credential_id: i, application_credential_secret: s}}}", dir, f.URL),
@@ -174,6 +188,8 @@ func TestFaultsGiveAnErrorAndNeverAnotherPolicy(t *testing.T) {
 	expect("listing ports", "ports", 200, `{"ports": [{"id"`)
 	expect("no list of ports", "ports", 200, `{}`)
 	expect("cannot see other projects", "", 200, `{"ports": [], "agents": []}`)
+	expect("knows none of the bridge's ports", "ports", 200, `{"ports": []}`) // Case 66.
+	expect("link to the next page is broken", "ports", 200, `{"ports": [], "ports_links": [{"rel": "next"}]}`)
 	expect("leaves out group g", "security-groups", 200, `{"security_groups": []}`)
 	expect("without its rules", "security-groups", 200, `{"security_groups": [{"id": "g"}]}`)
 }
@@ -185,8 +201,8 @@ func TestOneBadRuleOrPortSpoilsOnlyItself(t *testing.T) {
 		{"protocol": "dccp", "port_range_min": 1, "port_range_max": 2}, {"protocol": "nonsense"}, {"remote_ip_prefix": "10.0.0.0/33"},
 		{"port_range_min": 22, "port_range_max": 22}, {"protocol": "tcp", "port_range_min": 22}, {"ethertype": "IPv5"},
 	} {
-		bad["id"], bad["direction"] = fmt.Sprint("bad", n), "ingress"
-		group["security_group_rules"] = append(group["security_group_rules"].([]object), bad)
+		bad["id"] = fmt.Sprint("bad", n)
+		group["security_group_rules"] = append(group["security_group_rules"].([]object), wholeRule(bad))
 	}
 	f.resources["ports"][0]["mac_address"] = "nonsense"
 	f.resources["ports"][1]["security_groups"] = []string{"gone"}

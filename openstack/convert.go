@@ -98,7 +98,7 @@ func (b *builder) addPort(from *neutronPort) {
 func convertRule(from *neutronRule) (policy.Rule, error) {
 	rule := policy.Rule{
 		ID: string(from.ID), Description: string(from.Description), Direction: policy.Direction(strings.ToLower(string(from.Direction))),
-		RemoteGroup: string(from.RemoteGroup), RemoteAddressGroup: string(from.RemoteAddressGroup),
+		RemoteGroup: string(from.RemoteGroup), RemoteAddressGroup: string(from.RemoteAddressGroup.value),
 	}
 	var protocolErr, prefixErr, portsErr, sourcePortsErr error
 	if from.Protocol != "" {

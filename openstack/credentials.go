@@ -4,104 +4,128 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
+	"net/url"
 	"os"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack/config/clouds"
 )
 
 type credentials struct {
 	auth     gophercloud.AuthOptions
 	endpoint gophercloud.EndpointOpts
-	tls      *tls.Config
+	// endpointOverride, unless empty, is Neutron's URL whatever the catalog says.
+	endpointOverride string
+	tls              *tls.Config
 }
 
-// quoted is how YAML errors cite a value, which may be a password.
-var quoted = regexp.MustCompile("(?s)`.*`|'[^']*'")
+// readCredentials finds what the openstack client would, with name as its --os-cloud.
+func readCredentials(name string) (credentials, error) {
+	name = cmp.Or(name, os.Getenv("OS_CLOUD"))
+	config, err := readCloudConfig(name)
+	var found credentials
+	if err == nil {
+		if name == "" {
+			config.addOpenrcExtras()
+		}
+		found, err = config.credentials()
+	}
+	if err != nil && name != "" {
+		return credentials{}, fmt.Errorf("cloud %q: %w", name, err)
+	}
+	return found, err
+}
 
-func fromCloudsFile(name string) (credentials, error) {
-	auth, endpoint, tlsConfig, err := clouds.Parse(clouds.WithCloudName(name))
+// addOpenrcExtras takes two variables that the client passes over. A host whose openrc has them
+// may have no other way to Neutron.
+func (c *cloudConfig) addOpenrcExtras() {
+	c.top["interface"] = firstSet(c.top["interface"], variable("endpoint_type"))
+	c.insecure, _ = strconv.ParseBool(os.Getenv("OS_INSECURE"))
+}
+
+func (c *cloudConfig) credentials() (credentials, error) {
+	found := credentials{
+		auth:             c.login(),
+		endpoint:         c.endpoint(),
+		endpointOverride: c.url(firstSet(c.top["network_endpoint_override"], c.top["network_endpoint"])),
+		tls:              c.tls(),
+	}
+	return found, c.err
+}
+
+func (c *cloudConfig) endpoint() gophercloud.EndpointOpts {
+	chosen := firstSet(c.top["network_endpoint_type"], c.top["network_interface"], c.top["endpoint_type"], c.top["interface"])
+	availability := strings.TrimSuffix(cmp.Or(c.text(chosen), "public"), "URL")
+	if !slices.Contains([]string{"public", "internal", "admin"}, availability) {
+		c.fail(chosen.errorf("must be public, internal or admin"))
+	}
+	return gophercloud.EndpointOpts{
+		Type:         c.text(c.top["network_service_type"]),
+		Name:         c.text(c.top["network_service_name"]),
+		Region:       cmp.Or(c.text(c.top["network_region_name"]), c.region),
+		Availability: gophercloud.Availability(availability),
+	}
+}
+
+func (c *cloudConfig) url(s setting) string {
+	text := c.filledIn(s)
+	if text == "" {
+		return ""
+	}
+	if address, err := url.Parse(text); err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
+		c.fail(s.errorf("must look like https://HOST:PORT/PATH"))
+	}
+	return text
+}
+
+func (c *cloudConfig) tls() *tls.Config {
+	verify := c.top["verify"]
+	insecure := c.insecure || c.top["insecure"].saysTrue() || verify.isFalse()
+	authority := c.top["cacert"]
+	if insecure {
+		authority = setting{}
+	} else if !verify.isTrue() { // What is no boolean is the path of a CA.
+		authority = firstSet(authority, verify)
+	}
+	path := func(s setting) string { return expandHome(c.filledIn(s)) }
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: insecure}
+	if err := trust(config, path(authority)); err != nil {
+		c.fail(authority.errorf("is of no use: %v", err))
+	}
+	if err := present(config, path(c.top["cert"]), path(c.top["key"])); err != nil {
+		c.fail(c.top["cert"].errorf("or its key is of no use: %v", err))
+	}
+	return config
+}
+
+// trust puts the CAs in a file in place of the system's, unless its name is empty.
+func trust(config *tls.Config, file string) error {
+	if file == "" {
+		return nil
+	}
+	pem, err := os.ReadFile(file)
 	if err != nil {
-		return credentials{}, fmt.Errorf("cloud %q: %s", name, strings.Join(strings.Fields(quoted.ReplaceAllString(err.Error(), "(a value)")), " "))
+		return fmt.Errorf("cannot read the CA: %w", err)
 	}
-	return credentials{auth, endpoint, tlsConfig}, nil
+	config.RootCAs = x509.NewCertPool()
+	if !config.RootCAs.AppendCertsFromPEM(pem) {
+		return fmt.Errorf("%s holds no PEM certificate", file)
+	}
+	return nil
 }
 
-// fromEnvironment reads an ordinary openrc, which Gophercloud's own reader refuses for want of
-// OS_DOMAIN_NAME.
-func fromEnvironment() (credentials, error) {
-	env := func(names ...string) (value string) {
-		for _, name := range names {
-			value = cmp.Or(value, os.Getenv("OS_"+name))
-		}
-		return value
+// present adds a client certificate, unless its file's name is empty. The key may be in the same file.
+func present(config *tls.Config, certificateFile, keyFile string) error {
+	if certificateFile == "" {
+		return nil
 	}
-	domain := func(prefix string) (id, name string) {
-		for _, from := range []string{prefix + "DOMAIN", "DOMAIN", "DEFAULT_DOMAIN"} {
-			if id = env(from + "_ID"); id != "" {
-				return id, ""
-			} else if name = env(from + "_NAME"); name != "" {
-				return "", name
-			}
-		}
-		return "default", ""
+	pair, err := tls.LoadX509KeyPair(certificateFile, cmp.Or(keyFile, certificateFile))
+	if err != nil {
+		return fmt.Errorf("cannot read the client certificate: %w", err)
 	}
-	c := credentials{auth: gophercloud.AuthOptions{
-		IdentityEndpoint: env("AUTH_URL"), UserID: env("USER_ID"), Password: env("PASSWORD"),
-		ApplicationCredentialID: env("APPLICATION_CREDENTIAL_ID"), ApplicationCredentialName: env("APPLICATION_CREDENTIAL_NAME"),
-		ApplicationCredentialSecret: env("APPLICATION_CREDENTIAL_SECRET"),
-	}}
-	if c.auth.IdentityEndpoint == "" {
-		return c, errors.New("OS_AUTH_URL is not set; source an openrc, or use --os-cloud")
-	}
-	if c.auth.UserID == "" && env("USERNAME") != "" {
-		c.auth.Username = env("USERNAME")
-		c.auth.DomainID, c.auth.DomainName = domain("USER_")
-	}
-	if c.auth.Password == "" && c.auth.ApplicationCredentialSecret == "" {
-		c.auth = gophercloud.AuthOptions{IdentityEndpoint: c.auth.IdentityEndpoint, TokenID: env("TOKEN")}
-	}
-	c.auth.Scope = &gophercloud.AuthScope{ProjectID: env("PROJECT_ID", "TENANT_ID")}
-	if name := env("PROJECT_NAME", "TENANT_NAME"); c.auth.Scope.ProjectID == "" && name != "" {
-		c.auth.Scope.ProjectName = name
-		c.auth.Scope.DomainID, c.auth.Scope.DomainName = domain("PROJECT_")
-	} else if c.auth.Scope.ProjectID == "" {
-		c.auth.Scope.System = env("SYSTEM_SCOPE") == "all"
-	}
-	c.endpoint = gophercloud.EndpointOpts{
-		Region:       env("REGION_NAME"),
-		Availability: gophercloud.Availability(strings.TrimSuffix(cmp.Or(env("INTERFACE", "ENDPOINT_TYPE"), "public"), "URL")),
-	}
-	var err error
-	if c.tls, err = loadTLS(env("CACERT"), env("CERT"), env("KEY")); err == nil {
-		c.tls.InsecureSkipVerify, _ = strconv.ParseBool(env("INSECURE"))
-	}
-	return c, err
-}
-
-// loadTLS takes file names, any of which may be empty.
-func loadTLS(authority, certificate, key string) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if authority != "" {
-		pem, err := os.ReadFile(authority)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the CA: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", authority)
-		}
-	}
-	if certificate != "" {
-		pair, err := tls.LoadX509KeyPair(certificate, cmp.Or(key, certificate))
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the client certificate: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
+	config.Certificates = []tls.Certificate{pair}
+	return nil
 }

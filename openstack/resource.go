@@ -34,18 +34,29 @@ func (v *value) UnmarshalJSON(data []byte) error {
 
 func (v value) isFalse() bool { return strings.EqualFold(string(v), "false") }
 
+// An optional is a value that tells null from a key that is left out.
+type optional struct {
+	value
+	present bool
+}
+
+func (o *optional) UnmarshalJSON(data []byte) error {
+	o.present = true
+	return o.value.UnmarshalJSON(data)
+}
+
 type neutronRule struct {
-	ID                 value `json:"id"`
-	Description        value `json:"description"`
-	Group              value `json:"security_group_id"`
-	Direction          value `json:"direction"`
-	Ethertype          value `json:"ethertype"`
-	Protocol           value `json:"protocol"`
-	PortMin            value `json:"port_range_min"`
-	PortMax            value `json:"port_range_max"`
-	RemotePrefix       value `json:"remote_ip_prefix"`
-	RemoteGroup        value `json:"remote_group_id"`
-	RemoteAddressGroup value `json:"remote_address_group_id"`
+	ID                 value    `json:"id"`
+	Description        value    `json:"description"`
+	Group              value    `json:"security_group_id"`
+	Direction          value    `json:"direction"`
+	Ethertype          value    `json:"ethertype"`
+	Protocol           value    `json:"protocol"`
+	PortMin            value    `json:"port_range_min"`
+	PortMax            value    `json:"port_range_max"`
+	RemotePrefix       value    `json:"remote_ip_prefix"`
+	RemoteGroup        value    `json:"remote_group_id"`
+	RemoteAddressGroup optional `json:"remote_address_group_id"`
 
 	// The agent gives its driver these as well.
 	SourcePrefix      value `json:"source_ip_prefix"`

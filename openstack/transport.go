@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/ovsfw/ovsfw/internal/osloconf"
 )
 
 // Bus is Neutron's RabbitMQ.
@@ -21,19 +23,31 @@ type Bus struct {
 
 type broker struct{ address, user, password string }
 
-var (
-	configLine = regexp.MustCompile(`(?m)^\s*transport_url\s*[=:]\s*["']?([^\s"']+)`)
-	tlsLine    = regexp.MustCompile(`(?m)^\s*(ssl|ssl_ca_file|ssl_cert_file|ssl_key_file)[ \t]*[=:][ \t]*["']?([^\s"']+)`)
-)
+// oslo.messaging takes this port with TLS too.
+const defaultBrokerPort = "5672"
 
-// ParseBus reads a transport URL in oslo.messaging's syntax, or the first one in the text of a
-// neutron.conf with its TLS options. Its errors never cite the text, which holds a password.
+const rabbitSection = "oslo_messaging_rabbit"
+
+var startsAsURL = regexp.MustCompile(`^\s*[\w+]+://`)
+
+// ParseBus reads a transport URL in oslo.messaging's syntax, or the text of a neutron.conf with its
+// transport_url and TLS options. Its errors never cite the text, which holds a password.
 func ParseBus(text string) (*Bus, error) {
-	_, section, _ := strings.Cut(text, "[oslo_messaging_rabbit]")
-	section, _, _ = strings.Cut(section, "\n[")
-	if line := configLine.FindStringSubmatch(text); line != nil {
-		text = line[1]
+	if startsAsURL.MatchString(text) {
+		return parseTransportURL(text, &osloconf.Config{})
 	}
+	config, err := osloconf.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("neither a transport URL nor a neutron.conf: %w", err)
+	}
+	transportURL, found := config.String("DEFAULT", "transport_url")
+	if !found {
+		return nil, errors.New("neither a transport URL nor a neutron.conf with transport_url under [DEFAULT]")
+	}
+	return parseTransportURL(transportURL, config)
+}
+
+func parseTransportURL(text string, config *osloconf.Config) (*Bus, error) {
 	scheme, rest, _ := strings.Cut(strings.TrimSpace(text), "://")
 	if scheme != "rabbit" && scheme != "kombu" {
 		return nil, errors.New("the transport URL must look like rabbit://USER:PASSWORD@HOST:PORT,.../VHOST")
@@ -45,30 +59,51 @@ func ParseBus(text string) (*Bus, error) {
 	if queryErr != nil || pathErr != nil || strings.Contains(path+rawQuery, "@") {
 		return nil, errors.New("the transport URL is malformed after its hosts; write / and ? in a password as %2F and %3F")
 	}
-	for _, option := range tlsLine.FindAllStringSubmatch(section, -1) {
-		query.Add(option[1], option[2]) // The URL's own come first, and win.
+	tlsConfig, err := busTLS(query, config)
+	if err != nil {
+		return nil, err
 	}
-	bus, port := &Bus{virtualHost: cmp.Or(virtualHost, "/")}, "5672"
-	if secure, err := strconv.ParseBool(cmp.Or(query.Get("ssl"), "false")); err != nil {
-		return nil, errors.New("ssl in the transport URL must be true or false")
-	} else if secure {
-		if bus.tls, err = loadTLS(query.Get("ssl_ca_file"), query.Get("ssl_cert_file"), query.Get("ssl_key_file")); err != nil {
-			return nil, err
-		}
-		port = "5671"
-	}
+	bus := &Bus{virtualHost: cmp.Or(virtualHost, "/"), tls: tlsConfig}
 	for i, host := range strings.Split(hosts, ",") {
-		b, ok := parseBroker(host, port)
+		if host == "" {
+			continue
+		}
+		b, ok := parseBroker(host)
 		if !ok {
 			return nil, fmt.Errorf("host %d of the transport URL is not USER:PASSWORD@HOST:PORT", i+1)
 		}
 		bus.brokers = append(bus.brokers, b)
 	}
+	if len(bus.brokers) == 0 {
+		return nil, errors.New("the transport URL has no host")
+	}
 	return bus, nil
 }
 
-func parseBroker(text, defaultPort string) (b broker, ok bool) {
-	b.user, b.password = "guest", "guest"
+// busTLS returns nil if TLS is off. An option in the URL's query beats the same one in the file.
+func busTLS(query url.Values, config *osloconf.Config) (*tls.Config, error) {
+	option := func(key, older string) string {
+		inFile, _ := config.String(rabbitSection, key, older)
+		return cmp.Or(query.Get(key), inFile)
+	}
+	secure, ok := osloconf.ParseBool(cmp.Or(option("ssl", "rabbit_use_ssl"), "false"))
+	if !ok {
+		return nil, errors.New("ssl, in the transport URL or under [" + rabbitSection + "], must be true or false")
+	}
+	if !secure {
+		return nil, nil
+	}
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
+	if err := trust(tlsConfig, option("ssl_ca_file", "kombu_ssl_ca_certs")); err != nil {
+		return nil, fmt.Errorf("ssl_ca_file: %w", err)
+	}
+	if err := present(tlsConfig, option("ssl_cert_file", "kombu_ssl_certfile"), option("ssl_key_file", "kombu_ssl_keyfile")); err != nil {
+		return nil, fmt.Errorf("ssl_cert_file or ssl_key_file: %w", err)
+	}
+	return tlsConfig, nil
+}
+
+func parseBroker(text string) (b broker, ok bool) {
 	var userErr, passwordErr error
 	if at := strings.LastIndex(text, "@"); at >= 0 {
 		user, password, _ := strings.Cut(text[:at], ":")
@@ -78,8 +113,10 @@ func parseBroker(text, defaultPort string) (b broker, ok bool) {
 	}
 	host, port, err := net.SplitHostPort(text)
 	if err != nil {
-		host, port = strings.Trim(text, "[]"), defaultPort
+		host = strings.Trim(text, "[]")
 	}
+	port = cmp.Or(port, defaultBrokerPort)
+	b.user, b.password = cmp.Or(b.user, "guest"), cmp.Or(b.password, "guest")
 	_, portErr := strconv.ParseUint(port, 10, 16)
 	b.address = net.JoinHostPort(host, port)
 	return b, host != "" && errors.Join(userErr, passwordErr, portErr) == nil

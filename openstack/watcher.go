@@ -70,12 +70,24 @@ func (c *Cloud) Watch(ctx context.Context, options WatchOptions, sink Sink) {
 		}
 		cause = woken
 		pause := retry.NextBackOff()
+		if errors.Is(err, errNoKnownPort) { // The next port may be a known one, and must not wait.
+			w.awaitPorts(ctx, pause)
+			continue
+		}
 		if failure := new(apiError); errors.As(err, &failure) {
 			pause = max(pause, failure.retryAfter)
 		} else {
 			c.network = nil // The catalog may name a new endpoint by now.
 		}
 		sleep(ctx, pause)
+	}
+}
+
+func (w *watcher) awaitPorts(ctx context.Context, longest time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(longest):
+	case <-w.sink.PortsChanged():
 	}
 }
 
@@ -155,7 +167,7 @@ func (s *snapshot) interests() interests {
 	for _, group := range s.groups {
 		in[kindGroup][group.ID], in[kindRule][group.ID] = true, true
 		for _, rule := range group.Rules {
-			in[kindRule][rule.ID], in[kindAddressGroup][rule.RemoteAddressGroup] = true, true
+			in[kindRule][rule.ID], in[kindAddressGroup][rule.RemoteAddressGroup.value] = true, true
 		}
 	}
 	return in

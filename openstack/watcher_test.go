@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -69,7 +70,9 @@ func withoutNetwork(t *testing.T, test func(*testing.T, *fakeCloud, *Cloud, *fak
 	c.transport = roundTripFunc(func(r *http.Request) (*http.Response, error) {
 		recorder := httptest.NewRecorder()
 		f.ServeHTTP(recorder, r)
-		return recorder.Result(), nil
+		response := recorder.Result()
+		response.Request = r
+		return response, nil
 	})
 	synctest.Test(t, func(t *testing.T) { test(t, f, c, &fakeSink{changed: make(chan struct{}, 1)}) })
 }
@@ -163,4 +166,19 @@ func TestWithTheBusUpOnlyMessagesThatMatterEndTheWait(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Case 66.
+func TestAKnownPortEndsTheWaitAfterOnlyUnknownOnes(t *testing.T) {
+	withoutNetwork(t, func(t *testing.T, _ *fakeCloud, c *Cloud, sink *fakeSink) {
+		sink.plug("stranger")
+		go c.Watch(t.Context(), WatchOptions{}, sink)
+		if got := sink.after(time.Minute); len(got.offers) > 0 || !errors.Is(got.failure, errNoKnownPort) {
+			t.Fatalf("with a stranger alone: %d offers, %v", len(got.offers), got.failure)
+		}
+		sink.plug("p000", "stranger")
+		if got := sink.after(0); len(got.offers) != 1 || got.failure != nil {
+			t.Errorf("after a plug: %d offers, %v", len(got.offers), got.failure)
+		}
+	})
 }

@@ -2,17 +2,26 @@ package source
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
+// busRetry is the time between looks at settings of the bus that have a fault.
+const busRetry = 2 * time.Second
+
 // Cloud is Neutron's API.
 type Cloud struct {
-	// Name is the cloud's in clouds.yaml. Without one, the OS_* variables have the credentials.
+	// Name is the cloud's in clouds.yaml. Without one, the OS_* variables have the name or the credentials.
 	Name     string
 	Settings policy.Settings
 	Watch    openstack.WatchOptions
@@ -25,12 +34,9 @@ type Cloud struct {
 // Kind implements [Source].
 func (*Cloud) Kind() firewall.Source { return firewall.Neutron }
 
-// Check reads the files that say how to reach Neutron and its bus.
+// Check reads the files that say how to reach Neutron. Trouble with the bus is no reason not to start.
 func (c *Cloud) Check() error {
-	if _, err := c.open(); err != nil {
-		return err
-	}
-	_, err := c.readBus()
+	_, err := c.open()
 	return err
 }
 
@@ -46,18 +52,21 @@ func (c *Cloud) open() (*openstack.Cloud, error) {
 	return client, nil
 }
 
-func (c *Cloud) readBus() (bus *openstack.Bus, err error) {
-	text := []byte(c.TransportURL)
-	switch {
-	case c.TransportFile != "":
-		if text, err = ReadInput(c.TransportFile); err != nil {
-			return nil, err
+// readBus returns nil if no bus was asked for.
+func (c *Cloud) readBus() (*openstack.Bus, error) {
+	if c.TransportFile == "" {
+		if c.TransportURL == "" {
+			return nil, nil
 		}
-	case c.TransportURL == "":
-		return nil, nil
+		return openstack.ParseBus(c.TransportURL)
 	}
-	if bus, err = openstack.ParseBus(string(text)); err != nil {
-		return nil, InputError{err}
+	text, err := ReadInput(c.TransportFile)
+	if err != nil {
+		return nil, err
+	}
+	bus, err := openstack.ParseBus(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.TransportFile, err)
 	}
 	return bus, nil
 }
@@ -83,10 +92,38 @@ func (c *Cloud) Follow(ctx context.Context, daemon *firewall.Daemon, _ <-chan os
 	}
 	options := c.Watch
 	if options.Bus, err = c.readBus(); err != nil {
-		return err
+		options.Bus = c.pollUntilBusIsMended(ctx, client, daemon, err)
 	}
 	client.Watch(ctx, options, daemon)
 	return nil
+}
+
+// pollUntilBusIsMended follows Neutron without the bus, whose settings have a fault, and says so in
+// each policy. It returns nil only when ctx ends.
+func (c *Cloud) pollUntilBusIsMended(ctx context.Context, client *openstack.Cloud, sink openstack.Sink, fault error) *openstack.Bus {
+	const trouble = "the message bus cannot be used; polling instead"
+	if log := c.Watch.Log; log != nil {
+		log.Warn(trouble, "error", fault)
+	}
+	ctx, stopPolling := context.WithCancel(ctx)
+	var polling sync.WaitGroup
+	polling.Go(func() { client.Watch(ctx, c.Watch, noticeSink{sink, fmt.Sprintf("%s: %v", trouble, fault)}) })
+	defer polling.Wait()
+	defer stopPolling()
+	bus, _ := backoff.Retry(ctx, c.readBus, backoff.WithBackOff(backoff.NewConstantBackOff(busRetry)), backoff.WithMaxElapsedTime(0))
+	return bus
+}
+
+// A noticeSink adds a notice to each policy, which "fwctl status" shows as a warning.
+type noticeSink struct {
+	openstack.Sink
+	notice string
+}
+
+func (s noticeSink) Offer(p *policy.Policy) {
+	noted := *p
+	noted.Notices = append(slices.Clone(p.Notices), s.notice)
+	s.Sink.Offer(&noted)
 }
 
 // Requests is the number sent to Neutron so far. It is safe for concurrent use.
