@@ -236,7 +236,7 @@ func (s *Session) isEvent(m message) bool {
 			}
 		}
 	default:
-		return m.kind != typeStatsReply && m.kind != typeBarrierReply && m.kind != typeError
+		return m.kind != typeStatsReply && m.kind != typeConfigReply && m.kind != typeBarrierReply && m.kind != typeError
 	}
 	s.wake()
 	return true
