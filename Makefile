@@ -16,7 +16,14 @@ SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresour
            ncat iputils-arping tcpdump
 WHEEL   := python3-build python3-setuptools python3-wheel
 
-.PHONY: build demo test bench lint fuzz install package clean
+# The tests that take minutes each. "make test" leaves them to "make test-labs".
+LABS    := ^Test(OpenStack|NeutronsFunctionalSuite|ResourcesStayFlatOverManyEdits|TheDeb)
+E2E     := go test -count=1 -timeout=25m -parallel=4
+# Coverage counts the product, and not the packages that exist to test it.
+TESTING := /(e2e|internal/ovstest|internal/policytest|firewall/internal/fakeswitch)(/|$$)
+MIN_COVERAGE := 75
+
+.PHONY: build demo check test test-labs bench lint fuzz install package clean
 
 build:
 	$(BUILD) -o bin/fwctl ./cmd/fwctl
@@ -26,10 +33,22 @@ demo: build
 	go build -o bin/demo ./e2e/demo
 	@$(AS_ROOT) bin/demo bin/fwctl
 
-test: build
-	@$(NEED) gcc libc6-dev $(SWITCH) $(KERNEL) $(NEUTRON) $(SUITE) $(WHEEL)
-	go test -race $$(go list ./... | grep -v /e2e)
-	@$(AS_ROOT) go test -count=1 -timeout=25m -parallel=4 $(TESTFLAGS) ./e2e/...
+check:
+	@$(NEED) gcc libc6-dev openvswitch-switch
+	@mkdir -p bin
+	go test -race -coverprofile=bin/coverage.out -coverpkg=$$(go list ./... | grep -Ev '$(TESTING)' | paste -sd,) \
+		$$(go list ./... | grep -v /e2e) >bin/check.log; \
+		status=$$?; sed -E 's/[[:space:]]coverage: .*//' bin/check.log; exit $$status
+	@go tool cover -func=bin/coverage.out | awk '/^total:/ { total = $$3 + 0 } END { \
+		printf "coverage: %.1f%% of statements, and the least allowed is $(MIN_COVERAGE)%%\n", total; exit total < $(MIN_COVERAGE) }'
+
+test: build check
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON)
+	@$(AS_ROOT) $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
+
+test-labs: build
+	@$(NEED) $(SWITCH) $(NEUTRON) $(SUITE) $(WHEEL) iputils-ping
+	@$(AS_ROOT) $(E2E) -run '$(LABS)' $(TESTFLAGS) ./e2e/...
 
 bench: build
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(WHEEL) ovn-central ovn-host time
