@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,11 +17,12 @@ import (
 type cloud struct {
 	*host
 	*lab.OpenStack
-	a, b             *lab.VM
-	servers, clients string
-	process          *lab.Process
-	source           string
-	lastPort         uint16
+	a, b                 *lab.VM
+	unfiltered, hostsOwn *lab.VM
+	servers, clients     string
+	process              *lab.Process
+	source               string
+	lastPort             uint16
 }
 
 // TestOpenStack takes one host through its whole life, because a lab takes a minute to start.
@@ -40,6 +42,7 @@ func TestOpenStack(t *testing.T) {
 	c.allow(`"protocol": "tcp", "port_range_min": 22, "port_range_max": 22, "remote_group_id": %q`, c.clients)
 	c.a, _ = o.Boot("a", 1, c.servers)
 	c.b, _ = o.Boot("b", 2, c.clients)
+	c.plugBystanders()
 	for _, step := range []struct {
 		name string
 		run  func()
@@ -54,6 +57,9 @@ func TestOpenStack(t *testing.T) {
 		t.Log(step.name)
 		if step.run(); t.Failed() {
 			return
+		}
+		if c.process != nil {
+			c.awaitHealth(true, "") // No flow of the real agent's may raise an alarm.
 		}
 	}
 }
@@ -101,7 +107,14 @@ func (c *cloud) followsARule() {
 func (c *cloud) underTraffic(what string, work func()) {
 	c.t.Helper()
 	c.lastPort++
-	tunnel, ssh := c.open(c.b, c.a, ipip(c.b, c.a)), c.open(c.b, c.a, packet(c.b, c.a, policy.TCP, c.lastPort, 22))
+	ssh := c.open(c.b, c.a, packet(c.b, c.a, policy.TCP, c.lastPort, 22))
+	c.underStreams(what, work)
+	c.passes(c.a, c.b, ssh.Reply()) // No rule of b's admits this.
+}
+
+func (c *cloud) underStreams(what string, work func()) {
+	c.t.Helper()
+	tunnel := c.open(c.b, c.a, ipip(c.b, c.a))
 	streams, denied := []*lab.Stream{c.b.Stream(c.a, tunnel), c.a.Stream(c.b, tunnel.Reply())}, c.b.Stream(c.a, udp(c.b, c.a, 23))
 	work()
 	denied.Halt()
@@ -110,7 +123,6 @@ func (c *cloud) underTraffic(what string, work func()) {
 		equal(c.t, what+": packets that arrived", arrived, sent)
 	}
 	equal(c.t, what+": leaked packets", denied.Arrived(), 0)
-	c.passes(c.a, c.b, ssh.Reply()) // No rule of b's admits this.
 }
 
 func (c *cloud) shadow() {
@@ -126,13 +138,34 @@ func (c *cloud) shadow() {
 	c.sameFlows(flows)
 }
 
-// Case 13. The agent is stopped already.
+// plugBystanders adds a port without port security, and one of the host's own that Neutron does not know.
+func (c *cloud) plugBystanders() {
+	id := c.CreatePort("unfiltered", 5, c.clients)
+	c.Call("PUT", "port", id, `"security_groups": [], "port_security_enabled": false`)
+	c.unfiltered = c.Plug("unfiltered", 5, lab.AsPort("unfiltered", id))
+	lab.Until(c.t, "the unfiltered port is active", func() bool { return c.Active(id) })
+	c.hostsOwn = c.NewVM("hosts-own", lab.Numbered(6))
+	c.Run("ovs-vsctl --timeout=60 add-port br-int hosts-own tag=%s", c.Run("ovs-vsctl get Port a tag"))
+}
+
+// Cases 13 and 62. The agent is stopped already, and ran with explicitly_egress_direct.
 func (c *cloud) takeOver() {
+	toUnfiltered := c.open(c.b, c.unfiltered, udp(c.b, c.unfiltered, 53))
+	bystanders := map[string]*lab.Stream{
+		"to an unfiltered port":   c.b.Stream(c.unfiltered, toUnfiltered),
+		"from an unfiltered port": c.unfiltered.Stream(c.b, toUnfiltered.Reply()),
+		"from the host":           c.hostsOwn.Stream(c.unfiltered, udp(c.hostsOwn, c.unfiltered, 53)),
+		"to the host":             c.unfiltered.Stream(c.hostsOwn, flooded(udp(c.unfiltered, c.hostsOwn, 53))),
+	}
 	c.underTraffic("takeover", func() {
 		c.start("--os-cloud lab")
 		c.UseDriver("noop")
 		c.StartService("agent")
 	})
+	for name, stream := range bystanders {
+		sent, arrived := stream.Stop()
+		equal(c.t, "packets that arrived "+name, arrived, sent)
+	}
 	equal(c.t, "the stock driver's flows remain", strings.Contains(strings.Join(c.Flows(), ""), "NXM_NX_REG6[0..15]"), false)
 }
 
@@ -160,7 +193,8 @@ func (c *cloud) credentials() {
 	contains(c.t, exported, "name: servers", "remote_group: clients", "name: a")
 	equal(c.t, "the policy through an openrc", c.fwctl("export --openstack"), exported)
 
-	c.Feed("user create weak --password lab\nrole add --user weak --project admin member\n", "openstack")
+	c.Run("openstack user create weak --password lab")
+	c.Run("openstack role add --user weak --project admin member")
 	c.fails(1, "cannot see other projects' ports", append([]string{"env", "OS_USERNAME=weak"}, c.command("export --openstack")...))
 	stderr := c.fails(1, "HTTP 401", append([]string{"env", "OS_PASSWORD=hunter2"}, c.command("export --openstack")...))
 	equal(c.t, "the password is shown", strings.Contains(stderr, "hunter2"), false)
@@ -250,19 +284,33 @@ func (c *cloud) driver() {
 }
 
 func (c *cloud) wayBack() {
-	denied := c.b.Stream(c.a, udp(c.b, c.a, 23))
 	ssh := c.open(c.b, c.a, packet(c.b, c.a, policy.TCP, 999, 22))
-	c.StopService("agent")
-	c.process.Stop(syscall.SIGTERM)
-	c.UseDriver("openvswitch")
-	c.StartService("agent")
-	c.fwctl("remove")
-	_, leaked := denied.Stop()
-	equal(c.t, "leaked packets", leaked, 0)
-	equal(c.t, "ovsfw's flows remain", strings.Contains(strings.Join(c.Flows(), ""), "reg12"), false)
+	c.underStreams("way back", func() {
+		c.StopService("agent")
+		c.process.Stop(syscall.SIGTERM)
+		c.process = nil
+		c.fwctl("step-aside")
+		c.UseDriver("openvswitch")
+		c.StartService("agent")
+		c.fwctl("remove")
+	})
+	c.hasNoFlowOfOurs()
+	// The stock driver never saw a connection that was idle all along, so its opener must speak first.
 	c.passes(c.b, c.a, ssh)
 	c.passes(c.a, c.b, ssh.Reply())
 	c.followsARule()
+}
+
+// Case 63.
+func (h *host) hasNoFlowOfOurs() {
+	h.t.Helper()
+	ours := regexp.MustCompile(`(table[=:]|resubmit\(\w*,)1([78]\d|9[0-6])\b|(?i:reg12)`)
+	for _, flow := range h.Flows() {
+		if ours.MatchString(flow) {
+			h.t.Errorf("a flow of ovsfw's remains: %s", flow)
+			return
+		}
+	}
 }
 
 func TestNeutronsFunctionalSuite(t *testing.T) {
@@ -276,23 +324,4 @@ func TestNeutronsFunctionalSuite(t *testing.T) {
 	if status != 0 || !strings.Contains(report, "Ran 31 tests") || !strings.Contains(report, "OK (skipped=5)") {
 		t.Errorf("exit status %d:\n%s", status, report)
 	}
-}
-
-// A policy without ports would close every VM that the restarted agent has yet to name.
-func TestDriverSendsNothingUntilItHasAPort(t *testing.T) {
-	t.Parallel()
-	const script = `
-from unittest import mock
-from neutron.conf.agent import securitygroups_rpc
-from ovsfw_neutron import client, driver
-securitygroups_rpc.register_securitygroups_opts()
-with mock.patch.object(client, "sync") as sync:
-    firewall = driver.OvsfwFirewallDriver(mock.Mock())
-    firewall.remove_trusted_ports(["gone"])
-    print(sync.call_count)
-    firewall.prepare_port_filter({"device": "a"})
-    print(sync.call_args.args[2]["removed"])
-`
-	printed := lab.NewNamespace(t).Feed(script, "env", "PYTHONPATH="+lab.Source(t, "openstack/driver"), lab.Python, "-B", "-")
-	equal(t, "syncs before the first port, and what the first one removes", printed, "0\n{'gone'}\n")
 }

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -13,11 +14,16 @@ import (
 	"time"
 )
 
-// neutronURL is on the loopback of the lab's own namespace.
-const neutronURL = "http://127.0.0.1:9696/v2.0/"
+// neutronURL is inside the lab's own namespace.
+const neutronURL = "http://192.0.2.1:9696/v2.0/"
 
-// OpenStack is real Keystone, Neutron, RabbitMQ and OVS agent, from scripts/openstack-lab.sh.
+const firstHost = "lab-host"
+
+// OpenStack is real Keystone, Neutron, RabbitMQ and OVS agent, from scripts/openstack-lab.sh,
+// as seen from one of its hosts.
 type OpenStack struct {
+	// Hostname is how Neutron knows the host.
+	Hostname string
 	// Host is the switch that the agent manages.
 	Host *Switch
 	// Config is neutron.conf, and DriverSocket where it tells our driver to find fwctl.
@@ -25,19 +31,41 @@ type OpenStack struct {
 	// Network is 10.0.0.0/24.
 	Network string
 
-	t      T
-	root   string
-	client *http.Client
-	token  string
+	t        T
+	root     string
+	settings string
+	client   *http.Client
+	token    string
 }
 
-// NewOpenStack starts the lab with one of the firewall drivers noop and openvswitch.
-func NewOpenStack(t T, driver string) *OpenStack {
+// NewOpenStack starts the lab with one of the firewall drivers noop and openvswitch. Settings are
+// sections that are added to neutron.conf.
+func NewOpenStack(t T, driver string, settings ...string) *OpenStack {
 	t.Helper()
-	root := TempDir(t)
-	o := &OpenStack{root: root, Config: root + "/etc/neutron.conf", DriverSocket: root + "/run/driver.sock", t: t}
+	o := &OpenStack{Hostname: firstHost, t: t, settings: strings.Join(settings, "\n")}
+	o.startHost("up", driver)
+	o.client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: o.Host.DialContext, DisableKeepAlives: true}}
+	o.token = strings.TrimSpace(o.Host.Run("openstack token issue -f value -c id"))
+	o.Network = o.Create("network", `"name": "lab"`)
+	o.Create("subnet", `"network_id": %q, "ip_version": 4, "cidr": "10.0.0.0/24", "enable_dhcp": false, "gateway_ip": null`, o.Network)
+	return o
+}
+
+// Join starts the lab's second host, which has a VXLAN tunnel to the first.
+func (o *OpenStack) Join(driver string) *OpenStack {
+	o.t.Helper()
+	other := *o
+	other.Hostname = "other-host"
+	other.startHost("join", o.root, driver)
+	return &other
+}
+
+func (o *OpenStack) startHost(verb string, arguments ...string) {
+	t, root := o.t, TempDir(o.t)
+	t.Helper()
+	o.root, o.Config, o.DriverSocket = root, root+"/etc/neutron.conf", root+"/run/driver.sock"
 	t.Cleanup(func() { _ = exec.Command(Source(t, "e2e/scripts/openstack-lab.sh"), "down", root).Run() })
-	o.script("up", driver)
+	o.script(verb, arguments...)
 	InstallDriver(t, root+"/python")
 	name, err := os.ReadFile(root + "/run/netns")
 	Must(t, err)
@@ -46,11 +74,6 @@ func NewOpenStack(t T, driver string) *OpenStack {
 	openrc, err := os.ReadFile(root + "/openrc")
 	Must(t, err)
 	o.Host.Env = append(regexp.MustCompile(`\w+=\S+`).FindAllString(string(openrc), -1), "FWCTL_STATE_DIR="+o.Host.StateDir())
-	o.client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: o.Host.DialContext, DisableKeepAlives: true}}
-	o.token = strings.TrimSpace(o.Host.Run("openstack token issue -f value -c id"))
-	o.Network = o.Create("network", `"name": "lab"`)
-	o.Create("subnet", `"network_id": %q, "ip_version": 4, "cidr": "10.0.0.0/24", "enable_dhcp": false, "gateway_ip": null`, o.Network)
-	return o
 }
 
 // InstallDriver builds the Python driver's wheel, and unpacks it into a directory for PYTHONPATH.
@@ -68,11 +91,37 @@ func InstallDriver(t T, dir string) {
 	run("-m", "zipfile", "-e", wheels[0], dir)
 }
 
-func (o *OpenStack) script(verb, argument string) {
+func (o *OpenStack) script(verb string, arguments ...string) {
 	o.t.Helper()
-	if output, err := exec.Command(Source(o.t, "e2e/scripts/openstack-lab.sh"), verb, o.root, argument).CombinedOutput(); err != nil {
-		o.t.Fatalf("openstack-lab.sh %s %s: %v\n%s%s", verb, argument, err, output, o.Log("agent"))
+	script := exec.Command(Source(o.t, "e2e/scripts/openstack-lab.sh"), append([]string{verb, o.root}, arguments...)...)
+	script.Env = append(os.Environ(), "LAB_SETTINGS="+o.settings)
+	if output, err := script.CombinedOutput(); err != nil {
+		o.t.Fatalf("openstack-lab.sh %s %v: %v\n%s", verb, arguments, err, output)
 	}
+}
+
+// AwaitCloud is [Eventually] for the work of Neutron's agents, which takes minutes on a busy
+// machine. It asks seldom, because the API shares that machine with them.
+func AwaitCloud(t T, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(4 * time.Minute)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s: %v", what, err)
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
+}
+
+// UntilCloud is [AwaitCloud] for a condition.
+func UntilCloud(t T, what string, condition func() bool) {
+	t.Helper()
+	AwaitCloud(t, what, func() error {
+		if !condition() {
+			return errors.New("it is not so")
+		}
+		return nil
+	})
 }
 
 // Log returns what a service has logged.
@@ -89,7 +138,7 @@ func (o *OpenStack) StartService(name string) {
 	o.t.Helper()
 	before := len(o.Log(name))
 	o.script("start", name)
-	Until(o.t, name+" is up", func() bool {
+	UntilCloud(o.t, name+" is up", func() bool {
 		if name == "neutron" {
 			status, _ := o.Ask("GET", neutronURL+"networks", "")
 			return status == http.StatusOK
@@ -123,19 +172,37 @@ func (o *OpenStack) Ask(method, url, body string) (status int, reply []byte) {
 // Call sends Neutron a request about one resource, such as a port, and returns the resource.
 func (o *OpenStack) Call(method, kind, id, fields string, args ...any) map[string]any {
 	o.t.Helper()
-	url, body := neutronURL+strings.ReplaceAll(kind, "_", "-")+"s", ""
+	path, body := collection(kind), ""
 	if id != "" {
-		url += "/" + id
+		path += "/" + id
 	}
 	if fields != "" {
 		body = fmt.Sprintf(`{%q: {%s}}`, kind, fmt.Sprintf(fields, args...))
 	}
-	status, reply := o.Ask(method, url, body)
 	var resource map[string]map[string]any
-	if status/100 != 2 || len(reply) > 0 && json.Unmarshal(reply, &resource) != nil {
-		o.t.Fatalf("%s %s %s: %d %s", method, url, body, status, reply)
+	if reply := o.Request(method, path, "%s", body); len(reply) > 0 {
+		Must(o.t, json.Unmarshal(reply, &resource))
 	}
 	return resource[kind]
+}
+
+// collection returns the path of a kind of resource.
+func collection(kind string) string {
+	if kind == "rbac_policy" {
+		return "rbac-policies"
+	}
+	return strings.ReplaceAll(kind, "_", "-") + "s"
+}
+
+// Request sends Neutron JSON at any path, which must succeed, and returns the reply.
+func (o *OpenStack) Request(method, path, body string, args ...any) []byte {
+	o.t.Helper()
+	body = fmt.Sprintf(body, args...)
+	status, reply := o.Ask(method, neutronURL+path, body)
+	if status/100 != 2 {
+		o.t.Fatalf("%s %s %s: %d %s", method, path, body, status, reply)
+	}
+	return reply
 }
 
 // Create returns the ID of a new resource.
@@ -148,7 +215,7 @@ func (o *OpenStack) Create(kind, fields string, args ...any) string {
 func (o *OpenStack) CreatePort(name string, n byte, group string) string {
 	o.t.Helper()
 	return o.Create("port", `"name": %q, "network_id": %q, "mac_address": %q, "fixed_ips": [{"ip_address": %q}], "security_groups": [%q],
-		"binding:host_id": "lab-host", "device_owner": "compute:lab"`, name, o.Network, Numbered(n).MAC, Numbered(n).IP, group)
+		"binding:host_id": %q, "device_owner": "compute:lab"`, name, o.Network, Numbered(n).MAC, Numbered(n).IP, group, o.Hostname)
 }
 
 // AsPort is the settings that plug an interface in as a port of Neutron's, as Nova does.
@@ -166,6 +233,6 @@ func (o *OpenStack) Boot(name string, n byte, group string) (vm *VM, id string) 
 	o.t.Helper()
 	id = o.CreatePort(name, n, group)
 	vm = o.Host.Plug(name, n, AsPort(name, id))
-	Until(o.t, "port "+name+" is active", func() bool { return o.Active(id) })
+	UntilCloud(o.t, "port "+name+" is active", func() bool { return o.Active(id) })
 	return vm, id
 }

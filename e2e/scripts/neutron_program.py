@@ -1,0 +1,21 @@
+"""Run one of Neutron's programs, such as neutron-server, with the arguments that follow its name.
+
+Debian's python3-neutron has no executables, and the modules behind them move between releases.
+"""
+
+import sys
+from importlib import metadata
+
+
+def main() -> None:
+    del sys.argv[0]
+    (program,) = (
+        entry
+        for entry in metadata.distribution("neutron").entry_points
+        if entry.group == "console_scripts" and entry.name == sys.argv[0]
+    )
+    sys.exit(program.load()())
+
+
+if __name__ == "__main__":
+    main()
