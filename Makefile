@@ -11,7 +11,9 @@ NFPM    := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 SWITCH  := openvswitch-switch iproute2 ethtool
 KERNEL  := qemu-system-x86 busybox-static cpio kmod conntrack iputils-ping
-NEUTRON := python3-neutron python3-keystone python3-openstackclient rabbitmq-server curl jq
+NEUTRON := python3-neutron python3-openstackclient
+CLOUD   := $(NEUTRON) python3-keystone rabbitmq-server mariadb-server-core python3-pymysql curl jq iputils-ping
+ROUTERS := dnsmasq-base dnsmasq-utils haproxy radvd iptables iputils-arping conntrack busybox-static procps
 SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresources python3-webtest \
            ncat iputils-arping tcpdump
 WHEEL   := python3-build python3-setuptools python3-wheel
@@ -20,10 +22,12 @@ WHEEL   := python3-build python3-setuptools python3-wheel
 LABS    := ^Test(OpenStack|NeutronsFunctionalSuite|ResourcesStayFlatOverManyEdits|TheDeb)
 E2E     := go test -count=1 -timeout=25m -parallel=4
 # Coverage counts the product, and not the packages that exist to test it.
-TESTING := /(e2e|internal/ovstest|internal/policytest|firewall/internal/fakeswitch)(/|$$)
+TESTING := /(e2e|internal/ovstest|internal/policytest|internal/want|firewall/internal/fakeswitch)(/|$$)
 MIN_COVERAGE := 75
+# The labs run on Debian 12 and 13: on this machine, and in a root of the release that it is not.
+OTHER_DEBIAN ?= $(if $(shell grep -x VERSION_CODENAME=trixie /etc/os-release),bookworm,trixie)
 
-.PHONY: build demo check test test-labs bench lint fuzz install package clean
+.PHONY: build demo check test test-labs test-release bench lint fuzz install package clean
 
 build:
 	$(BUILD) -o bin/fwctl ./cmd/fwctl
@@ -46,12 +50,20 @@ test: build check
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON)
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
-test-labs: build
-	@$(NEED) $(SWITCH) $(NEUTRON) $(SUITE) $(WHEEL) iputils-ping
-	@$(AS_ROOT) $(E2E) -run '$(LABS)' $(TESTFLAGS) ./e2e/...
+# The labs mostly wait, so all of them start at once.
+test-labs:
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) mmdebstrap debian-archive-keyring
+	@$(AS_ROOT) $(E2E) -parallel=8 -run '$(LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) e2e/scripts/in-debian.sh $(OTHER_DEBIAN) make test-release
+
+# Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
+test-release:
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL)
+	@$(AS_ROOT) $(E2E) -skip '$(LABS)|^TestKernelDatapath' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(E2E) -run '^Test(OpenStack|NeutronsFunctionalSuite)' $(TESTFLAGS) ./e2e/...
 
 bench: build
-	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(WHEEL) ovn-central ovn-host time
+	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) ovn-central ovn-host time
 	CGO_ENABLED=0 go build -o bin/bench ./e2e/bench
 	@$(AS_ROOT) bin/bench -fwctl $(CURDIR)/bin/fwctl $(BENCH)
 
@@ -64,7 +76,7 @@ lint:
 	ruff check .
 	ruff format --check .
 	mypy openstack/driver/ovsfw_neutron e2e/scripts
-	shellcheck .ci/run e2e/scripts/*.sh packaging/*.sh
+	shellcheck -x .ci/run e2e/scripts/*.sh packaging/*.sh
 
 FUZZTIME ?= 20s
 fuzz:

@@ -129,7 +129,7 @@ func TestDifferencesFromNeutron(t *testing.T) {
 	inward := func(p lab.Packet) sent { return sent{up, a, tagged(p, 5)} }
 	outward := func(p lab.Packet) sent { return sent{a, up, p} }
 	all, tunnel := spec{a: anyOut + anyIn}, ipip(up, a)
-	stock := h.StockDriver()
+	stock, release := h.StockDriver(), h.NeutronRelease()
 	for _, row := range []struct {
 		name string
 		// Under before, if it has rules, opener and its reply are sent first.
@@ -138,6 +138,8 @@ func TestDifferencesFromNeutron(t *testing.T) {
 		onlyIPv6      bool
 		packet        sent
 		ovsfwPasses   bool
+		// sameSince, unless 0, is the release from which Neutron does as ovsfw does.
+		sameSince int
 	}{
 		{name: "ARP with another's sender MAC", packet: outward(arp(a, up).With(func(p *lab.Packet) { p.ARPSender = b.MAC }))},
 		{name: "ARP probe", packet: outward(sourced(arp(a, up), "0.0.0.0")), ovsfwPasses: true},
@@ -147,7 +149,8 @@ func TestDifferencesFromNeutron(t *testing.T) {
 		{name: "stateless group", rules: spec{a: in("udp", 53), groupA: "stateful: false"}, before: spec{a: in("udp", 53), groupA: "stateful: false"},
 			opener: udp(up, a, 53), packet: outward(udp(up, a, 53).Reply())},
 		{name: "broadcast frame", packet: inward(flooded(udp(up, a, 22)))},
-		{name: "permitted ethertype, inward", rules: spec{top: "permitted_ethertypes: [0x4008]"}, packet: inward(frame(up, a, 0x4008)), ovsfwPasses: true},
+		{name: "permitted ethertype, inward", rules: spec{top: "permitted_ethertypes: [0x4008]"}, packet: inward(frame(up, a, 0x4008)), ovsfwPasses: true,
+			sameSince: 22},
 		{name: "reply after revocation", before: spec{a: in("udp", 53)}, opener: udp(up, a, 53), packet: outward(udp(up, a, 53).Reply())},
 		{name: "tunnel turns round", before: spec{a: ipipIn + anyOut}, rules: spec{a: anyOut}, opener: tunnel, packet: outward(tunnel.Reply()), ovsfwPasses: true},
 		{name: "inward from the port's own address", rules: all, packet: inward(sourced(udp(up, a, 53), "10.0.0.1"))},
@@ -183,8 +186,12 @@ func TestDifferencesFromNeutron(t *testing.T) {
 		apply := func(p *policy.Policy) { h.apply(p) }
 		equal(t, row.name+" under ovsfw", arrives(apply, apply, row.ovsfwPasses), row.ovsfwPasses)
 		h.fwctl("remove")
+		stockPasses := !row.ovsfwPasses
+		if row.sameSince != 0 && release >= row.sameSince {
+			stockPasses = row.ovsfwPasses
+		}
 		equal(t, row.name+" under Neutron", arrives(func(p *policy.Policy) { stock.Restart(p) },
-			func(p *policy.Policy) { stock.Update(p, lab.Heard{ChangedRules: []string{"a"}}) }, !row.ovsfwPasses), !row.ovsfwPasses)
+			func(p *policy.Policy) { stock.Update(p, lab.Heard{ChangedRules: []string{"a"}}) }, stockPasses), stockPasses)
 		h.Run("ovs-ofctl del-flows br-int")
 	}
 }

@@ -29,6 +29,15 @@ func Source(t T, path string) string {
 	return ""
 }
 
+// NeutronRelease returns the major version of the installed Neutron, such as 21 for Zed.
+func (n *Namespace) NeutronRelease() (major int) {
+	n.T.Helper()
+	version := n.Feed("from importlib import metadata; print(metadata.version('neutron'))", Python, "-")
+	_, err := fmt.Sscanf(version, "%d.", &major)
+	Must(n.T, err)
+	return major
+}
+
 // StockDriver is Neutron's own firewall driver, at work on br-int.
 type StockDriver struct {
 	on       *Switch

@@ -1,0 +1,59 @@
+#!/bin/bash
+# Run a command of this checkout on another release of Debian. Run as root, inside the checkout.
+#
+#   in-debian.sh RELEASE COMMAND [ARG...]      for example: in-debian.sh trixie make demo
+#
+# The first run builds a small root of that release in the cache folder, from this machine's
+# Debian mirror. What the command installs there stays for the next run. The checkout, Go and Go's
+# caches are bound in, in a mount namespace that ends with the command.
+# Debian packages: mmdebstrap debian-archive-keyring
+set -euo pipefail
+(($# >= 2)) || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
+((EUID == 0)) || { echo "in-debian: run as root" >&2; exit 1; }
+release=$1
+shift
+root=${XDG_CACHE_HOME:-$HOME/.cache}/ovsfw/debian/$release
+
+# The draft gets its name only when it is whole, so a run that is cut short leaves no broken root.
+build_root() {
+	local mirror draft
+	# shellcheck disable=SC2016
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+	mkdir -p "$(dirname "$root")"
+	draft=$(mktemp -d "$root.XXXXXX")
+	chmod 755 "$draft"
+	echo "Building a root of Debian $release in $root"
+	unshare --mount mmdebstrap --quiet --mode=root --variant=apt --include=make,git,ca-certificates,netbase,procps \
+		--aptopt="$(apt-config dump | grep -iE '^Acquire::(https?::|Check-|Retries)' || true) Acquire::Languages none;" \
+		--dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+		"$release" "$draft" "deb ${mirror:-http://deb.debian.org/debian} $release main"
+	mv -T "$draft" "$root"
+}
+
+# enter runs in the new mount namespace.
+enter() {
+	local path
+	mount --bind "$root" "$root" # "ip netns" needs / to be a mount point.
+	mount -t tmpfs run "$root/run"
+	for path in /proc /sys /dev "${shared[@]}"; do
+		mkdir -p "$root$path"
+		mount --rbind "$path" "$root$path"
+	done
+	exec chroot "$root" env -C "$PWD" -u TMPDIR PATH="$goroot/bin:/usr/sbin:/usr/bin" LC_ALL=C.UTF-8 "$@"
+}
+
+[[ -d $root ]] || build_root
+# Apt and Go must find and trust the same servers as they do outside.
+cp -L --remove-destination /etc/resolv.conf /etc/hosts "$root/etc/"
+cp -L /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
+
+checkout=$(realpath "$(dirname "$0")/../..")
+goroot=$(go env GOROOT) GOCACHE=$(go env GOCACHE) GOMODCACHE=$(go env GOMODCACHE)
+GOPROXY=$(go env GOPROXY) GOFLAGS=$(go env GOFLAGS)
+export GOCACHE GOMODCACHE GOPROXY GOFLAGS
+mkdir -p "$GOCACHE" "$GOMODCACHE"
+shared=("$checkout" "$goroot" "$GOCACHE" "$GOMODCACHE")
+if [[ -f $checkout/.git ]]; then # A work tree keeps its history elsewhere.
+	shared+=("$(git -c safe.directory='*' -C "$checkout" rev-parse --path-format=absolute --git-common-dir)")
+fi
+exec unshare --mount --propagation private bash -euc "$(declare -p root goroot shared; declare -f enter); enter \"\$@\"" - "$@"
