@@ -1,0 +1,104 @@
+package lab
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+)
+
+// RoutingSettings are what [NewOpenStack] needs for DHCP, metadata, and routers of both kinds.
+const RoutingSettings = `[DEFAULT]
+service_plugins = trunk,router
+dhcp_agent_notification = true
+interface_driver = openvswitch
+nova_metadata_host = 127.0.0.1
+metadata_workers = 0
+[ml2]
+mechanism_drivers = openvswitch,l2population
+[agent]
+l2_population = true
+arp_responder = true
+enable_distributed_routing = true
+explicitly_egress_direct = false`
+
+// StartRouting starts the host's L3 and metadata agents, and a mock of Nova's metadata service that
+// answers with the asker's instance ID. The first host is also the network node: it has the DHCP
+// agent, the legacy routers, and the SNAT of distributed ones.
+func (o *OpenStack) StartRouting() {
+	o.t.Helper()
+	o.mockNova()
+	// The L3 agent routes IPv6 only if its host has it. The host's own devices stay silent.
+	o.Host.Sysctl("ipv6/conf/default/addr_gen_mode", "1")
+	o.Host.Sysctl("ipv6/conf/default/accept_ra", "0")
+	o.Host.Sysctl("ipv6/conf/default/disable_ipv6", "0")
+	mode, agents := "dvr", []string{"l3", "metadata"}
+	if o.Hostname == firstHost {
+		mode, agents = "dvr_snat", append(agents, "dhcp")
+	}
+	Must(o.t, os.WriteFile(o.root+"/etc/routing.conf", []byte("[DEFAULT]\nagent_mode = "+mode), 0o600))
+	Must(o.t, os.Chmod(o.root, 0o755)) // dnsmasq reads its leases as nobody.
+	o.Host.Start(append([]string{Source(o.t, "e2e/scripts/neutron-agents.sh"), o.root}, agents...)...)
+}
+
+// AwaitRouting waits until Neutron can schedule routers and networks to the host.
+func (o *OpenStack) AwaitRouting() {
+	o.t.Helper()
+	wanted := []string{"neutron-l3-agent", "neutron-metadata-agent"}
+	if o.Hostname == firstHost {
+		wanted = append(wanted, "neutron-dhcp-agent")
+	}
+	for _, binary := range wanted {
+		UntilCloud(o.t, binary+" has reported from "+o.Hostname, func() bool {
+			var reply struct{ Agents []struct{ Alive bool } }
+			Must(o.t, json.Unmarshal(o.Request("GET", "agents?host="+o.Hostname+"&binary="+binary, ""), &reply))
+			return len(reply.Agents) == 1 && reply.Agents[0].Alive
+		})
+	}
+}
+
+func (o *OpenStack) mockNova() {
+	var listener net.Listener
+	Must(o.t, o.Host.Do(func() (err error) {
+		listener, err = net.Listen("tcp", "127.0.0.1:8775")
+		return err
+	}))
+	nova := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("X-Instance-ID"))
+	})}
+	o.t.Cleanup(func() { _ = nova.Close() })
+	go func() { _ = nova.Serve(listener) }()
+}
+
+// OutsideAddress is the gateway of the external network, and all that there is of the outside.
+const OutsideAddress = "203.0.113.1"
+
+// Outside is the world beyond the cloud: a namespace that is wired to each host's br-phys.
+type Outside struct {
+	*Namespace
+	// Network is the ID of Neutron's external network.
+	Network string
+}
+
+// NewOutside makes the outside, and the external network that leads to it.
+func NewOutside(hosts ...*OpenStack) *Outside {
+	first := hosts[0]
+	first.t.Helper()
+	outside := &Outside{Namespace: NewNamespace(first.t)}
+	outside.Run("ip link add name lan up type bridge")
+	outside.Run("ip address add %s/24 dev lan", OutsideAddress)
+	for _, host := range hosts {
+		cable := "to-" + strings.TrimSuffix(host.Hostname, "-host")
+		outside.Link(cable, host.Host.Namespace)
+		outside.Run("ip link set %s master lan", cable)
+		outside.Run("ethtool -K %s tx off", cable) // The userspace datapath does not finish offloaded checksums.
+		host.Host.Run("ovs-vsctl --timeout=60 add-port br-phys %s", cable)
+	}
+	outside.Network = first.Create("network", `"name": "external", "router:external": true,
+		"provider:network_type": "flat", "provider:physical_network": "physnet1"`)
+	first.Create("subnet", `"network_id": %q, "ip_version": 4, "cidr": "203.0.113.0/24", "gateway_ip": %q, "enable_dhcp": false`,
+		outside.Network, OutsideAddress)
+	return outside
+}

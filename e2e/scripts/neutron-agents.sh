@@ -1,0 +1,18 @@
+#!/bin/bash
+# Run Neutron's agents that make namespaces, for the lab host in DIR, until this is killed.
+#
+#   neutron-agents.sh DIR l3|dhcp|metadata...
+#
+# They get a /run/netns of their own, because two hosts give one router the same name. They get
+# their own process IDs too, so that dnsmasq, haproxy and radvd end with them.
+set -euo pipefail
+(($$ == 1)) || exec unshare --mount --pid --fork --kill-child --mount-proc "$0" "$@"
+
+dir=$1
+shift
+mount -t tmpfs netns /run/netns
+for agent in "$@"; do
+	TMPDIR=$dir/tmp /usr/bin/python3 "$(dirname "$0")/neutron_program.py" "neutron-$agent-agent" \
+		--config-file "$dir/etc/neutron.conf" --config-file "$dir/etc/routing.conf" >>"$dir/log/$agent.log" 2>&1 &
+done
+wait
