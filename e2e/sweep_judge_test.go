@@ -42,18 +42,20 @@ func TestSweepTracesOnceForAGroupsMembers(t *testing.T) {
 	}
 	w.AddFlows("%s", flows)
 	w.Run("ovs-appctl vlog/set unixctl:file:dbg")
-	traced := 0
+	traced := func() int {
+		log, err := os.ReadFile(w.Dir + "/ovs-vswitchd.log")
+		lab.Must(t, err)
+		return strings.Count(string(log), "received request ofproto/trace")
+	}
 	sweep := func(whose string, zone uint16, traces int) {
 		w.Run("ovs-appctl dpctl/flush-conntrack")
 		w.PlantMarks(zone, packets...)
+		before := traced()
 		verdicts := w.verdicts("")
 		for n, p := range packets {
 			equal(t, p.String(), verdicts[fmt.Sprint(zone, " ", p.String())], []string{"allow", "drop"}[n%2])
 		}
-		log, err := os.ReadFile(w.Dir + "/ovs-vswitchd.log")
-		lab.Must(t, err)
-		traced += traces
-		equal(t, "traces up to "+whose, strings.Count(string(log), "received request ofproto/trace"), traced)
+		equal(t, "traces for "+whose, traced()-before, traces)
 	}
 	// One for each port's zone, one for the members and one for the others.
 	sweep("Neutron's flows", 5, 3)
