@@ -27,6 +27,8 @@ const (
 	Neutron = Source(state.Neutron)
 	// Driver is Neutron through its agent, which reserves our cookie.
 	Driver = Source(state.Driver)
+	// Fleet is one policy for many hosts, each of which filters the ports that are plugged into it.
+	Fleet = Source(state.Fleet)
 )
 
 // ErrNoPolicy says that nothing has been applied to the bridge with this state directory.

@@ -1,12 +1,14 @@
 // Package policy is the security-group model, its validation, and the evaluator that says
 // what a policy does to a packet. It knows nothing of files, clouds or switches.
 //
-// The JSON form of these types is version 1 of the stored state.
+// The JSON form of these types is the stored state.
 package policy
 
 import (
 	"cmp"
 	"net/netip"
+	"slices"
+	"time"
 )
 
 // Policy is everything that one bridge enforces. Treat it as read-only once it is shared.
@@ -15,6 +17,11 @@ type Policy struct {
 	SecurityGroups []SecurityGroup `json:"security_groups,omitempty"`
 	AddressGroups  []AddressGroup  `json:"address_groups,omitempty"`
 	Ports          []Port          `json:"ports,omitempty"`
+	// Tests are the questions that the policy must answer as they expect.
+	Tests []Test `json:"tests,omitempty"`
+	// Learned and Blocks are not written in a file. The daemon, or a fleet, adds them.
+	Learned []Learned `json:"learned,omitempty"`
+	Blocks  []Block   `json:"blocks,omitempty"`
 	// Notices say what the source had to leave out, or what looks like a slip.
 	Notices []string `json:"notices,omitempty"`
 }
@@ -26,6 +33,66 @@ type Settings struct {
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
 	// PassFloods lets broadcast, multicast and unknown unicast reach ports unfiltered.
 	PassFloods bool `json:"pass_floods,omitempty"`
+	// LogDrops logs, at every port, the packets that no rule allowed.
+	LogDrops bool `json:"log_drops,omitempty"`
+	// UnknownPorts is what a VM gets that no port names. With nil, it stays open.
+	UnknownPorts *Template `json:"unknown_ports,omitempty"`
+}
+
+// Template is what the policy says of every VM that it does not name.
+type Template struct {
+	// Closed passes nothing at all, and goes with no other field.
+	Closed         bool     `json:"closed,omitempty"`
+	SecurityGroups []string `json:"security_groups,omitempty"`
+	Learn          Learn    `json:"learn,omitzero"`
+	Audit          bool     `json:"audit,omitempty"`
+}
+
+// Learn says from what a port's addresses are learned.
+type Learn struct {
+	DHCP bool `json:"dhcp,omitempty"`
+	// IPv6 is DHCPv6, and duplicate address detection.
+	IPv6 bool `json:"ipv6,omitempty"`
+}
+
+// Serves lifts the bans that keep a VM from being a DHCP server or an IPv6 router.
+type Serves struct {
+	DHCP                 bool `json:"dhcp,omitempty"`
+	RouterAdvertisements bool `json:"router_advertisements,omitempty"`
+}
+
+// Learned is an address that the VM with a MAC has leased or claimed.
+type Learned struct {
+	MAC     MAC        `json:"mac"`
+	Address netip.Addr `json:"address"`
+	// By is "dhcp", "dhcpv6" or "dad".
+	By string `json:"by"`
+	// Until is the end of the lease, or zero if there is none.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Block cuts a prefix off from every filtered port, both ways, whatever the rules say.
+type Block struct {
+	Prefix netip.Prefix `json:"prefix"`
+	// Until is zero for a block that stays.
+	Until time.Time `json:"until,omitzero"`
+	// Shared is set for a block of the whole fleet, which comes and goes with the source's policy.
+	Shared bool `json:"shared,omitempty"`
+}
+
+// Test is a connection, with the verdict that it must get.
+type Test struct {
+	Description string `json:"description,omitempty"`
+	// From and To are IP addresses, or names of ports.
+	From       string `json:"from"`
+	To         string `json:"to"`
+	Family     Family `json:"family,omitempty"`
+	Protocol   uint8  `json:"protocol"`
+	Port       uint16 `json:"port,omitempty"`
+	SourcePort uint16 `json:"source_port,omitempty"`
+	ICMPType   Octet  `json:"icmp_type,omitzero"`
+	ICMPCode   uint8  `json:"icmp_code,omitempty"`
+	Expect     Action `json:"expect,omitempty"`
 }
 
 // SecurityGroup is a set of rules, and a set of addresses that other rules can name.
@@ -49,6 +116,12 @@ type AddressGroup struct {
 	Alias       string         `json:"alias,omitempty"`
 	Description string         `json:"description,omitempty"`
 	Addresses   []netip.Prefix `json:"addresses,omitempty"`
+	// File is the absolute path of a list, and Listed is what it held. Policies share a Listed for as
+	// long as its file stays the same.
+	File   string         `json:"file,omitempty"`
+	Listed []netip.Prefix `json:"listed,omitempty"`
+	// Except is taken out of Addresses and Listed.
+	Except []netip.Prefix `json:"except,omitempty"`
 }
 
 // Label is what people call the group.
@@ -58,6 +131,14 @@ func (g *AddressGroup) Label() string { return cmp.Or(g.Alias, g.Name) }
 type Address struct {
 	Prefix netip.Prefix `json:"prefix"`
 	MAC    MAC          `json:"mac,omitzero"`
+}
+
+var multicastRanges = []netip.Prefix{netip.MustParsePrefix("224.0.0.0/3"), netip.MustParsePrefix("ff00::/8")}
+
+// IsClustered reports whether a is unicast at a multicast MAC, as an address of Microsoft's NLB is.
+func (a Address) IsClustered() bool {
+	isBroadcast := a.MAC == MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+	return a.MAC.IsMulticast() && !isBroadcast && !slices.ContainsFunc(multicastRanges, a.Prefix.Overlaps)
 }
 
 // Port is one network interface of a VM.
@@ -77,6 +158,19 @@ type Port struct {
 	// ConntrackLimit, unless 0, replaces the policy's.
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
 
+	Learn  Learn  `json:"learn,omitzero"`
+	Serves Serves `json:"serves,omitzero"`
+	// LearnedIPs are the port's share of [Policy.Learned]. They count as fixed ones do.
+	LearnedIPs []netip.Addr `json:"learned_ips,omitempty"`
+	// FromTemplate is set for a port that [Settings.UnknownPorts] has made.
+	FromTemplate bool `json:"from_template,omitempty"`
+
+	// Audit passes and logs what the rules would drop.
+	Audit    bool `json:"audit,omitempty"`
+	LogDrops bool `json:"log_drops,omitempty"`
+	// LoggedGroups are those of its groups whose every rule logs at this port.
+	LoggedGroups []string `json:"logged_groups,omitempty"`
+
 	// Unfiltered is a port without port security.
 	Unfiltered bool `json:"unfiltered,omitempty"`
 	// Closed, unless empty, is the reason why the port passes nothing at all.
@@ -88,10 +182,13 @@ type Port struct {
 // Label is what people call the port.
 func (p *Port) Label() string { return cmp.Or(p.Alias, p.Name) }
 
-// Addresses returns the fixed IPs and the address pairs: what the port adds to its groups.
+// OwnIPs returns the fixed IPs and the learned ones.
+func (p *Port) OwnIPs() []netip.Addr { return slices.Concat(p.FixedIPs, p.LearnedIPs) }
+
+// Addresses returns the port's own IPs and its address pairs: what it adds to its groups.
 func (p *Port) Addresses() []Address {
-	all := make([]Address, 0, len(p.FixedIPs)+len(p.AddressPairs)+1)
-	for _, ip := range p.FixedIPs {
+	all := make([]Address, 0, len(p.FixedIPs)+len(p.LearnedIPs)+len(p.AddressPairs)+1)
+	for _, ip := range p.OwnIPs() {
 		all = append(all, Address{HostPrefix(ip), p.MAC})
 	}
 	for _, pair := range p.AddressPairs {
@@ -102,7 +199,13 @@ func (p *Port) Addresses() []Address {
 
 // Sources returns what the port may send from: its addresses and its EUI-64 link-local one.
 func (p *Port) Sources() []Address {
-	return append(p.Addresses(), Address{HostPrefix(p.LinkLocal()), p.MAC})
+	all := p.Addresses()
+	for _, pair := range p.AddressPairs {
+		if pair.IsClustered() { // No frame comes from a multicast MAC, so the members answer from their own.
+			all = append(all, Address{pair.Prefix.Masked(), p.MAC})
+		}
+	}
+	return append(all, Address{HostPrefix(p.LinkLocal()), p.MAC})
 }
 
 // LinkLocal returns the port's EUI-64 link-local address.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Direction is seen from the VM.
@@ -47,7 +48,17 @@ func (r PortRange) String() string {
 	return fmt.Sprintf("%d-%d", r.First, r.Last)
 }
 
-// Rule allows connections. What it leaves unset matches anything. It has one remote at most.
+// Action is what a rule does. In all of a port's groups together, Drop beats Reject, which beats Allow.
+type Action string
+
+// The actions. Allow is empty, as in the rules that were stored before there were others.
+const (
+	Allow  Action = ""
+	Drop   Action = "drop"
+	Reject Action = "reject"
+)
+
+// Rule decides connections. What it leaves unset matches anything. It has one remote at most.
 type Rule struct {
 	// ID is Neutron's, if the rule came from there.
 	ID          string    `json:"id,omitempty"`
@@ -64,6 +75,14 @@ type Rule struct {
 	RemotePrefix       netip.Prefix `json:"remote_prefix,omitzero"`
 	RemoteGroup        string       `json:"remote_group,omitempty"`
 	RemoteAddressGroup string       `json:"remote_address_group,omitempty"`
+
+	Action Action `json:"action,omitempty"`
+	// Log asks for a line about each new connection that the rule decides.
+	Log bool `json:"log,omitempty"`
+	// Helper is "ftp", "tftp" or empty. With one, the data connections pass as related.
+	Helper string `json:"helper,omitempty"`
+	// Expires, unless zero, is when the rule goes.
+	Expires time.Time `json:"expires,omitzero"`
 }
 
 // ImpliedFamily is the family of a rule that states none: its prefix's, its protocol's, or IPv4.

@@ -22,6 +22,7 @@ const (
 	File    Source = "file"
 	Neutron Source = "neutron"
 	Driver  Source = "driver"
+	Fleet   Source = "etcd"
 )
 
 // Record is a policy with the choices under which it was enforced.
