@@ -67,7 +67,10 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 		{"Diagnose and mend:", []*cobra.Command{
 			a.doctorCommand(), a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.connectionsCommand(), a.countersCommand(), a.watchCommand(),
 		}},
-		{"Policy files:", []*cobra.Command{a.checkCommand(), a.importCommand(), a.exportCommand(), a.schemaCommand()}},
+		{"Act at once, and go back:", a.daemonCommands()},
+		{"Policy files:", append([]*cobra.Command{a.checkCommand(), a.importCommand(), a.exportCommand(), a.schemaCommand()}, a.policyCommands()...)},
+		{"Many hosts:", a.fleetCommands()},
+		{"For the service and for hooks:", a.hostCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {
