@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"hash/fnv"
 	"maps"
 	"slices"
 	"strings"
@@ -12,14 +13,14 @@ import (
 type Change struct {
 	// Action is "add" or "remove". A changed item is one of each.
 	Action string `json:"action"`
-	// Kind is "port", "group", "rule", "member" or "setting".
+	// Kind is "port", "group", "rule", "member", "block" or "setting".
 	Kind string `json:"kind"`
 	// Name is the port, group or setting that the change belongs to.
 	Name   string `json:"name"`
 	Detail string `json:"detail"`
 }
 
-// Changes lists what it takes to get from one policy to another. Order and descriptions do not count.
+// Changes lists what it takes to get from one policy to another. Order, descriptions and tests do not count.
 // Nil counts as an empty policy.
 func Changes(from, to *Policy) []Change {
 	before := cmp.Or(from, &Policy{}).facts()
@@ -52,6 +53,15 @@ func (p *Policy) facts() map[Change]bool {
 	if p.ConntrackLimit > 0 {
 		state("setting", "conntrack_limit", fmt.Sprint(p.ConntrackLimit))
 	}
+	if p.LogDrops {
+		state("setting", "log_drops", "true")
+	}
+	if p.UnknownPorts != nil {
+		state("setting", "unknown_ports", index.templateSummary(p.UnknownPorts))
+	}
+	for _, block := range p.Blocks {
+		state("block", FormatPrefix(block.Prefix), block.describe())
+	}
 	for _, ethertype := range p.PermittedEthertypes {
 		state("setting", "permitted_ethertypes", fmt.Sprintf("0x%04x", ethertype))
 	}
@@ -72,6 +82,12 @@ func (p *Policy) facts() map[Change]bool {
 		for _, prefix := range group.Addresses {
 			state("member", group.Label(), FormatPrefix(prefix))
 		}
+		for _, prefix := range group.Except {
+			state("member", group.Label(), "except "+FormatPrefix(prefix))
+		}
+		if len(group.Listed) > 0 {
+			state("member", group.Label(), listSummary(&group))
+		}
 	}
 	for i := range p.Ports {
 		state("port", p.Ports[i].Label(), index.summary(&p.Ports[i]))
@@ -80,7 +96,7 @@ func (p *Policy) facts() map[Change]bool {
 }
 
 func (x *Index) summary(port *Port) string {
-	var addresses, groups []string
+	var addresses []string
 	for _, address := range port.Addresses() {
 		text := FormatPrefix(address.Prefix)
 		if address.MAC != port.MAC {
@@ -88,12 +104,8 @@ func (x *Index) summary(port *Port) string {
 		}
 		addresses = append(addresses, text)
 	}
-	for _, name := range port.SecurityGroups {
-		groups = append(groups, x.label(Remote{Name: name}))
-	}
 	slices.Sort(addresses)
-	slices.Sort(groups)
-	text := fmt.Sprintf("%s [%s] groups [%s]", port.MAC, strings.Join(addresses, ", "), strings.Join(groups, ", "))
+	text := fmt.Sprintf("%s [%s] groups %s", port.MAC, strings.Join(addresses, ", "), x.groupList(port.SecurityGroups))
 	if port.Interface != "" {
 		text += " on " + port.Interface
 	}
@@ -103,6 +115,21 @@ func (x *Index) summary(port *Port) string {
 	if port.ConntrackLimit > 0 {
 		text += fmt.Sprint(" limit ", port.ConntrackLimit)
 	}
+	if words := port.Learn.Words(); words != nil {
+		text += " learns " + strings.Join(words, ",")
+	}
+	if words := port.Serves.Words(); words != nil {
+		text += " serves " + strings.Join(words, ",")
+	}
+	if port.Audit {
+		text += " audit"
+	}
+	if port.LogDrops {
+		text += " logs drops"
+	}
+	if len(port.LoggedGroups) > 0 {
+		text += " logs groups " + x.groupList(port.LoggedGroups)
+	}
 	if port.Unfiltered {
 		text += " unfiltered"
 	}
@@ -110,4 +137,40 @@ func (x *Index) summary(port *Port) string {
 		text += " closed"
 	}
 	return text
+}
+
+func (x *Index) groupList(names []string) string {
+	labels := make([]string, len(names))
+	for i, name := range names {
+		labels[i] = x.label(Remote{Name: name})
+	}
+	slices.Sort(labels)
+	return "[" + strings.Join(labels, ", ") + "]"
+}
+
+func (x *Index) templateSummary(template *Template) string {
+	if template.Closed {
+		return "closed"
+	}
+	text := "groups " + x.groupList(template.SecurityGroups)
+	if words := template.Learn.Words(); words != nil {
+		text += " learns " + strings.Join(words, ",")
+	}
+	if template.Audit {
+		text += " audit"
+	}
+	return text
+}
+
+// listSummary stands for a list in one line: nobody wants to read of a hundred thousand changes.
+func listSummary(group *AddressGroup) string {
+	var sum uint32 // A sum, so that the order does not count.
+	hash, entry := fnv.New32a(), []byte(nil)
+	for _, prefix := range group.Listed {
+		entry, _ = prefix.AppendBinary(entry[:0])
+		hash.Reset()
+		hash.Write(entry)
+		sum += hash.Sum32() * (hash.Sum32() | 1) // Squared, or the changes to two entries could cancel out.
+	}
+	return fmt.Sprintf("%d prefixes from %s (checksum %08x)", len(group.Listed), cmp.Or(group.File, "a list"), sum)
 }

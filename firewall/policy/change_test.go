@@ -14,7 +14,9 @@ func TestChanges(t *testing.T) {
 	}{
 		{func(p *Policy) { slices.Reverse(p.SecurityGroups[0].Rules) }, nil},
 		{func(p *Policy) { p.Ports[0].Description = "new" }, nil},
-		{func(p *Policy) { p.Settings = Settings{[]uint16{0x88cc}, 9, true} }, []string{
+		{func(p *Policy) {
+			p.Settings = Settings{PermittedEthertypes: []uint16{0x88cc}, ConntrackLimit: 9, PassFloods: true}
+		}, []string{
 			"add setting conntrack_limit 9", "add setting flood pass", "add setting permitted_ethertypes 0x88cc",
 		}},
 		{func(p *Policy) { p.SecurityGroups[0].Rules[0].Family = IPv6 }, []string{

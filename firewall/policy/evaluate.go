@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -33,15 +34,31 @@ func (p Packet) String() string {
 	return name + " " + p.Source.String() + " > " + p.Destination.String()
 }
 
+// peer returns the address at the far end from the port that judges the packet.
+func (p Packet) peer(direction Direction) netip.Addr {
+	if direction == Egress {
+		return p.Destination
+	}
+	return p.Source
+}
+
 // Verdict is what one port does to a packet, and why.
 type Verdict struct {
 	Allow  bool
 	Reason string
-	// Group and Rule are the rule that allows the packet, if one does.
+	// Group and Rule are the rule that decides the packet, if one does.
 	Group *SecurityGroup
 	Rule  *Rule
 	// NoRule is set if the packet is dropped only for want of a rule.
 	NoRule bool
+	// Denied is set if a rule drops or rejects the packet, and Reject if it rejects it.
+	Denied bool
+	Reject bool
+	// Blocked is set if the far end's address is under a [Block].
+	Blocked bool
+	// Audited is set if Allow is true only because the port is in audit mode. The other fields then say
+	// what would have happened.
+	Audited bool
 }
 
 // Judge says whether a port lets a new connection out (egress) or in (ingress).
@@ -51,6 +68,9 @@ func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
 		return Verdict{Reason: "the port is closed: " + port.Closed}
 	case port.Unfiltered:
 		return Verdict{Allow: true, Reason: "the port has no port security"}
+	}
+	if block := x.blockOf(packet.peer(direction)); block != nil {
+		return Verdict{Reason: "blocked: " + block.describe(), Blocked: true}
 	}
 	implicit := implicitIngress
 	if direction == Egress {
@@ -64,20 +84,43 @@ func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
 			return verdict
 		}
 	}
+	verdict := x.byRules(port, direction, packet)
+	if port.Audit && !verdict.Allow {
+		verdict.Allow, verdict.Audited = true, true
+	}
+	return verdict
+}
+
+func (x *Index) byRules(port *Port, direction Direction, packet Packet) Verdict {
+	group, rule := x.decidingRule(port, direction, packet)
+	if rule == nil {
+		reason := fmt.Sprintf("no %s rule allows it", direction)
+		if packet.Source.Is6() && isExtensionHeader(packet.Protocol) {
+			reason += "; " + extensionHeaderAdvice(packet.Protocol)
+		}
+		return Verdict{Reason: reason, NoRule: true}
+	}
+	return Verdict{
+		Allow: rule.Action == Allow, Denied: rule.Action != Allow, Reject: rule.Action == Reject, Group: group, Rule: rule,
+		Reason: fmt.Sprintf("group %s %ss %s", group.Label(), rule.Action, rule.describe(x.label(rule.Remote()))),
+	}
+}
+
+// decidingRule returns the first, by precedence, of the port's rules that match. It is nil if none does.
+func (x *Index) decidingRule(port *Port, direction Direction, packet Packet) (*SecurityGroup, *Rule) {
+	var bestGroup *SecurityGroup
+	var best *Rule
+	least := math.MaxInt
 	for _, name := range port.SecurityGroups {
-		group := x.groups[name]
+		group, logged := x.groups[name], slices.Contains(port.LoggedGroups, name)
 		for i := range group.Rules {
-			if rule := &group.Rules[i]; x.mismatch(rule, direction, packet) == 0 {
-				reason := fmt.Sprintf("group %s allows %s", group.Label(), x.Describe(rule))
-				return Verdict{Allow: true, Reason: reason, Group: group, Rule: rule}
+			rule := &group.Rules[i]
+			if rank := rule.precedence(logged); rank < least && x.mismatch(rule, direction, packet) == 0 {
+				bestGroup, best, least = group, rule, rank
 			}
 		}
 	}
-	reason := fmt.Sprintf("no %s rule allows it", direction)
-	if packet.Source.Is6() && isExtensionHeader(packet.Protocol) {
-		reason += "; " + extensionHeaderAdvice(packet.Protocol)
-	}
-	return Verdict{Reason: reason, NoRule: true}
+	return bestGroup, best
 }
 
 func extensionHeaderAdvice(protocol uint8) string {
@@ -86,13 +129,16 @@ func extensionHeaderAdvice(protocol uint8) string {
 }
 
 // Nearest returns the port's rule that comes closest to allowing a packet, with what stands in
-// the way as its Reason. Rule is nil if the port has no rules.
+// the way as its Reason. Rule is nil if the port has no rule that allows.
 func (x *Index) Nearest(port *Port, direction Direction, packet Packet) Verdict {
 	var nearest Verdict
 	var least mismatch
 	for _, name := range port.SecurityGroups {
 		group := x.groups[name]
 		for i := range group.Rules {
+			if group.Rules[i].Action != Allow {
+				continue
+			}
 			if m := x.mismatch(&group.Rules[i], direction, packet); nearest.Rule == nil || m < least {
 				least, nearest = m, Verdict{Group: group, Rule: &group.Rules[i]}
 			}
@@ -134,10 +180,7 @@ func (m mismatch) String() string {
 
 func (x *Index) mismatch(rule *Rule, direction Direction, packet Packet) mismatch {
 	var m mismatch
-	family, peer := FamilyOf(packet.Source), packet.Source
-	if direction == Egress {
-		peer = packet.Destination
-	}
+	family, peer := FamilyOf(packet.Source), packet.peer(direction)
 	if rule.Direction != direction {
 		m |= wrongDirection
 	}

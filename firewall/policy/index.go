@@ -28,6 +28,9 @@ type Index struct {
 	addressGroups map[string]*AddressGroup
 	portsOf       map[string][]*Port
 	sets          map[Remote]memberSets
+	// blocks is made when it is first needed, from blockList.
+	blocks    map[netip.Prefix]*Block
+	blockList []Block
 }
 
 // NewIndex indexes p, which must not change afterwards. Nil counts as an empty policy.
@@ -40,6 +43,7 @@ func NewIndex(p *Policy) *Index {
 		addressGroups: make(map[string]*AddressGroup, len(p.AddressGroups)),
 		portsOf:       map[string][]*Port{},
 		sets:          map[Remote]memberSets{},
+		blockList:     p.Blocks,
 	}
 	for i := range p.SecurityGroups {
 		x.groups[p.SecurityGroups[i].Name] = &p.SecurityGroups[i]
@@ -59,7 +63,32 @@ func NewIndex(p *Policy) *Index {
 func (x *Index) Group(name string) *SecurityGroup { return x.groups[name] }
 
 // Describe puts a rule in one line, in the names that people know.
-func (x *Index) Describe(rule *Rule) string { return rule.describe(x.label(rule.Remote())) }
+func (x *Index) Describe(rule *Rule) string {
+	text := rule.describe(x.label(rule.Remote()))
+	if rule.Action != Allow {
+		return string(rule.Action) + " " + text
+	}
+	return text
+}
+
+// blockOf returns the narrowest block that holds ip, or nil.
+func (x *Index) blockOf(ip netip.Addr) *Block {
+	if len(x.blockList) == 0 {
+		return nil
+	}
+	if x.blocks == nil {
+		x.blocks = make(map[netip.Prefix]*Block, len(x.blockList))
+		for i := range x.blockList {
+			x.blocks[x.blockList[i].Prefix.Masked()] = &x.blockList[i]
+		}
+	}
+	for bits := ip.BitLen(); bits >= 0; bits-- {
+		if block := x.blocks[netip.PrefixFrom(ip, bits).Masked()]; block != nil {
+			return block
+		}
+	}
+	return nil
+}
 
 func (x *Index) label(remote Remote) string {
 	if group := x.addressGroups[remote.Name]; group != nil && remote.IsAddressGroup {
@@ -98,14 +127,11 @@ func (x *Index) groupsByKind(port *Port) (stateful, stateless *SecurityGroup) {
 // That is the case for the prefixes of a MAC that claims more than any one network holds, such
 // as a router's 0.0.0.0/0 or two halves of it. They would otherwise make everyone a member.
 func (x *Index) Members(remote Remote) []Address {
-	var members []Address
 	if remote.IsAddressGroup {
-		if group := x.addressGroups[remote.Name]; group != nil {
-			for _, prefix := range group.Addresses {
-				members = append(members, Address{Prefix: prefix})
-			}
-		}
-	} else if group := x.groups[remote.Name]; group != nil {
+		return x.addressGroups[remote.Name].members()
+	}
+	var members []Address
+	if group := x.groups[remote.Name]; group != nil {
 		members = slices.Clone(group.Members)
 		for _, port := range x.portsOf[remote.Name] {
 			members = append(members, port.Addresses()...)

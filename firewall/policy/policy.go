@@ -22,6 +22,8 @@ type Policy struct {
 	// Learned and Blocks are not written in a file. The daemon, or a fleet, adds them.
 	Learned []Learned `json:"learned,omitempty"`
 	Blocks  []Block   `json:"blocks,omitempty"`
+	// Serial is the policy's number in a fleet, or 0.
+	Serial uint64 `json:"serial,omitempty"`
 	// Notices say what the source had to leave out, or what looks like a slip.
 	Notices []string `json:"notices,omitempty"`
 }
@@ -55,10 +57,32 @@ type Learn struct {
 	IPv6 bool `json:"ipv6,omitempty"`
 }
 
+// Words returns the values of a policy file's "learn".
+func (l Learn) Words() (words []string) {
+	if l.DHCP {
+		words = append(words, "dhcp")
+	}
+	if l.IPv6 {
+		words = append(words, "ipv6")
+	}
+	return words
+}
+
 // Serves lifts the bans that keep a VM from being a DHCP server or an IPv6 router.
 type Serves struct {
 	DHCP                 bool `json:"dhcp,omitempty"`
 	RouterAdvertisements bool `json:"router_advertisements,omitempty"`
+}
+
+// Words returns the values of a policy file's "serves".
+func (s Serves) Words() (words []string) {
+	if s.DHCP {
+		words = append(words, "dhcp")
+	}
+	if s.RouterAdvertisements {
+		words = append(words, "router_advertisements")
+	}
+	return words
 }
 
 // Learned is an address that the VM with a MAC has leased or claimed.

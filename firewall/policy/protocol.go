@@ -17,9 +17,11 @@ const (
 	SCTP   uint8 = 132
 )
 
+const igmp uint8 = 2
+
 // protocolNames are Neutron's.
 var protocolNames = map[uint8]string{
-	0: "hopopt", ICMP: "icmp", 2: "igmp", 4: "ipip", TCP: "tcp", 8: "egp", UDP: "udp", 33: "dccp",
+	0: "hopopt", ICMP: "icmp", igmp: "igmp", 4: "ipip", TCP: "tcp", 8: "egp", UDP: "udp", 33: "dccp",
 	41: "ipv6-encap", 43: "ipv6-route", 44: "ipv6-frag", 46: "rsvp", 47: "gre", 50: "esp", 51: "ah",
 	ICMPv6: "ipv6-icmp", 59: "ipv6-nonxt", 60: "ipv6-opts", 89: "ospf", 112: "vrrp", 113: "pgm",
 	SCTP: "sctp", 136: "udplite",

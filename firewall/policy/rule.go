@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -58,6 +59,9 @@ const (
 	Reject Action = "reject"
 )
 
+// String returns the action as a policy file spells it.
+func (a Action) String() string { return cmp.Or(string(a), "allow") }
+
 // Rule decides connections. What it leaves unset matches anything. It has one remote at most.
 type Rule struct {
 	// ID is Neutron's, if the rule came from there.
@@ -86,10 +90,13 @@ type Rule struct {
 }
 
 // ImpliedFamily is the family of a rule that states none: its prefix's, its protocol's, or IPv4.
+// For a rule that denies it is both, so that a forgotten key leaves no way round.
 func (r *Rule) ImpliedFamily() Family {
 	switch {
 	case r.RemotePrefix.IsValid():
 		return FamilyOf(r.RemotePrefix.Addr())
+	case r.Action != Allow:
+		return Both
 	case r.Protocol.Set && strings.HasPrefix(protocolNames[r.Protocol.Value], "ipv6-"):
 		return IPv6
 	}
@@ -125,7 +132,25 @@ func (r *Rule) ProtocolIn(family Family) Octet {
 	return r.Protocol
 }
 
-// describe puts the rule in one line, calling its remote group by the given name.
+// precedence says which of two rules that match a packet decides it: the one with the lower number.
+// A rule with a helper or a log comes before one without, so that no other rule can hide its effect.
+func (r *Rule) precedence(groupIsLogged bool) int {
+	rank := 6
+	switch {
+	case r.Action == Drop:
+		rank = 0
+	case r.Action == Reject:
+		rank = 2
+	case r.Helper != "":
+		rank = 4
+	}
+	if !r.Log && !groupIsLogged {
+		rank++
+	}
+	return rank
+}
+
+// describe puts all of the rule but its action in one line, calling its remote group by the given name.
 func (r *Rule) describe(remote string) string {
 	words := []string{string(r.Direction), string(r.Family), "any"}
 	if r.Family == Both {
@@ -157,6 +182,15 @@ func (r *Rule) describe(remote string) string {
 		words = append(words, preposition, "address group", remote)
 	case r.RemotePrefix.Bits() > 0:
 		words = append(words, preposition, FormatPrefix(r.RemotePrefix.Masked()))
+	}
+	if r.Helper != "" {
+		words = append(words, "with helper", r.Helper)
+	}
+	if !r.Expires.IsZero() {
+		words = append(words, "until", r.Expires.UTC().Format(time.RFC3339))
+	}
+	if r.Log {
+		words = append(words, "(logged)")
 	}
 	return strings.Join(words, " ")
 }

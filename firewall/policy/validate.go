@@ -78,6 +78,13 @@ func (p *Policy) Problems() []Problem {
 		c.portAddresses(i, &p.Ports[i])
 	}
 	c.clashes(p.Ports)
+	c.template(p.UnknownPorts)
+	for i := range p.Tests {
+		if key, fault := testFault(&p.Tests[i]); fault != "" {
+			c.failf(at("tests", i, key), "test %d: %s", i+1, fault)
+		}
+	}
+	c.additions(p)
 	return c.problems
 }
 
@@ -111,20 +118,106 @@ func (c *checker) members(position int, group *SecurityGroup) {
 }
 
 func (c *checker) addressGroup(position int, group *AddressGroup) {
-	for i, prefix := range group.Addresses {
-		if !prefix.IsValid() {
-			c.failf(at("address_groups", position, "addresses", i),
-				"address group %.255q: entry %d is not a valid address or prefix", group.Label(), i+1)
+	for _, list := range []struct {
+		key      string
+		prefixes []netip.Prefix
+	}{{"addresses", group.Addresses}, {"file", group.Listed}, {"except", group.Except}} {
+		for i, prefix := range list.prefixes {
+			if !prefix.IsValid() {
+				c.failf(at("address_groups", position, list.key, i),
+					"address group %.255q: entry %d is not a valid address or prefix", group.Label(), i+1)
+			}
 		}
 	}
 }
 
+// additions checks what the daemon or a fleet has added to a policy.
+func (c *checker) additions(p *Policy) {
+	for i, block := range p.Blocks {
+		if !block.Prefix.IsValid() {
+			c.failf(at("blocks", i), "block %d is not a valid address or prefix", i+1)
+		}
+	}
+	for i, learned := range p.Learned {
+		if !isPlain(learned.Address) {
+			c.failf(at("learned", i), "learned address %d is not a valid address without a zone", i+1)
+		}
+	}
+}
+
+func isPlain(ip netip.Addr) bool { return ip.IsValid() && ip.Zone() == "" }
+
+func (c *checker) template(template *Template) {
+	if template == nil {
+		return
+	}
+	for i, name := range template.SecurityGroups {
+		if c.index.groups[name] == nil {
+			c.failf(at("unknown_ports", 0, "security_groups", i), "unknown_ports: unknown security group %.64q", name)
+		}
+	}
+	stateful, stateless := c.index.groupsByKind(&Port{SecurityGroups: template.SecurityGroups})
+	switch learns := template.Learn != (Learn{}); {
+	case template.Closed && (learns || template.Audit || len(template.SecurityGroups) > 0):
+		c.failf(at("unknown_ports", 0), "unknown_ports is either closed or a template, not both")
+	case stateful != nil && stateless != nil:
+		c.failf(at("unknown_ports", 0, "security_groups"), "unknown_ports mixes stateful group %.255q with stateless group %.255q",
+			stateful.Label(), stateless.Label())
+	case !template.Closed && !learns:
+		c.warnf(at("unknown_ports", 0), `unknown_ports learns nothing, so those VMs have no address to send from; add "learn: [dhcp, ipv6]"`)
+	}
+}
+
+// testFault checks that a test asks something. Whether the policy passes it is no part of being valid,
+// which a stored policy must stay when its rules expire.
+func testFault(t *Test) (key, fault string) {
+	switch {
+	case t.From == "" || t.To == "":
+		return "", "from and to are both needed, each an address or a port's name"
+	case !t.Expect.isKnown():
+		return "expect", "expect must be allow, drop or reject"
+	case t.Family != "" && t.Family != IPv4 && t.Family != IPv6:
+		return "ethertype", "ethertype must be IPv4 or IPv6"
+	case HasPorts(t.Protocol) && t.Port == 0:
+		return "port", ProtocolName(t.Protocol) + " needs a port"
+	case !HasPorts(t.Protocol) && (t.Port != 0 || t.SourcePort != 0):
+		return "port", ProtocolName(t.Protocol) + " has no ports"
+	case !IsICMP(t.Protocol) && (t.ICMPType.Set || t.ICMPCode != 0):
+		return "icmp_type", "icmp_type and icmp_code need protocol icmp"
+	}
+	return "", ""
+}
+
+func (a Action) isKnown() bool { return a == Allow || a == Drop || a == Reject }
+
+var helperProtocols = map[string]uint8{"ftp": TCP, "tftp": UDP}
+
+func helperFault(group *SecurityGroup, r *Rule) string {
+	protocol, known := helperProtocols[r.Helper]
+	switch {
+	case r.Helper == "":
+		return ""
+	case !known:
+		return "helper must be ftp or tftp"
+	case r.Action != Allow:
+		return "only a rule that allows can have a helper"
+	case group.Stateless:
+		return "a helper needs a stateful group"
+	case r.Protocol != Exactly(protocol) || len(r.Ports) == 0: // Whatever a helper reads can open ports.
+		return fmt.Sprintf("helper %s needs protocol %s and the server's ports", r.Helper, ProtocolName(protocol))
+	}
+	return ""
+}
+
 func (c *checker) portAddresses(position int, port *Port) {
 	for i, ip := range port.FixedIPs {
-		if !ip.IsValid() || ip.Zone() != "" {
+		if !isPlain(ip) {
 			c.failf(at("ports", position, "fixed_ips", i),
 				"port %.255q: fixed IP %d is not a valid address without a zone", port.Label(), i+1)
 		}
+	}
+	if slices.ContainsFunc(port.LearnedIPs, func(ip netip.Addr) bool { return !isPlain(ip) }) {
+		c.failf(at("ports", position, "learn"), "port %.255q has learned an address that is not valid", port.Label())
 	}
 	for i, pair := range port.AddressPairs {
 		if !pair.Prefix.IsValid() {
@@ -137,19 +230,26 @@ func (c *checker) portAddresses(position int, port *Port) {
 func (c *checker) name(path []any, kind, name string, seen map[string]bool) {
 	switch {
 	case name == "":
-		c.failf(path, "a %s needs a name", kind)
+		c.failf(path, "%s needs a name", withArticle(kind))
 	case len(name) > maxNameLength || strings.ContainsFunc(name, unicode.IsControl):
 		c.failf(path, "%s name %.64q must be one line of at most %d bytes", kind, name, maxNameLength)
 	case seen[name]:
-		c.failf(path, "there is already a %s named %.255q", kind, name)
+		c.failf(path, "there is already %s named %.255q", withArticle(kind), name)
 	}
 	seen[name] = true
+}
+
+func withArticle(kind string) string {
+	if strings.HasPrefix(kind, "a") {
+		return "an " + kind
+	}
+	return "a " + kind
 }
 
 func (c *checker) rules(position int, group *SecurityGroup) {
 	for i := range group.Rules {
 		rule := &group.Rules[i]
-		if key, fault := c.ruleFault(rule); fault != "" {
+		if key, fault := c.ruleFault(group, rule); fault != "" {
 			c.failf(at("security_groups", position, "rules", i, key), "group %.255q: %s", group.Label(), fault)
 		} else if key, doubt := ruleDoubt(rule); doubt != "" {
 			c.warnf(at("security_groups", position, "rules", i, key), "group %.255q: %s", group.Label(), doubt)
@@ -157,10 +257,12 @@ func (c *checker) rules(position int, group *SecurityGroup) {
 	}
 }
 
-func (c *checker) ruleFault(r *Rule) (key, fault string) {
+func (c *checker) ruleFault(group *SecurityGroup, r *Rule) (key, fault string) {
 	switch {
 	case r.Direction != Ingress && r.Direction != Egress:
 		return "direction", "a rule needs a direction: ingress or egress"
+	case !r.Action.isKnown():
+		return "action", "action must be allow, drop or reject"
 	case r.Family != IPv4 && r.Family != IPv6 && r.Family != Both:
 		return "ethertype", "ethertype must be IPv4, IPv6 or both"
 	case r.RemotePrefix != netip.Prefix{} && !r.RemotePrefix.IsValid(): // Only the zero value means anywhere.
@@ -179,6 +281,9 @@ func (c *checker) ruleFault(r *Rule) (key, fault string) {
 		return "icmp_code", "icmp_code needs icmp_type"
 	case r.ICMPType.Set && (!r.Protocol.Set || !IsICMP(r.Protocol.Value)):
 		return "icmp_type", "icmp_type needs protocol icmp"
+	}
+	if fault := helperFault(group, r); fault != "" {
+		return "helper", fault
 	}
 	if fault := portsFault(r.Protocol, r.Ports); fault != "" {
 		return "ports", fault
@@ -238,6 +343,9 @@ func (c *checker) port(position int, port *Port) {
 	if port.Unfiltered && len(port.SecurityGroups) > 0 {
 		c.warnf(at("ports", position, "port_security_enabled"),
 			"port %.255q has no port security, so its groups do not filter it", port.Label())
+	}
+	if port.Unfiltered && port.Audit {
+		c.warnf(at("ports", position, "mode"), "port %.255q has no port security, so there is nothing to audit", port.Label())
 	}
 }
 

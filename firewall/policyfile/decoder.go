@@ -3,22 +3,29 @@ package policyfile
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/internal/yamltree"
 )
 
-// maxFaults bounds the list of errors for a file that is wrong throughout.
-const maxFaults = 500
+const (
+	// maxFaults bounds the list of errors for a file that is wrong throughout.
+	maxFaults = 500
+	// maxHints is how many of them may list the keys that are known.
+	maxHints = 50
+)
 
 // A decoder reads values from a syntax tree, and collects the faults as it goes on.
 type decoder struct {
-	file   string
-	faults []*yamltree.Error
+	file     string
+	faults   []*yamltree.Error
+	warnings []string
 }
 
 // gaveUp reports whether there are so many faults that reading on would only waste time and memory.
@@ -27,6 +34,15 @@ func (d *decoder) gaveUp() bool { return len(d.faults) > maxFaults }
 func (d *decoder) failf(node *yaml.Node, format string, args ...any) {
 	if !d.gaveUp() {
 		d.faults = append(d.faults, yamltree.At(d.file, node, format, args...))
+	}
+}
+
+func (d *decoder) warnf(node *yaml.Node, format string, args ...any) {
+	switch count := len(d.warnings); {
+	case count < maxFaults:
+		d.warnings = append(d.warnings, yamltree.At(d.file, node, format, args...).Error())
+	case count == maxFaults:
+		d.warnings = append(d.warnings, "there are more warnings than these")
 	}
 }
 
@@ -55,7 +71,8 @@ var otherNames = map[string]string{
 	"port": "ports", "port_range_min": "ports", "port_range_max": "ports", "port_range": "ports", "dst_port": "ports",
 	"remote_ip": "remote_ip_prefix", "cidr": "remote_ip_prefix", "remote_group_id": "remote_group", "proto": "protocol",
 	"remote_address_group_id": "remote_address_group", "mac": "mac_address", "ip": "ip_address", "groups": "security_groups",
-	"security_group_rules": "rules", "port_security": "port_security_enabled", "ips": "fixed_ips",
+	"security_group_rules": "rules", "port_security": "port_security_enabled", "ips": "fixed_ips", "deny": "drop", "accept": "allow",
+	"exclude": "except", "until": "expires", "dhcpv6": "ipv6", "slaac": "ipv6", "ra": "router_advertisements",
 }
 
 // fields calls use for each entry of a mapping that has one of the keys and a value.
@@ -71,6 +88,9 @@ func (d *decoder) fields(node *yaml.Node, what string, keys []string, use func(k
 		switch {
 		case d.gaveUp():
 			return
+		case position < 0 && len(d.faults) >= maxHints:
+			d.failf(pair.Key, "unknown key %.64q in %s", pair.Name, what)
+			continue
 		case position < 0:
 			d.failf(pair.Key, "unknown key %.64q in %s; %s", pair.Name, what, hint(key, keys))
 			continue
@@ -161,6 +181,46 @@ func (d *decoder) keyword(node *yaml.Node, key string, words ...string) string {
 		}
 		return "", fmt.Errorf("unknown value %.64q; %s", text, hint(strings.ToLower(text), words))
 	})
+}
+
+// keywords returns which of the words a list has.
+func (d *decoder) keywords(node *yaml.Node, key string, words ...string) map[string]bool {
+	given := map[string]bool{}
+	for _, item := range d.items(node, key) {
+		given[d.keyword(item, key, words...)] = true
+	}
+	return given
+}
+
+func (d *decoder) names(node *yaml.Node, key string) []string {
+	return each(d, node, key, func(item *yaml.Node) string { return d.text(item, key) })
+}
+
+func (d *decoder) prefix(node *yaml.Node, key string) netip.Prefix {
+	return scalar(d, node, key, func(text string) (netip.Prefix, error) {
+		if doubt := lengthDoubt(text); doubt != "" {
+			d.warnf(node, "%s: %s", key, doubt)
+		}
+		return policy.ParsePrefix(text)
+	})
+}
+
+// lengthDoubt finds a host's address with a length that has likely lost a digit, as /2 for /32 or /24.
+// An interface's address with its network's length, such as 10.1.2.3/24, is common and means what it says.
+func lengthDoubt(text string) string {
+	prefix, err := netip.ParsePrefix(text)
+	largestNetwork := 16
+	if prefix.Addr().Is4() {
+		largestNetwork = 8
+	}
+	if err != nil || prefix == prefix.Masked() || prefix.Bits() >= largestNetwork {
+		return ""
+	}
+	return fmt.Sprintf("%s means all of %s; write that if you mean it, or else mend the length", prefix, prefix.Masked())
+}
+
+func (d *decoder) prefixes(node *yaml.Node, key string) []netip.Prefix {
+	return each(d, node, key, func(item *yaml.Node) netip.Prefix { return d.prefix(item, key) })
 }
 
 func (d *decoder) boolean(node *yaml.Node, key string) bool {

@@ -2,7 +2,7 @@ package policyfile
 
 import (
 	"fmt"
-	"net/netip"
+	"reflect"
 	"strconv"
 	"strings"
 
@@ -21,17 +21,19 @@ const (
 var (
 	topKeys = []string{
 		"version", "security_groups", "address_groups", "ports", "permitted_ethertypes", "conntrack_limit", "flood",
+		"unknown_ports", "log_drops", "tests",
 	}
 	groupKeys        = []string{"name", "rules", "members", "stateful", "description"}
-	addressGroupKeys = []string{"name", "addresses", "description"}
+	addressGroupKeys = []string{"name", "addresses", "file", "except", "description"}
+	templateKeys     = []string{"security_groups", "learn", "mode"}
 	pairKeys         = []string{"ip_address", "mac_address"}
 	ruleKeys         = []string{
 		"direction", "protocol", "ethertype", "ports", "source_ports", "icmp_type", "icmp_code",
-		"remote_ip_prefix", "remote_group", "remote_address_group", "description",
+		"remote_ip_prefix", "remote_group", "remote_address_group", "description", "action", "log", "helper", "expires",
 	}
 	portKeys = []string{
 		"name", "mac_address", "interface", "external_ids", "fixed_ips", "security_groups",
-		"allowed_address_pairs", "port_security_enabled", "conntrack_limit", "description",
+		"allowed_address_pairs", "port_security_enabled", "conntrack_limit", "description", "learn", "serves", "mode", "log_drops",
 	}
 )
 
@@ -52,6 +54,7 @@ type parser struct {
 	lacksPorts map[string]bool
 	// entries keeps the mappings that descend has been through, as many problems can be in one.
 	entries map[*yaml.Node][]yamltree.Pair
+	lists   *lists
 }
 
 // parsed is a valid policy, with what it takes to tell whether a later one has lost a port.
@@ -64,6 +67,7 @@ type parsed struct {
 
 func parse(files []file) (*parsed, error) {
 	p := &parser{
+		lists:      &lists{},
 		places:     map[string][]place{},
 		settings:   map[string]string{},
 		lacksPorts: map[string]bool{},
@@ -83,6 +87,7 @@ func parse(files []file) (*parsed, error) {
 		return nil, err
 	}
 	whole := p.policy // A copy, so that the syntax trees do not live as long as the policy.
+	whole.Notices = p.warnings
 	result := &parsed{policy: &whole, filtered: map[selector]string{}, lacksPorts: p.lacksPorts}
 	for i := range whole.Ports {
 		if port := &whole.Ports[i]; !port.Unfiltered {
@@ -116,16 +121,15 @@ func (p *parser) readTrees(files []file) []place {
 
 func (p *parser) validate() {
 	for _, problem := range p.policy.Problems() {
-		switch warnings := len(p.policy.Notices); {
+		switch {
 		case p.gaveUp():
 			return
-		case !problem.Warning:
-			p.failAt(problem.Path, problem.Message)
-		case warnings < maxFaults:
+		case problem.Warning:
 			at := p.locate(problem.Path)
-			p.policy.Notices = append(p.policy.Notices, yamltree.At(at.file, at.node, "%s", problem.Message).Error())
-		case warnings == maxFaults:
-			p.policy.Notices = append(p.policy.Notices, "there are more warnings than these")
+			p.file = at.file
+			p.warnf(at.node, "%s", problem.Message)
+		default:
+			p.failAt(problem.Path, problem.Message)
 		}
 	}
 }
@@ -228,6 +232,13 @@ func (p *parser) document(root *yaml.Node) {
 			setting(p, &p.policy.ConntrackLimit, key, value, uint32(p.number(value, key, 32)))
 		case "flood":
 			setting(p, &p.policy.PassFloods, key, value, p.keyword(value, key, "filter", "pass") == "pass")
+		case "log_drops":
+			setting(p, &p.policy.LogDrops, key, value, p.boolean(value, key))
+		case "unknown_ports":
+			setting(p, &p.policy.UnknownPorts, key, value, p.template(value))
+			p.places[key] = []place{{p.file, value}}
+		case "tests":
+			section(p, &p.policy.Tests, key, value, p.test)
 		}
 	})
 	if !versioned && p.descend(root, "version") == root {
@@ -237,11 +248,33 @@ func (p *parser) document(root *yaml.Node) {
 	}
 }
 
-func setting[T comparable](p *parser, current *T, key string, node *yaml.Node, value T) {
-	if other := p.settings[key]; other != "" && *current != value {
+func setting[T any](p *parser, current *T, key string, node *yaml.Node, value T) {
+	if other := p.settings[key]; other != "" && !reflect.DeepEqual(*current, value) {
 		p.failf(node, "%s has another value in %s", key, other)
 	}
 	*current, p.settings[key] = value, p.file
+}
+
+func (d *decoder) template(node *yaml.Node) *policy.Template {
+	const key = "unknown_ports"
+	if yamltree.Resolve(node).Kind == yaml.ScalarNode {
+		if d.keyword(node, key, "open", "closed") == "open" {
+			return nil
+		}
+		return &policy.Template{Closed: true}
+	}
+	template := &policy.Template{}
+	d.fields(node, key, templateKeys, func(key string, value *yaml.Node) {
+		switch key {
+		case "security_groups":
+			template.SecurityGroups = d.names(value, key)
+		case "learn":
+			template.Learn = d.learn(value, key)
+		case "mode":
+			template.Audit = d.audits(value, key)
+		}
+	})
+	return template
 }
 
 func (d *decoder) group(node *yaml.Node) (group policy.SecurityGroup) {
@@ -262,88 +295,20 @@ func (d *decoder) group(node *yaml.Node) (group policy.SecurityGroup) {
 	return group
 }
 
-func (d *decoder) addressGroup(node *yaml.Node) (group policy.AddressGroup) {
-	d.fields(node, "an address group", addressGroupKeys, func(key string, value *yaml.Node) {
+func (p *parser) addressGroup(node *yaml.Node) (group policy.AddressGroup) {
+	p.fields(node, "an address group", addressGroupKeys, func(key string, value *yaml.Node) {
 		switch key {
 		case "name":
-			group.Name = d.text(value, key)
+			group.Name = p.text(value, key)
 		case "description":
-			group.Description = d.text(value, key)
+			group.Description = p.text(value, key)
 		case "addresses":
-			group.Addresses = scalars(d, value, key, policy.ParsePrefix)
+			group.Addresses = p.prefixes(value, key)
+		case "except":
+			group.Except = p.prefixes(value, key)
+		case "file":
+			group.File, group.Listed = p.list(value)
 		}
 	})
 	return group
-}
-
-func (d *decoder) pair(node *yaml.Node) (pair policy.Address) {
-	if yamltree.Resolve(node).Kind == yaml.ScalarNode {
-		return policy.Address{Prefix: scalar(d, node, "address", policy.ParsePrefix)}
-	}
-	before := len(d.faults)
-	d.fields(node, "an address", pairKeys, func(key string, value *yaml.Node) {
-		if key == "ip_address" {
-			pair.Prefix = scalar(d, value, key, policy.ParsePrefix)
-		} else {
-			pair.MAC = scalar(d, value, key, policy.ParseMAC)
-		}
-	})
-	if !pair.Prefix.IsValid() && len(d.faults) == before {
-		d.failf(node, "ip_address is missing")
-	}
-	if len(d.faults) > before { // The policy is refused already. Spare the user errors that only follow.
-		pair.Prefix = policy.HostPrefix(netip.IPv4Unspecified())
-	}
-	return pair
-}
-
-func (d *decoder) port(node *yaml.Node) (port policy.Port) {
-	d.fields(node, "a port", portKeys, func(key string, value *yaml.Node) {
-		switch key {
-		case "name":
-			port.Name = d.text(value, key)
-		case "description":
-			port.Description = d.text(value, key)
-		case "interface":
-			port.Interface = d.text(value, key)
-		case "external_ids":
-			port.ExternalIDs = d.externalIDs(value)
-		case "mac_address":
-			port.MAC = scalar(d, value, key, policy.ParseMAC)
-		case "fixed_ips":
-			port.FixedIPs = scalars(d, value, key, parseFixedIP)
-		case "security_groups":
-			port.SecurityGroups = each(d, value, key, func(item *yaml.Node) string { return d.text(item, key) })
-		case "allowed_address_pairs":
-			port.AddressPairs = each(d, value, key, d.pair)
-		case "port_security_enabled":
-			port.Unfiltered = !d.boolean(value, key)
-		case "conntrack_limit":
-			port.ConntrackLimit = uint32(d.number(value, key, 32))
-		}
-	})
-	return port
-}
-
-func parseFixedIP(text string) (netip.Addr, error) {
-	prefix, err := policy.ParsePrefix(text)
-	if err == nil && !prefix.IsSingleIP() {
-		err = fmt.Errorf("%.64q is a prefix; give the address alone, or put the prefix in allowed_address_pairs", text)
-	}
-	return prefix.Addr(), err
-}
-
-func (d *decoder) externalIDs(node *yaml.Node) map[string]string {
-	if mapping := yamltree.Resolve(node); mapping.Kind != yaml.MappingNode || len(yamltree.Pairs(node)) == 0 {
-		d.failf(node, "external_ids must be a mapping with at least one key, such as {iface-id: UUID}")
-		return nil
-	}
-	ids := map[string]string{}
-	for _, pair := range yamltree.Pairs(node) {
-		if _, repeated := ids[pair.Name]; repeated {
-			d.failf(pair.Key, "%.64s is given twice", pair.Name)
-		}
-		ids[d.text(pair.Key, "a key of external_ids")] = d.text(pair.Value, "external_ids")
-	}
-	return ids
 }

@@ -114,7 +114,7 @@ func validateBySchema(t *testing.T, text []byte) error {
 func TestWrittenPoliciesReadBackAndFitTheSchema(t *testing.T) {
 	r := rand.New(rand.NewPCG(8, 0))
 	for n := range 60 {
-		p := policytest.Random(r, true)
+		p := policytest.RandomWithDenials(r)
 		data, err := []func(*policy.Policy) ([]byte, error){Marshal, MarshalJSON}[n%2](p)
 		if changes := policy.Changes(p, mustParse(t, string(data))); err != nil || len(changes) > 0 || validateBySchema(t, data) != nil {
 			t.Fatalf("%v, %+v, %v\n%s", err, changes, validateBySchema(t, data), data)

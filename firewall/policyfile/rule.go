@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v4"
 
@@ -32,11 +33,19 @@ func (d *decoder) rule(node *yaml.Node) (rule policy.Rule) {
 		case "icmp_code":
 			rule.ICMPCode = policy.Exactly(uint8(d.number(value, key, 8)))
 		case "remote_ip_prefix":
-			rule.RemotePrefix = scalar(d, value, key, policy.ParsePrefix)
+			rule.RemotePrefix = d.prefix(value, key)
 		case "remote_group":
 			rule.RemoteGroup = d.text(value, key)
 		case "remote_address_group":
 			rule.RemoteAddressGroup = d.text(value, key)
+		case "action":
+			rule.Action = d.action(value, key)
+		case "log":
+			rule.Log = d.boolean(value, key)
+		case "helper":
+			rule.Helper = d.keyword(value, key, "ftp", "tftp")
+		case "expires":
+			rule.Expires = d.expiry(value, key)
 		}
 	})
 	rule.Family = cmp.Or(rule.Family, rule.ImpliedFamily())
@@ -47,6 +56,30 @@ func (d *decoder) rule(node *yaml.Node) (rule policy.Rule) {
 		}
 	}
 	return rule
+}
+
+func (d *decoder) action(node *yaml.Node, key string) policy.Action {
+	if word := d.keyword(node, key, "allow", "drop", "reject"); word != "allow" {
+		return policy.Action(word)
+	}
+	return policy.Allow
+}
+
+func (d *decoder) expiry(node *yaml.Node, key string) time.Time {
+	end := scalar(d, node, key, parseTime)
+	if !end.IsZero() && !end.After(time.Now()) {
+		d.warnf(node, "the rule expired at %s, and has no effect", end.Format(time.RFC3339))
+	}
+	return end
+}
+
+func parseTime(text string) (time.Time, error) {
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(text, " ", "T", 1)))
+	t = t.UTC()
+	if err != nil || t.Year() < 1970 || t.Year() > 9999 { // The zero time would mean never, and JSON has no year 10000.
+		return time.Time{}, fmt.Errorf("%.64q is not a time with its zone, such as 2030-01-31T18:00:00Z", text)
+	}
+	return t, nil
 }
 
 func parseProtocol(text string) (policy.Octet, error) {

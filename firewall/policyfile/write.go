@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"go.yaml.in/yaml/v4"
@@ -21,9 +22,31 @@ type document struct {
 	Flood               string                 `json:"flood,omitempty"`
 	ConntrackLimit      uint32                 `json:"conntrack_limit,omitempty"`
 	PermittedEthertypes []string               `json:"permitted_ethertypes,omitempty"`
+	LogDrops            bool                   `json:"log_drops,omitempty"`
+	UnknownPorts        any                    `json:"unknown_ports,omitempty"`
 	SecurityGroups      []groupDocument        `json:"security_groups,omitempty"`
 	AddressGroups       []addressGroupDocument `json:"address_groups,omitempty"`
 	Ports               []portDocument         `json:"ports"`
+	Tests               []testDocument         `json:"tests,omitempty"`
+}
+
+type templateDocument struct {
+	SecurityGroups []string `json:"security_groups"`
+	Learn          []string `json:"learn,omitempty"`
+	Mode           string   `json:"mode,omitempty"`
+}
+
+type testDocument struct {
+	From        string        `json:"from"`
+	To          string        `json:"to"`
+	Ethertype   policy.Family `json:"ethertype,omitempty"`
+	Protocol    string        `json:"protocol"`
+	Port        uint16        `json:"port,omitempty"`
+	SourcePort  uint16        `json:"source_port,omitempty"`
+	ICMPType    policy.Octet  `json:"icmp_type,omitzero"`
+	ICMPCode    uint8         `json:"icmp_code,omitempty"`
+	Expect      string        `json:"expect"`
+	Description string        `json:"description,omitempty"`
 }
 
 type groupDocument struct {
@@ -36,6 +59,7 @@ type groupDocument struct {
 
 type ruleDocument struct {
 	Direction          policy.Direction `json:"direction"`
+	Action             policy.Action    `json:"action,omitempty"`
 	Ethertype          policy.Family    `json:"ethertype"`
 	Protocol           string           `json:"protocol,omitempty"`
 	Ports              any              `json:"ports,omitempty"`
@@ -45,13 +69,18 @@ type ruleDocument struct {
 	RemotePrefix       netip.Prefix     `json:"remote_ip_prefix,omitzero"`
 	RemoteGroup        string           `json:"remote_group,omitempty"`
 	RemoteAddressGroup string           `json:"remote_address_group,omitempty"`
+	Helper             string           `json:"helper,omitempty"`
+	Log                bool             `json:"log,omitempty"`
+	Expires            time.Time        `json:"expires,omitzero"`
 	Description        string           `json:"description,omitempty"`
 }
 
 type addressGroupDocument struct {
 	Name        string         `json:"name"`
 	Description string         `json:"description,omitempty"`
-	Addresses   []netip.Prefix `json:"addresses"`
+	Addresses   []netip.Prefix `json:"addresses,omitzero"`
+	File        string         `json:"file,omitempty"`
+	Except      []netip.Prefix `json:"except,omitempty"`
 }
 
 type portDocument struct {
@@ -60,7 +89,11 @@ type portDocument struct {
 	Interface      string            `json:"interface,omitempty"`
 	ExternalIDs    map[string]string `json:"external_ids,omitempty"`
 	MAC            policy.MAC        `json:"mac_address,omitzero"`
-	FixedIPs       []netip.Addr      `json:"fixed_ips"`
+	FixedIPs       []netip.Addr      `json:"fixed_ips,omitzero"`
+	Learn          []string          `json:"learn,omitempty"`
+	Serves         []string          `json:"serves,omitempty"`
+	Mode           string            `json:"mode,omitempty"`
+	LogDrops       bool              `json:"log_drops,omitempty"`
 	SecurityGroups []string          `json:"security_groups"`
 	AddressPairs   []any             `json:"allowed_address_pairs,omitempty"`
 	PortSecurity   *bool             `json:"port_security_enabled,omitempty"`
@@ -75,7 +108,8 @@ type pairDocument struct {
 var errNoPolicy = errors.New("there is no policy")
 
 // MarshalJSON writes a valid policy as a policy file in JSON, with names in place of IDs.
-// A closed port becomes one with no groups.
+// A closed port becomes one with no groups. What the daemon adds is left out: the ports that come
+// from unknown_ports, learned addresses, and blocks. A list is named by its file, if it has one.
 func MarshalJSON(p *policy.Policy) ([]byte, error) {
 	if p == nil {
 		return nil, errNoPolicy
@@ -98,6 +132,11 @@ func Marshal(p *policy.Policy) ([]byte, error) {
 		return nil, err
 	}
 	restyle(&root, 0)
+	if top := root.Content[0].Content; len(p.Tests) > 0 {
+		for _, test := range top[len(top)-1].Content {
+			test.Style = yaml.FlowStyle
+		}
+	}
 	out, err := yaml.Dump(&root, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1))
 	return bytes.TrimPrefix(out, []byte("---\n")), err
 }
@@ -154,7 +193,7 @@ func unless(off bool) *bool {
 }
 
 func newDocument(p *policy.Policy) document {
-	doc := document{Version: formatVersion, ConntrackLimit: p.ConntrackLimit, Ports: []portDocument{}}
+	doc := document{Version: formatVersion, ConntrackLimit: p.ConntrackLimit, LogDrops: p.LogDrops, Ports: []portDocument{}}
 	if p.PassFloods {
 		doc.Flood = "pass"
 	}
@@ -163,11 +202,7 @@ func newDocument(p *policy.Policy) document {
 	}
 	var groups, addressGroups, ports namer
 	for _, g := range p.AddressGroups {
-		doc.AddressGroups = append(doc.AddressGroups, addressGroupDocument{
-			Name:        addressGroups.add(g.Name, g.Alias),
-			Description: printable(g.Description),
-			Addresses:   append([]netip.Prefix{}, g.Addresses...),
-		})
+		doc.AddressGroups = append(doc.AddressGroups, newAddressGroupDocument(g, addressGroups.add(g.Name, g.Alias)))
 	}
 	for _, g := range p.SecurityGroups {
 		groups.add(g.Name, g.Alias)
@@ -187,9 +222,48 @@ func newDocument(p *policy.Policy) document {
 		doc.SecurityGroups = append(doc.SecurityGroups, group)
 	}
 	for _, port := range p.Ports {
-		doc.Ports = append(doc.Ports, newPortDocument(port, ports.add(port.Name, port.Alias), groups.names))
+		if !port.FromTemplate {
+			doc.Ports = append(doc.Ports, newPortDocument(port, ports.add(port.Name, port.Alias), groups.names))
+		}
+	}
+	doc.UnknownPorts = newTemplateDocument(p.UnknownPorts, groups.names)
+	for _, t := range p.Tests {
+		doc.Tests = append(doc.Tests, testDocument{
+			From: cmp.Or(ports.names[t.From], t.From), To: cmp.Or(ports.names[t.To], t.To), Ethertype: t.Family,
+			Protocol: policy.ProtocolName(t.Protocol), Port: t.Port, SourcePort: t.SourcePort, ICMPType: t.ICMPType, ICMPCode: t.ICMPCode,
+			Expect: t.Expect.String(), Description: printable(t.Description),
+		})
 	}
 	return doc
+}
+
+func newAddressGroupDocument(g policy.AddressGroup, name string) addressGroupDocument {
+	group := addressGroupDocument{Name: name, Description: printable(g.Description), Addresses: g.Addresses, File: g.File, Except: g.Except}
+	if g.File == "" {
+		group.Addresses = append(append([]netip.Prefix{}, g.Addresses...), g.Listed...)
+	}
+	return group
+}
+
+func newTemplateDocument(t *policy.Template, groupNames map[string]string) any {
+	switch {
+	case t == nil:
+		return nil
+	case t.Closed:
+		return "closed"
+	}
+	template := templateDocument{SecurityGroups: []string{}, Learn: t.Learn.Words(), Mode: mode(t.Audit)}
+	for _, group := range t.SecurityGroups {
+		template.SecurityGroups = append(template.SecurityGroups, groupNames[group])
+	}
+	return template
+}
+
+func mode(audit bool) string {
+	if audit {
+		return "audit"
+	}
+	return ""
 }
 
 func newRuleDocument(r policy.Rule, remoteGroup, remoteAddressGroup string) ruleDocument {
@@ -197,6 +271,7 @@ func newRuleDocument(r policy.Rule, remoteGroup, remoteAddressGroup string) rule
 		Direction: r.Direction, Ethertype: r.Family, Ports: portsDocument(r.Ports), SourcePorts: portsDocument(r.SourcePorts),
 		ICMPType: r.ICMPType, ICMPCode: r.ICMPCode, RemotePrefix: r.RemotePrefix,
 		RemoteGroup: remoteGroup, RemoteAddressGroup: remoteAddressGroup, Description: printable(r.Description),
+		Action: r.Action, Helper: r.Helper, Log: r.Log, Expires: r.Expires,
 	}
 	if r.Protocol.Set {
 		rule.Protocol = policy.ProtocolName(r.Protocol.Value)
@@ -227,6 +302,13 @@ func newPortDocument(p policy.Port, name string, groupNames map[string]string) p
 		Name: name, Description: printable(p.Description), Interface: p.Interface, ExternalIDs: p.ExternalIDs, MAC: p.MAC,
 		FixedIPs: append([]netip.Addr{}, p.FixedIPs...), SecurityGroups: []string{},
 		PortSecurity: unless(p.Unfiltered && p.Closed == ""), ConntrackLimit: p.ConntrackLimit,
+		Learn: p.Learn.Words(), LogDrops: p.LogDrops,
+	}
+	if p.Closed == "" {
+		port.Serves, port.Mode = p.Serves.Words(), mode(p.Audit)
+	}
+	if len(p.FixedIPs) == 0 && port.Learn != nil {
+		port.FixedIPs = nil
 	}
 	for _, group := range p.SecurityGroups {
 		if p.Closed == "" {

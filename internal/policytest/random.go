@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -70,6 +71,38 @@ func Random(r *rand.Rand, stateless bool) *policy.Policy {
 			port.Unfiltered, port.SecurityGroups = true, nil
 		}
 		p.Ports = append(p.Ports, port)
+	}
+	return p
+}
+
+// RandomWithDenials is [Random], stateless ports included, with rules that drop, reject and log, ports in
+// audit mode, and exceptions to the address group.
+func RandomWithDenials(r *rand.Rand) *policy.Policy {
+	p := Random(r, true)
+	p.LogDrops = r.IntN(4) == 0
+	for range r.IntN(3) {
+		ip := Pick(r, Outsiders...)
+		hole := netip.PrefixFrom(ip, ip.BitLen()-Pick(r, 0, 0, 3, 8)).Masked()
+		p.AddressGroups[0].Except = append(p.AddressGroups[0].Except, hole)
+	}
+	for g := range p.SecurityGroups {
+		group := &p.SecurityGroups[g]
+		if r.IntN(2) == 0 { // A denial shows only where something else allows.
+			group.Rules = append(group.Rules, policy.Rule{Direction: Pick(r, policy.Ingress, policy.Egress), Family: policy.Both})
+		}
+		for range r.IntN(4) {
+			denial := rule(r, len(p.SecurityGroups))
+			denial.Action = Pick(r, policy.Drop, policy.Reject)
+			group.Rules = slices.Insert(group.Rules, r.IntN(len(group.Rules)+1), denial)
+		}
+		for i := range group.Rules {
+			group.Rules[i].Log = r.IntN(5) == 0
+		}
+	}
+	for i := range p.Ports {
+		if port := &p.Ports[i]; !port.Unfiltered {
+			port.Audit, port.LogDrops = r.IntN(5) == 0, r.IntN(4) == 0
+		}
 	}
 	return p
 }

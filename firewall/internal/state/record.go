@@ -12,8 +12,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-const version = 1
-
 // Source is the kind of place that a policy comes from.
 type Source string
 
@@ -34,6 +32,8 @@ type Record struct {
 	FirstZone     uint16         `json:"first_zone"`
 	LastZone      uint16         `json:"last_zone"`
 	Policy        *policy.Policy `json:"policy"`
+	// RolledBackFrom, unless empty, identifies the source's policy that a rollback has replaced with this one.
+	RolledBackFrom string `json:"rolled_back_from,omitempty"`
 }
 
 // ErrNoPolicy says that a bridge has no record.
@@ -63,7 +63,7 @@ type envelope struct {
 // Encode returns the record as it is stored.
 func (r *Record) Encode() []byte {
 	body, _ := json.Marshal(r) // It holds no type whose encoding can fail.
-	return fmt.Appendf(nil, `{"version":%d,"crc32":%d,"record":%s}`+"\n", version, crc32.ChecksumIEEE(body), body)
+	return fmt.Appendf(nil, `{"version":%d,"crc32":%d,"record":%s}`+"\n", r.version(), crc32.ChecksumIEEE(body), body)
 }
 
 // Decode reads a stored record, and checks it.
@@ -72,8 +72,8 @@ func Decode(data []byte) (*Record, error) {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
 	}
-	if stored.Version != version {
-		return nil, fmt.Errorf("it has format version %d, and this fwctl reads version %d", stored.Version, version)
+	if stored.Version < 1 || stored.Version > newestVersion { // Version 1 is version 2 with fewer fields.
+		return nil, fmt.Errorf("it has format version %d, and this fwctl reads versions 1 to %d", stored.Version, newestVersion)
 	}
 	var record Record
 	if crc32.ChecksumIEEE(bytes.TrimSpace(stored.Record)) != stored.CRC32 {

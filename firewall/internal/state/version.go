@@ -1,0 +1,43 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+const newestVersion = 2
+
+// version returns the oldest format that holds the whole record.
+//
+// A reader of version 1 skips the fields that it does not know, and would take a drop rule for an allow.
+// So whatever it does not know makes version 2, which it refuses. All else stays version 1, so that an
+// admin who removes the newer keys can go back to an older fwctl.
+func (r *Record) version() int {
+	if r.RolledBackFrom != "" || r.Source == Fleet || r.Policy != nil && needsVersion2(r.Policy) {
+		return 2
+	}
+	return 1
+}
+
+func needsVersion2(p *policy.Policy) bool {
+	return p.LogDrops || p.UnknownPorts != nil || p.Serial != 0 || len(p.Tests)+len(p.Learned)+len(p.Blocks) > 0 ||
+		slices.ContainsFunc(p.SecurityGroups, groupNeedsVersion2) ||
+		slices.ContainsFunc(p.AddressGroups, addressGroupNeedsVersion2) ||
+		slices.ContainsFunc(p.Ports, portNeedsVersion2)
+}
+
+func groupNeedsVersion2(g policy.SecurityGroup) bool {
+	return slices.ContainsFunc(g.Rules, func(r policy.Rule) bool {
+		return r.Action != policy.Allow || r.Log || r.Helper != "" || !r.Expires.IsZero()
+	})
+}
+
+func addressGroupNeedsVersion2(g policy.AddressGroup) bool {
+	return g.File != "" || len(g.Listed)+len(g.Except) > 0
+}
+
+func portNeedsVersion2(p policy.Port) bool {
+	return p.Learn != (policy.Learn{}) || p.Serves != (policy.Serves{}) || p.FromTemplate || p.Audit || p.LogDrops ||
+		len(p.LearnedIPs)+len(p.LoggedGroups) > 0
+}

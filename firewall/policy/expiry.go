@@ -1,0 +1,86 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// NextExpiry returns the earliest time at which a rule, a block or a learned address ends, which may be
+// past. It is zero if nothing ends, or p is nil.
+func (p *Policy) NextExpiry() time.Time {
+	var next time.Time
+	if p == nil {
+		return next
+	}
+	consider := func(end time.Time) {
+		if !end.IsZero() && (next.IsZero() || end.Before(next)) {
+			next = end
+		}
+	}
+	for i := range p.SecurityGroups {
+		for j := range p.SecurityGroups[i].Rules {
+			consider(p.SecurityGroups[i].Rules[j].Expires)
+		}
+	}
+	for _, block := range p.Blocks {
+		consider(block.Until)
+	}
+	for _, learned := range p.Learned {
+		consider(learned.Until)
+	}
+	return next
+}
+
+// WithoutExpired returns the policy without the rules, blocks and learned addresses that end at now or
+// before. It returns p itself if there are none, and never changes it.
+func (p *Policy) WithoutExpired(now time.Time) *Policy {
+	past := func(end time.Time) bool { return !end.IsZero() && !end.After(now) }
+	if !past(p.NextExpiry()) {
+		return p
+	}
+	left := *p
+	left.SecurityGroups = slices.Clone(p.SecurityGroups)
+	for i := range left.SecurityGroups {
+		group := &left.SecurityGroups[i]
+		group.Rules = without(group.Rules, func(r Rule) bool { return past(r.Expires) })
+	}
+	left.Blocks = without(p.Blocks, func(b Block) bool { return past(b.Until) })
+	left.Learned = without(p.Learned, func(l Learned) bool { return past(l.Until) })
+	if len(left.Learned) < len(p.Learned) {
+		left.Ports = withoutLost(p.Ports, p.Learned, left.Learned)
+	}
+	return &left
+}
+
+// withoutLost takes from the ports the addresses that were learned before, and are not any more.
+func withoutLost(ports []Port, before, after []Learned) []Port {
+	lost := map[Address]bool{}
+	for _, learned := range before {
+		lost[Address{HostPrefix(learned.Address), learned.MAC}] = true
+	}
+	for _, learned := range after {
+		delete(lost, Address{HostPrefix(learned.Address), learned.MAC})
+	}
+	ports = slices.Clone(ports)
+	for i := range ports {
+		port := &ports[i]
+		port.LearnedIPs = without(port.LearnedIPs, func(ip netip.Addr) bool { return lost[Address{HostPrefix(ip), port.MAC}] })
+	}
+	return ports
+}
+
+// without is [slices.DeleteFunc] for a list that others share. An emptied list is nil, as it is once stored.
+func without[T any](list []T, goes func(T) bool) []T {
+	if !slices.ContainsFunc(list, goes) {
+		return list
+	}
+	return append([]T(nil), slices.DeleteFunc(slices.Clone(list), goes)...)
+}
+
+func (b *Block) describe() string {
+	if b.Until.IsZero() {
+		return FormatPrefix(b.Prefix)
+	}
+	return FormatPrefix(b.Prefix) + " until " + b.Until.UTC().Format(time.RFC3339)
+}
