@@ -5,6 +5,7 @@ package enforce
 import (
 	"context"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
@@ -30,6 +31,8 @@ type Enforcer struct {
 	settled bool
 	// limits are the zones' limits that are known to be set, or nil.
 	limits map[uint16]uint32
+	// meters are those that the switch is known to have, or nil.
+	meters map[uint32]openflow.Meter
 	// refused has the ports that are closed because the switch would not take their flows.
 	refused map[string]string
 }
@@ -41,7 +44,7 @@ func New(bridge Switch, store *state.Store) *Enforcer {
 
 // Distrust makes the next transaction check everything against the switch and the disk again.
 func (e *Enforcer) Distrust() {
-	e.stale, e.limits, e.refused = true, nil, nil
+	e.stale, e.limits, e.meters, e.refused = true, nil, nil, nil
 	e.store.Verify()
 }
 
@@ -98,7 +101,7 @@ func (e *Enforcer) readBridge(ctx context.Context) (change.Bridge, error) {
 		if err != nil {
 			return change.Bridge{}, err
 		}
-		e.survey, e.stale = survey.New(dump), false
+		e.survey, e.stale, e.meters = survey.New(dump), false, nil // Flows go with a meter that is deleted.
 	}
 	view, err := e.bridge.View()
 	return change.Bridge{View: view, Survey: e.survey}, err

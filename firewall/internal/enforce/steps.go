@@ -79,6 +79,9 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.C
 	if err := e.claimZones(ctx, c); err != nil {
 		return flags, err
 	}
+	if err := e.addMeters(ctx, c); err != nil {
+		return flags, err
+	}
 	if c.DropsAMAC() {
 		if _, err := e.bridge.ForgetMACs(ctx, c.Mislearned()); err != nil {
 			return flags, err
@@ -179,6 +182,9 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 	}
 	e.settled = true
 	if err := e.releaseZones(ctx, c); err != nil {
+		return err
+	}
+	if err := e.deleteMeters(ctx, c); err != nil {
 		return err
 	}
 	return e.collectChanges(ctx, c.Bundle)

@@ -16,6 +16,7 @@ type Switch interface {
 	Database
 	FlowTables
 	Datapath
+	Packets
 	Close()
 }
 
@@ -28,7 +29,7 @@ type Database interface {
 	EndRestoreWait(ctx context.Context) error
 }
 
-// FlowTables is what decides where a packet goes: the flows, and the ports' flags.
+// FlowTables is what decides where a packet goes: the flows, their meters, and the ports' flags.
 type FlowTables interface {
 	Flows(ctx context.Context) ([]flow.Flow, error)
 	MonitorFlows(ctx context.Context, ignore openflow.Ignore) error
@@ -37,6 +38,8 @@ type FlowTables interface {
 	Commit(ctx context.Context, bundle flow.Bundle) error
 	Ports(ctx context.Context) (map[uint16]openflow.PortState, error)
 	SetNoFlood(ctx context.Context, ports map[uint16]openflow.PortState) error
+	Meters(ctx context.Context) (map[uint32]openflow.Meter, error)
+	ChangeMeters(ctx context.Context, changes openflow.MeterChanges) error
 	Reach(ctx context.Context, packets []string) ([]map[string]bool, error)
 }
 
@@ -49,4 +52,11 @@ type Datapath interface {
 	EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error
 	WalkConnections(ctx context.Context, view *ovsdb.View, filter ctmark.Filter, visit func(ctmark.Entry)) error
 	SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]ctmark.Result, error)
+}
+
+// Packets is how a daemon gets and sends packets. Any goroutine may use it.
+type Packets interface {
+	Listen(ctx context.Context, controllerID uint16, handle func(openflow.PacketIn)) (stop func(), gone <-chan struct{}, err error)
+	SendFrame(port uint16, frame []byte) error
+	MeterDrops(ctx context.Context) (map[uint32]uint64, error)
 }

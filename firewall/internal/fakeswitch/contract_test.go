@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -146,6 +147,15 @@ var contract = map[string]func(session){
 		want.Equal(s, "the flag", want.Got(s.Ports(s.Context()))(s)[1].NoFlood, true)
 		want.Equal(s, "news", s.changes().Ports, false)
 	},
+	"meters are added, changed and deleted": func(s session) {
+		slow, fast := openflow.Meter{Rate: 5, Burst: 6}, openflow.Meter{Rate: 50, Burst: 51}
+		want.NoError(s, s.ChangeMeters(s.Context(), openflow.MeterChanges{Add: map[uint32]openflow.Meter{1: slow, 2: slow, 160000: slow}}))
+		want.NoError(s, s.ChangeMeters(s.Context(), openflow.MeterChanges{Modify: map[uint32]openflow.Meter{1: fast}, Delete: []uint32{2}}))
+		err := s.ChangeMeters(s.Context(), openflow.MeterChanges{Add: map[uint32]openflow.Meter{1: slow}})
+		want.Equal(s, "a second meter with one ID is declined", errors.As(err, new(openflow.DeclinedError)), true)
+		want.Equal(s, "the meters", want.Got(s.Meters(s.Context()))(s), map[uint32]openflow.Meter{1: fast, 160000: slow})
+		want.Equal(s, "their drops", want.Got(s.MeterDrops(s.Context()))(s), map[uint32]uint64{1: 0, 160000: 0})
+	},
 	"a writer sees its own records at once": func(s session) {
 		want.NoError(s, s.Record(s.Context(), map[string]string{"x": "1", "y": "2"}, nil))
 		want.NoError(s, s.Record(s.Context(), map[string]string{"x": "3"}, []string{"y"}))
@@ -222,4 +232,28 @@ func TestTheFakeAndTheRealSwitchKeepOneContract(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAMeterHoldsBackCopiesAndCountsThem(t *testing.T) {
+	machine := actual{ovstest.Start(t)}
+	machine.Plug("a", 1)
+	s := want.Got(machine.Connect(t.Context(), func() {}))(t)
+	defer s.Close()
+	copies := make(chan openflow.PacketIn, 100)
+	stop, _, err := s.Listen(t.Context(), 9, func(packet openflow.PacketIn) { copies <- packet })
+	want.NoError(t, err)
+	defer stop()
+	want.NoError(t, s.ChangeMeters(t.Context(), openflow.MeterChanges{Add: map[uint32]openflow.Meter{7: {Rate: 1, Burst: 1}}}))
+	machine.AddFlows("udp,actions=controller(id=9,meter_id=7)")
+	want.Contains(t, machine.Run("ovs-ofctl -OOpenFlow14 dump-flows br-int"), "actions=controller(id=9,meter_id=7)")
+	ovstest.Until(t, "the meter has held a copy back", func() bool {
+		machine.SendUDP("a", 1, 2, 9, 9)
+		return want.Got(s.MeterDrops(t.Context()))(t)[7] > 0
+	})
+	first := <-copies
+	want.Equal(t, "the port that a copy came from", first.InPort, 1)
+
+	want.NoError(t, s.SendFrame(0xff77, first.Frame)) // The switch's error must hold nothing up.
+	want.NoError(t, s.SendFrame(1, first.Frame))
+	ovstest.Until(t, "the frame is sent", func() bool { return strings.Contains(machine.Run("ovs-ofctl dump-ports br-int 1"), "tx pkts=1,") })
 }

@@ -27,6 +27,10 @@ type State struct {
 	CacheIsStale bool
 	Connections  []ctmark.Entry
 	Limits       map[uint16]uint32
+	Meters       map[uint32]openflow.Meter
+	// MeterDrops is for a test to set.
+	MeterDrops map[uint32]uint64
+	Sent       []Frame
 	// MACs has the port on which each MAC was learned, on VLAN 5.
 	MACs map[policy.MAC]uint16
 
@@ -55,8 +59,9 @@ type Switch struct {
 	mu    sync.Mutex
 	state State
 	// view is the snapshot of state.View that connections get.
-	view  *ovsdb.View
-	conns map[*Conn]bool
+	view      *ovsdb.View
+	conns     map[*Conn]bool
+	listeners map[uint16]func(openflow.PacketIn)
 
 	stopped   bool
 	lag       time.Duration
@@ -72,6 +77,7 @@ func New() *Switch {
 		View:  ovsdb.View{Bridge: "br-int", Userspace: true, Secure: true, ExternalIDs: map[string]string{}, Neighbours: map[string]map[string]string{}},
 		Flows: map[flow.Key]flow.Flow{}, Ports: map[uint16]openflow.PortState{}, Limits: map[uint16]uint32{}, MACs: map[policy.MAC]uint16{},
 	}}
+	s.state.Meters, s.listeners = map[uint32]openflow.Meter{}, map[uint16]func(openflow.PacketIn){}
 	s.Heal()
 	s.publish()
 	return s
@@ -88,7 +94,7 @@ func (s *Switch) State() State {
 	defer s.mu.Unlock()
 	c := s.state
 	c.View, c.Flows, c.Ports, c.Limits, c.MACs = cloneView(c.View), maps.Clone(c.Flows), maps.Clone(c.Ports), maps.Clone(c.Limits), maps.Clone(c.MACs)
-	c.Connections, c.Calls = slices.Clone(c.Connections), slices.Clone(c.Calls)
+	c.Connections, c.Calls, c.Meters = slices.Clone(c.Connections), slices.Clone(c.Calls), maps.Clone(c.Meters)
 	return c
 }
 
@@ -214,6 +220,7 @@ func (s *Switch) Stop() {
 		s.stopped, state.Connections, state.CacheIsStale = true, nil, false
 		clear(state.Flows)
 		clear(state.Limits)
+		clear(state.Meters)
 		clear(state.MACs)
 		for number := range state.Ports {
 			state.Ports[number] = openflow.PortState{}

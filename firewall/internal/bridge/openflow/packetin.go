@@ -4,6 +4,7 @@ import "context"
 
 // PacketIn is a packet that a flow sent to a controller.
 type PacketIn struct {
+	InPort    uint16
 	Registers [16]uint32
 	Frame     []byte
 }
@@ -43,8 +44,23 @@ func parsePacketIn(body []byte) (packet PacketIn, ok bool) {
 		if wire.Uint16(match) == registerClass && number < len(packet.Registers) && size >= 4 {
 			packet.Registers[number] = wire.Uint32(match[fieldHeaderSize:])
 		}
+		if wire.Uint16(match) == 0 && number == 0 && size == 2 {
+			packet.InPort = wire.Uint16(match[fieldHeaderSize:])
+		}
 		match = match[fieldHeaderSize+size:]
 	}
 	packet.Frame = body[frameOffset:]
 	return packet, true
+}
+
+// SendFrame puts a frame out of a port, past all flows. It does not wait for the switch, and any
+// goroutine may call it.
+func (s *Session) SendFrame(port uint16, frame []byte) error {
+	const fromController, outputSize, longest = 0xfffd, 8, 1<<16 - 32
+	if len(frame) > longest {
+		return errMalformed
+	}
+	body := wire.AppendUint16(wire.AppendUint16([]byte{0xff, 0xff, 0xff, 0xff}, fromController), outputSize)
+	body = append(wire.AppendUint16(append(body, 0, 0, 0, outputSize), port), 0, 0)
+	return s.send(unasked, message{typePacketOut, append(body, frame...)})
 }

@@ -30,6 +30,7 @@ const (
 	typeConfigReply    = 8
 	typeSetConfig      = 9
 	typePortStatus     = 12
+	typePacketOut      = 13
 	typePortMod        = 15
 	typeStatsRequest   = 16
 	typeStatsReply     = 17
@@ -49,6 +50,9 @@ const (
 
 	// With controller ID 0 we would be sent other controllers' packets, and table misses.
 	idleControllerID = 0x6676
+
+	// unasked is the number of a message whose answer nobody waits for.
+	unasked = 1<<32 - 1
 )
 
 var wire = binary.BigEndian
@@ -207,6 +211,7 @@ func (s *Session) receive() {
 		switch {
 		case m.kind == typeEchoRequest:
 			_ = s.send(xid, message{typeEchoReply, m.body}) // The next read sees a failure.
+		case m.kind == typeError && xid == unasked:
 		case !s.isEvent(m):
 			select {
 			case s.replies <- reply{m, xid}:
