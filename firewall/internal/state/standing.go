@@ -1,0 +1,24 @@
+package state
+
+import (
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Standing is what a host knows about a record's policy, and its source does not.
+type Standing struct {
+	// TemplateVMs are the VMs of this host that have a port from the template. The time is zero while
+	// one is plugged, and else when its port goes.
+	TemplateVMs map[policy.MAC]time.Time `json:"template_vms,omitempty"`
+	// Restored is the policy's number in the history while a rollback holds, or 0.
+	Restored int `json:"restored,omitempty"`
+	// Trial is nil unless the policy awaits confirmation.
+	Trial *Trial `json:"trial,omitempty"`
+}
+
+// A Trial ends with Back in force, unless someone confirms the policy before Until.
+type Trial struct {
+	Until time.Time `json:"until"`
+	Back  *Record   `json:"back"`
+}
