@@ -10,7 +10,7 @@ import (
 
 // Explanation says whether a connection is allowed, and why.
 type Explanation struct {
-	// Verdict is the policy's: "allow" or "drop".
+	// Verdict is the policy's: "allow", "drop" or "reject".
 	Verdict string `json:"verdict"`
 	Packet  string `json:"packet"`
 	// Sender and Receiver are nil for an address that is no port of the policy.
@@ -21,6 +21,10 @@ type Explanation struct {
 	Connections []Connection `json:"connections"`
 	// OtherHolders may use either address too, by an address pair. Their own rules apply to that.
 	OtherHolders []Holder `json:"other_holders"`
+	// Listeners has every port but the sender, if the packet goes to a multicast or broadcast address.
+	Listeners []Side `json:"listeners,omitempty"`
+	// StandIn is set if the packet has a made-up address, for a port that has yet to learn its own.
+	StandIn bool `json:"stand_in,omitempty"`
 
 	inner *inspect.Explanation
 }
@@ -30,6 +34,7 @@ func asExplanation(e *inspect.Explanation) *Explanation {
 		Verdict: e.Verdict, Packet: e.Packet.String(), Sender: (*Side)(e.Sender), Receiver: (*Side)(e.Receiver),
 		Differs: e.Differs, Connections: each(e.Connections, asConnection),
 		OtherHolders: each(e.OtherHolders, func(h inspect.Holder) Holder { return Holder(h) }), inner: e,
+		Listeners: each(e.Listeners, func(s inspect.Side) Side { return Side(s) }), StandIn: e.StandIn,
 	}
 }
 

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 func (a *app) explainCommand() *cobra.Command {
@@ -15,22 +19,22 @@ func (a *app) explainCommand() *cobra.Command {
 		Short: "Say whether a connection is allowed, and why",
 		Long: `Say whether a connection is allowed, and why, at the sender and at the receiver.
 
-Explain names the rule that allows the connection, or the nearest one that does
-not. It also asks the switch, says so if that differs, and shows live conntrack
+Explain names the rule that decides the connection, or the nearest one if none
+does. It also asks the switch, says so if that differs, and shows live conntrack
 entries. With no SOURCE it uses the last good policy. With -f FILE it needs no
-switch. The exit status is 0 for either verdict.`,
+switch. The exit status is 0 for any verdict.`,
 		Example: "  fwctl explain --from web1 --to db1 --protocol tcp --port 5432\n  fwctl explain -f policy.yaml --from 10.19.0.35 --to node1 --protocol ipip",
 		Args:    cobra.NoArgs,
 	}
 	from, flags := addSourceFlags(command), command.Flags()
-	var question firewall.Question
-	flags.StringVar(&question.From, "from", "", "the sender: an `IP` address or a port's name")
-	flags.StringVar(&question.To, "to", "", "the receiver: an `IP` address or a port's name")
+	var q firewall.Question
+	flags.StringVar(&q.From, "from", "", "the sender: an `IP` address or a port's name")
+	flags.StringVar(&q.To, "to", "", "the receiver: an `IP` address or a port's name")
 	protocol := flags.String("protocol", "", "the `PROTOCOL`, by name or number")
-	flags.Uint16Var(&question.Port, "port", 0, "the destination port, `N`, for tcp, udp and sctp")
-	flags.Uint16Var(&question.SourcePort, "source-port", 0, "the source port, `N` (default: an ephemeral one)")
+	flags.Var((*portFlag)(&q.Port), "port", "the destination port, `N`, for tcp, udp and sctp")
+	flags.Var((*portFlag)(&q.SourcePort), "source-port", "the source port, `N` (default: an ephemeral one)")
 	icmpType := flags.Uint8("icmp-type", 0, "the ICMP type, `N` (default: echo request)")
-	flags.Uint8Var(&question.ICMPCode, "icmp-code", 0, "the ICMP code, `N`")
+	flags.Uint8Var(&q.ICMPCode, "icmp-code", 0, "the ICMP code, `N`")
 	ipv6 := flags.BoolP("ipv6", "6", false, "use the IPv6 addresses of named ports")
 	for _, name := range []string{"from", "to", "protocol"} {
 		_ = command.MarkFlagRequired(name)
@@ -45,17 +49,32 @@ switch. The exit status is 0 for either verdict.`,
 		case policy.HasPorts(number.Value) != flags.Changed("port"):
 			return usagef("--port goes with tcp, udp and sctp, and they need it")
 		}
-		question.Protocol, question.ICMPType = number.Value, policy.Octet{Value: *icmpType, Set: flags.Changed("icmp-type")}
+		q.Protocol, q.ICMPType = number.Value, policy.Octet{Value: *icmpType, Set: flags.Changed("icmp-type")}
 		if *ipv6 {
-			question.Family = policy.IPv6
+			q.Family = policy.IPv6
 		}
-		return a.withSession(command.Context(), from, func(s *session) error { return a.explain(command.Context(), s, question) })
+		return a.withSession(command.Context(), from, func(s *session) error { return a.explain(command.Context(), s, q) })
 	}
 	return command
 }
 
+// A portFlag is a uint16 flag that can say what is wrong with "ssh".
+type portFlag uint16
+
+func (f *portFlag) String() string { return strconv.Itoa(int(*f)) }
+func (*portFlag) Type() string     { return "uint16" }
+
+func (f *portFlag) Set(text string) error {
+	number, err := strconv.ParseUint(text, 0, 16)
+	if err != nil {
+		return errors.New(cmp.Or(question.ServiceHint(text), "a port is a number from 0 to 65535"))
+	}
+	*f = portFlag(number)
+	return nil
+}
+
 // explain does without the switch if a source has given the policy.
-func (a *app) explain(ctx context.Context, s *session, question firewall.Question) (err error) {
+func (a *app) explain(ctx context.Context, s *session, q firewall.Question) (err error) {
 	host, hostErr := s.host(ctx)
 	if s.policy == nil {
 		if hostErr != nil {
@@ -65,7 +84,7 @@ func (a *app) explain(ctx context.Context, s *session, question firewall.Questio
 			return err
 		}
 	}
-	explanation, err := firewall.Explain(s.policy, question)
+	explanation, err := firewall.Explain(s.policy, q)
 	if err != nil {
 		return usageError{error: err}
 	}
@@ -82,18 +101,19 @@ func printExplanation(out page, e *firewall.Explanation) {
 	asked := false
 	for i, side := range []*firewall.Side{e.Sender, e.Receiver} {
 		role := []string{"sender", "receiver"}[i]
-		if side == nil {
+		switch {
+		case side != nil:
+			printSide(out, role, side)
+			asked = asked || side.Switch != ""
+		case role == "sender" || len(e.Listeners) == 0:
 			out.linef("  %s: not a port of this policy, so not filtered here", role)
-			continue
 		}
-		out.linef("  %s %s: %s: %s", role, side.Port, side.Verdict, side.Reason)
-		if side.Mismatch != "" {
-			out.linef("    nearest rule, in group %s: %s (%s)", side.Group, side.Rule, side.Mismatch)
-		}
-		asked = asked || side.Switch != ""
-		if side.Switch != "" && side.Switch != side.Verdict {
-			out.linef("    %s the switch's flows would %s it; see \"fwctl status\" and \"fwctl plan\"", "DIFFERS:", side.Switch)
-		}
+	}
+	for i := range e.Listeners {
+		printSide(out, "listener", &e.Listeners[i])
+	}
+	if e.StandIn {
+		out.linef("  note: a port has yet to learn its address, so a made-up one stands in, which is in its groups and in no prefix")
 	}
 	for _, holder := range e.OtherHolders {
 		out.linef("  also: port %s may use %s by an address pair; name it to ask its rules", holder.Port, holder.Address.String())
@@ -109,5 +129,22 @@ func printExplanation(out page, e *firewall.Explanation) {
 			note = `, marked invalid; see "fwctl sweep --dry-run"`
 		}
 		out.linef("  conntrack: %s in zone %d of %s%s", c.Tuple, c.Zone, c.Port, note)
+	}
+}
+
+func printSide(out page, role string, side *firewall.Side) {
+	if side.Audit != "" {
+		out.linef("  %s %s: %s, in audit mode; it would %s: %s", role, side.Port, side.Verdict, side.Audit, side.Reason)
+	} else {
+		out.linef("  %s %s: %s: %s", role, side.Port, side.Verdict, side.Reason)
+	}
+	if side.Learned {
+		out.linef("    its address is a learned one")
+	}
+	if side.Mismatch != "" {
+		out.linef("    nearest rule, in group %s: %s (%s)", side.Group, side.Rule, side.Mismatch)
+	}
+	if side.Switch != "" && side.Switch != side.Verdict {
+		out.linef("    %s the switch's flows would %s it; see \"fwctl status\" and \"fwctl plan\"", "DIFFERS:", side.Switch)
 	}
 }

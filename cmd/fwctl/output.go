@@ -56,7 +56,7 @@ const (
 
 var colours = map[string]string{
 	"allow": green, "cleared": green, "filtered": green, "healthy": green, "+": green, "ok:": green,
-	"drop": red, "closed": red, "unhealthy": red, "-": red, "problem:": red, "failure:": red, "UNFILTERED:": red, "DIFFERS:": red,
+	"drop": red, "reject": red, "closed": red, "unhealthy": red, "-": red, "problem:": red, "failure:": red, "UNFILTERED:": red, "DIFFERS:": red,
 	"unknown": yellow, "would clear": yellow, "unfiltered": yellow, "waiting": yellow, "warning:": yellow,
 }
 

@@ -35,6 +35,11 @@ func (g *AddressGroup) members() []Address {
 	return members
 }
 
+func (g *AddressGroup) contains(ip netip.Addr) bool {
+	holds := func(prefix netip.Prefix) bool { return prefix.Contains(ip) }
+	return g != nil && !slices.ContainsFunc(g.Except, holds) && (slices.ContainsFunc(g.Addresses, holds) || slices.ContainsFunc(g.Listed, holds))
+}
+
 // appendWithout appends what is left of a prefix once the holes, which are sorted and apart, are taken out.
 func appendWithout(parts []netip.Prefix, prefix netip.Prefix, holes []netipx.IPRange) []netip.Prefix {
 	if len(holes) == 0 {

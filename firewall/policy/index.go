@@ -28,6 +28,8 @@ type Index struct {
 	addressGroups map[string]*AddressGroup
 	portsOf       map[string][]*Port
 	sets          map[Remote]memberSets
+	// scans counts the questions about an address group that were answered without its set.
+	scans map[Remote]int
 	// blocks is made when it is first needed, from blockList.
 	blocks    map[netip.Prefix]*Block
 	blockList []Block
@@ -43,6 +45,7 @@ func NewIndex(p *Policy) *Index {
 		addressGroups: make(map[string]*AddressGroup, len(p.AddressGroups)),
 		portsOf:       map[string][]*Port{},
 		sets:          map[Remote]memberSets{},
+		scans:         map[Remote]int{},
 		blockList:     p.Blocks,
 	}
 	for i := range p.SecurityGroups {
@@ -197,6 +200,11 @@ func (s memberSets) contains(ip netip.Addr, mac MAC) bool {
 }
 
 func (x *Index) isMember(remote Remote, ip netip.Addr, mac MAC) bool {
+	const worthASet = 100 // Sorting a long list takes about as long as going through it this often.
+	if remote.IsAddressGroup && x.scans[remote] < worthASet {
+		x.scans[remote]++
+		return x.addressGroups[remote.Name].contains(ip.WithZone(""))
+	}
 	if x.sets[remote] == nil {
 		x.sets[remote] = newMemberSets(x.Members(remote))
 	}

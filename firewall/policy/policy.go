@@ -24,6 +24,8 @@ type Policy struct {
 	Blocks  []Block   `json:"blocks,omitempty"`
 	// Serial is the policy's number in a fleet, or 0.
 	Serial uint64 `json:"serial,omitempty"`
+	// BlocksSerial orders a fleet's lists of shared blocks, as Serial does its policies.
+	BlocksSerial uint64 `json:"blocks_serial,omitempty"`
 	// Notices say what the source had to leave out, or what looks like a slip.
 	Notices []string `json:"notices,omitempty"`
 }

@@ -273,10 +273,15 @@ func (c *checker) ruleFault(group *SecurityGroup, r *Rule) (key, fault string) {
 		return "remote_ip_prefix", fmt.Sprintf("%s is not an %s prefix", r.RemotePrefix, r.Family)
 	case r.RemotePrefix.IsValid() && r.Remote().Name != "", r.RemoteGroup != "" && r.RemoteAddressGroup != "":
 		return "", "a rule takes only one of remote_ip_prefix, remote_group and remote_address_group"
+	case c.index.groups[r.RemoteGroup] == nil && r.RemoteGroup != "" && c.index.addressGroups[r.RemoteGroup] != nil:
+		return "remote_group", fmt.Sprintf("unknown security group %.64q; for that address group, use remote_address_group", r.RemoteGroup)
+	case c.index.addressGroups[r.RemoteAddressGroup] == nil && r.RemoteAddressGroup != "" && c.index.groups[r.RemoteAddressGroup] != nil:
+		return "remote_address_group", fmt.Sprintf("unknown address group %.64q; for that security group, use remote_group",
+			r.RemoteAddressGroup)
 	case r.RemoteGroup != "" && c.index.groups[r.RemoteGroup] == nil:
 		return "remote_group", fmt.Sprintf("unknown security group %.64q", r.RemoteGroup)
 	case r.RemoteAddressGroup != "" && c.index.addressGroups[r.RemoteAddressGroup] == nil:
-		return "remote_address_group", fmt.Sprintf("unknown address group %.64q", r.RemoteAddressGroup)
+		return "remote_address_group", fmt.Sprintf("unknown address group %.64q; add it to address_groups", r.RemoteAddressGroup)
 	case r.ICMPCode.Set && !r.ICMPType.Set:
 		return "icmp_code", "icmp_code needs icmp_type"
 	case r.ICMPType.Set && (!r.Protocol.Set || !IsICMP(r.Protocol.Value)):

@@ -46,6 +46,9 @@ type follower struct {
 	sink    Sink
 	watcher *fsnotify.Watcher
 	hold    hold
+	lists   lists
+	// listPaths are the lists that the last load named. They are followed as the policy's files are.
+	listPaths []string
 
 	// loaded has the stamps of the last load, and seen those of the last check.
 	loaded, seen map[string]stamp
@@ -59,8 +62,8 @@ type follower struct {
 	failure error
 }
 
-// Follow offers the policy at path now and whenever it changes, until ctx ends. A value on
-// reload makes it read the files again at once. A policy that unfilters a port is offered only
+// Follow offers the policy at path now and whenever it or one of its lists changes, until ctx ends.
+// A value on reload makes it read the files again at once. A policy that unfilters a port is offered only
 // when the files have said so for a second.
 func Follow(ctx context.Context, path string, reload <-chan os.Signal, sink Sink) {
 	f := &follower{path: path, sink: sink}
@@ -111,7 +114,7 @@ func reached(deadline time.Time) bool { return !deadline.IsZero() && !time.Now()
 
 // check compares the files with those last seen, and does what is due.
 func (f *follower) check(ctx context.Context) {
-	current, _ := stampAll(f.path) // A directory that cannot be listed counts as empty, and load says why.
+	current := f.stamps()
 	changed := !maps.Equal(current, f.seen)
 	fileGone := lostFile(f.seen, current)
 	if changed {
@@ -127,6 +130,34 @@ func (f *follower) check(ctx context.Context) {
 		f.sink.Report(nil)
 	case quiet && isReadFailure(f.failure) && time.Since(f.lastLoad) >= pollInterval:
 		f.load(ctx)
+	}
+}
+
+// stamps returns those of the policy's files and of its lists.
+func (f *follower) stamps() map[string]stamp {
+	stamps, err := stampAll(f.path)
+	if err != nil { // A directory that cannot be listed counts as empty, and load says why.
+		stamps = map[string]stamp{}
+	}
+	for _, path := range f.listPaths {
+		stamps[path] = stampOf(path)
+	}
+	return stamps
+}
+
+// followLists goes over to the lists that a load has just named, as they were when it read them.
+func (f *follower) followLists() {
+	for _, path := range f.listPaths {
+		delete(f.seen, path)
+	}
+	f.listPaths = nil
+	for path, list := range f.lists.named {
+		if _, isPolicyFile := f.seen[path]; !isPolicyFile {
+			f.seen[path], f.listPaths = list.stamp, append(f.listPaths, path)
+		}
+	}
+	if len(f.listPaths) > 0 {
+		f.watch()
 	}
 }
 
@@ -177,9 +208,10 @@ func (f *follower) load(ctx context.Context) {
 		f.firstChange = time.Now()
 	}
 	f.loadAt, f.holdEnds = time.Time{}, time.Time{}
-	f.seen, _ = stampAll(f.path)
+	f.seen = f.stamps()
 	f.watch()
 	next, err := f.read(ctx)
+	f.followLists()
 	if ctx.Err() != nil {
 		return
 	}
@@ -227,7 +259,7 @@ func (f *follower) read(ctx context.Context) (*parsed, error) {
 	if f.hold.inForce != nil {
 		return f.readUpdate()
 	}
-	first, err := loadSettled(ctx, f.path)
+	first, err := loadSettled(ctx, f.path, &f.lists)
 	if err == nil && first.policy.Ports == nil {
 		return nil, cutShort(f.path)
 	}
@@ -236,7 +268,7 @@ func (f *follower) read(ctx context.Context) (*parsed, error) {
 
 // readUpdate refuses files that look cut short beside the policy in force.
 func (f *follower) readUpdate() (*parsed, error) {
-	next, err := loadOnce(f.path)
+	next, err := loadOnce(f.path, &f.lists)
 	if err != nil {
 		return nil, err
 	}
@@ -263,6 +295,9 @@ func (f *follower) watch() {
 	}
 	_ = f.watcher.Add(filepath.Dir(f.path))
 	_ = f.watcher.Add(f.path)
+	for _, path := range f.listPaths {
+		_ = f.watcher.Add(filepath.Dir(path))
+	}
 	for name := range f.seen {
 		if target, err := filepath.EvalSymlinks(name); err == nil {
 			_ = f.watcher.Add(filepath.Dir(target))

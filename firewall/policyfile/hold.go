@@ -17,6 +17,8 @@ type selector struct {
 	iface       string
 	externalIDs string
 	mac         policy.MAC
+	// unknownPorts stands for all the ports that the policy filters without naming them.
+	unknownPorts bool
 }
 
 func selectorOf(port *policy.Port) selector {

@@ -54,7 +54,7 @@ func TestAliasesCountAcrossFiles(t *testing.T) {
 		files = append(files, file{name: fmt.Sprint("f", n), data: []byte(text)})
 	}
 	var err error
-	allocated := allocatedMiB(func() { _, err = parse(files) })
+	allocated := allocatedMiB(func() { _, err = parse(files, &lists{}) })
 	expectError(t, err, "f1:2:")
 	expectError(t, err, "with aliases expanded")
 	if allocated > 10 {

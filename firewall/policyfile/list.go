@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -28,44 +29,76 @@ type list struct {
 	stamp    stamp
 	prefixes []netip.Prefix
 	faults   []*yamltree.Error
-	warnings []string
+	// err is why the file could not be read.
+	err error
 }
 
 // lists reads a policy's lists, and keeps them from one reading of the policy to the next.
 type lists struct {
-	// named has those of the latest reading, and earlier those of the one before, by their paths.
-	named, earlier map[string]*list
-	total          int
+	// named has those that the current reading has named, and good the last good content of each, by their paths.
+	named, good map[string]*list
+	total       int
 }
 
+// begin starts a reading of the policy.
+func (l *lists) begin() {
+	l.named, l.total = map[string]*list{}, 0
+	if l.good == nil {
+		l.good = map[string]*list{}
+	}
+}
+
+func (l *lists) forgetUnnamed() { l.good = maps.Clone(l.named) }
+
+// explain adds to a policy's refusal why a list could not be read, so that a follower knows to try again.
+func (l *lists) explain(refusal error) error {
+	for _, named := range l.named {
+		if errors.Is(named.err, errBeingWritten) {
+			return named.err
+		}
+		if named.err != nil {
+			refusal = causedError{refusal, named.err}
+		}
+	}
+	return refusal
+}
+
+// A causedError has the text of its first error alone.
+type causedError struct{ shown, cause error }
+
+func (e causedError) Error() string   { return e.shown.Error() }
+func (e causedError) Unwrap() []error { return []error{e.shown, e.cause} }
+
 // read returns the list at an absolute path. It reads the file only if that has changed.
-func (l *lists) read(path string) (*list, error) {
-	if l.named == nil {
-		l.named = map[string]*list{}
+func (l *lists) read(path string) *list {
+	if named := l.named[path]; named != nil {
+		return named
 	}
-	if known := l.named[path]; known != nil && known.stamp != (stamp{}) {
-		return known, nil
+	found, earlier := l.good[path], l.good[path]
+	if now := stampOf(path); earlier == nil || earlier.stamp != now {
+		found = readList(path, now)
 	}
-	now := stampOf(path)
-	if known := l.earlier[path]; known != nil && known.stamp == now && now != (stamp{}) {
-		l.named[path] = known
-		return known, nil
+	if len(found.prefixes) > 0 {
+		if earlier != nil && earlier != found && slices.Equal(earlier.prefixes, found.prefixes) {
+			found.prefixes = earlier.prefixes // A list is often fetched anew with only another date in it.
+		}
+		l.good[path] = found
 	}
-	l.named[path] = &list{} // So that it is watched even if it cannot be read.
+	l.named[path] = found
+	return found
+}
+
+func readList(path string, before stamp) *list {
 	data, err := readFile(path)
-	if err == nil && stampOf(path) != now {
+	if err == nil && stampOf(path) != before {
 		err = errBeingWritten
 	}
 	if err != nil {
-		return nil, unreadable(path, err)
+		return &list{stamp: before, err: unreadable(path, err)}
 	}
-	fresh := parseList(path, data)
-	fresh.stamp = now
-	if known := l.earlier[path]; known != nil && slices.Equal(known.prefixes, fresh.prefixes) {
-		fresh.prefixes = known.prefixes // A list is often fetched anew with only another date in it.
-	}
-	l.named[path] = fresh
-	return fresh, nil
+	found := parseList(path, data)
+	found.stamp = before
+	return found
 }
 
 // list reads the file that an address group names.
@@ -81,19 +114,22 @@ func (p *parser) list(node *yaml.Node) (path string, prefixes []netip.Prefix) {
 		path = filepath.Join(filepath.Dir(p.file), path)
 	}
 	path, err := filepath.Abs(path)
-	var found *list
-	if err == nil {
-		found, err = p.lists.read(path)
-	}
 	if err != nil {
 		p.failf(node, "file: %v", err)
 		return "", nil
 	}
+	if p.lists.total > maxListed { // That has been reported.
+		return "", nil
+	}
+	found := p.lists.read(path)
 	p.lists.total += len(found.prefixes)
-	if p.lists.total > maxListed {
+	switch {
+	case found.err != nil:
+		p.failf(node, "file: %v", found.err)
+	case p.lists.total > maxListed:
 		p.failf(node, "the policy's lists have more prefixes than the limit of %d", maxListed)
 	}
-	p.faults, p.warnings = append(p.faults, found.faults...), append(p.warnings, found.warnings...)
+	p.faults = append(p.faults, found.faults...)
 	return path, found.prefixes
 }
 
@@ -111,15 +147,11 @@ func parseList(name string, data []byte) *list {
 		if entry == "" {
 			continue
 		}
-		place := func(message string) *yamltree.Error {
-			return yamltree.At(name, &yaml.Node{Line: number, Column: strings.Index(line, entry) + 1}, "%s", message)
-		}
 		var err error
 		result.prefixes, err = appendEntry(result.prefixes, entry)
 		if err != nil {
-			result.faults = append(result.faults, place(err.Error()))
-		} else if doubt := lengthDoubt(entry); doubt != "" && len(result.warnings) < maxListFaults {
-			result.warnings = append(result.warnings, place(doubt).Error())
+			at := &yaml.Node{Line: number, Column: strings.Index(line, entry) + 1}
+			result.faults = append(result.faults, yamltree.At(name, at, "%v", err))
 		}
 		if len(result.faults) == maxListFaults || errors.Is(err, errWebPage) || errors.Is(err, errLongList) {
 			break
@@ -156,6 +188,9 @@ func appendEntry(prefixes []netip.Prefix, entry string) ([]netip.Prefix, error) 
 		prefix, err := policy.ParsePrefix(entry)
 		if err != nil {
 			return prefixes, err
+		}
+		if doubt := lengthDoubt(entry); doubt != "" { // A download that broke off in the middle of "/24".
+			return prefixes, errors.New(doubt)
 		}
 		prefixes = append(prefixes, prefix)
 	}

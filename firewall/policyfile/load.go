@@ -21,8 +21,9 @@ func (e *Error) Error() string { return strings.Join(e.Faults, "\n") }
 
 // Parse reads one file's content. The policy is valid, and its warnings are in Notices. Its Ports
 // are nil only if the file has no "ports" key, which is how a file that was cut short often looks.
+// It passes its own tests. The lists that it names are read from the disk, relative to name.
 func Parse(name string, data []byte) (*policy.Policy, error) {
-	result, err := parse([]file{{name: name, data: data}})
+	result, err := parse([]file{{name: name, data: data}}, &lists{})
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +35,7 @@ func Parse(name string, data []byte) (*policy.Policy, error) {
 // A directory is read as it was at one moment. If it changed in the last second, Load waits for the
 // rest of that second and reads it again, in case it is half-way through being copied.
 func Load(path string) (*policy.Policy, error) {
-	result, err := loadSettled(context.Background(), path)
+	result, err := loadSettled(context.Background(), path, &lists{})
 	if err != nil {
 		return nil, err
 	}
@@ -42,8 +43,8 @@ func Load(path string) (*policy.Policy, error) {
 }
 
 // loadSettled is for a reader that has no earlier policy, and so cannot tell that a port is missing.
-func loadSettled(ctx context.Context, path string) (*parsed, error) {
-	first, err := loadOnce(path)
+func loadSettled(ctx context.Context, path string, known *lists) (*parsed, error) {
+	first, err := loadOnce(path, known)
 	if err != nil || !isDirectory(path) {
 		return first, err
 	}
@@ -58,7 +59,7 @@ func loadSettled(ctx context.Context, path string) (*parsed, error) {
 			return nil, ctx.Err()
 		case <-time.After(pause):
 		}
-		next, err := loadOnce(path)
+		next, err := loadOnce(path, known)
 		if err != nil {
 			return nil, err
 		}
@@ -81,19 +82,19 @@ func lastChange(directory string) time.Time {
 	return time.Unix(0, latest)
 }
 
-func loadOnce(path string) (*parsed, error) {
+func loadOnce(path string, known *lists) (*parsed, error) {
 	if isStream(path) {
 		data, err := readStream(path)
 		if err != nil {
 			return nil, unreadable(path, err)
 		}
-		return parse([]file{{name: path, data: data}})
+		return parse([]file{{name: path, data: data}}, known)
 	}
 	files, err := readSnapshot(path, readFile)
 	if err != nil {
 		return nil, err
 	}
-	return parse(files)
+	return parse(files, known)
 }
 
 // isStream reports whether path can be read only once, as a pipe can.

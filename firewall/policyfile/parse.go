@@ -65,9 +65,10 @@ type parsed struct {
 	lacksPorts map[string]bool
 }
 
-func parse(files []file) (*parsed, error) {
+func parse(files []file, known *lists) (*parsed, error) {
+	known.begin()
 	p := &parser{
-		lists:      &lists{},
+		lists:      known,
 		places:     map[string][]place{},
 		settings:   map[string]string{},
 		lacksPorts: map[string]bool{},
@@ -83,9 +84,13 @@ func parse(files []file) (*parsed, error) {
 		p.validate()
 		p.limitPortPairs()
 	}
-	if err := p.err(); err != nil {
-		return nil, err
+	if len(p.faults) == 0 {
+		p.runTests()
 	}
+	if err := p.err(); err != nil {
+		return nil, known.explain(err)
+	}
+	known.forgetUnnamed()
 	whole := p.policy // A copy, so that the syntax trees do not live as long as the policy.
 	whole.Notices = p.warnings
 	result := &parsed{policy: &whole, filtered: map[selector]string{}, lacksPorts: p.lacksPorts}
@@ -93,6 +98,9 @@ func parse(files []file) (*parsed, error) {
 		if port := &whole.Ports[i]; !port.Unfiltered {
 			result.filtered[selectorOf(port)] = p.places["ports"][i].file
 		}
+	}
+	if whole.UnknownPorts != nil {
+		result.filtered[selector{unknownPorts: true}] = "" // Its file need have no "ports".
 	}
 	return result, nil
 }

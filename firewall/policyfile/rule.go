@@ -2,6 +2,7 @@ package policyfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/question"
 	"github.com/ovsfw/ovsfw/internal/yamltree"
 )
 
@@ -108,6 +110,9 @@ func parsePortRange(text string) (policy.PortRange, error) {
 	low, lowErr := parseNumber(first, 16)
 	high, highErr := parseNumber(last, 16)
 	if lowErr != nil || highErr != nil {
+		if hint := question.ServiceHint(text); hint != "" {
+			return policy.PortRange{}, errors.New(hint)
+		}
 		return policy.PortRange{}, fmt.Errorf("%.64q is not a port from 0 to 65535, a range such as 80-90, or a list such as [80, 443]", text)
 	}
 	return policy.PortRange{First: uint16(low), Last: uint16(high)}, nil

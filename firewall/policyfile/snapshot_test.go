@@ -19,7 +19,7 @@ func readWhileEditing(d *directory, edit func(name string)) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	result, err := parse(files)
+	result, err := parse(files, &lists{})
 	if err != nil {
 		return "", err
 	}

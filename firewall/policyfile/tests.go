@@ -1,9 +1,14 @@
 package policyfile
 
 import (
+	"errors"
+	"fmt"
+	"time"
+
 	"go.yaml.in/yaml/v4"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 var testKeys = []string{"from", "to", "protocol", "port", "source_port", "icmp_type", "icmp_code", "ethertype", "expect", "description"}
@@ -27,9 +32,9 @@ func (d *decoder) test(node *yaml.Node) policy.Test {
 			}
 			test.Protocol = protocol.Value
 		case "port":
-			test.Port = uint16(d.number(value, key, 16))
+			test.Port = scalar(d, value, key, parsePort)
 		case "source_port":
-			test.SourcePort = uint16(d.number(value, key, 16))
+			test.SourcePort = scalar(d, value, key, parsePort)
 		case "icmp_type":
 			test.ICMPType = policy.Exactly(uint8(d.number(value, key, 8)))
 		case "icmp_code":
@@ -45,4 +50,36 @@ func (d *decoder) test(node *yaml.Node) policy.Test {
 		return policy.Test{From: "?", To: "?", Protocol: policy.ICMP}
 	}
 	return test
+}
+
+func parsePort(text string) (uint16, error) {
+	ports, err := parsePortRange(text)
+	if err == nil && ports.First != ports.Last {
+		err = errors.New("a test is about one packet, so it needs one port")
+	}
+	return ports.First, err
+}
+
+// runTests judges a valid policy as it would be enforced now.
+func (p *parser) runTests() {
+	if len(p.policy.Tests) == 0 {
+		return
+	}
+	asker := question.NewAsker(p.policy.WithoutExpired(time.Now()))
+	for i, test := range p.policy.Tests {
+		at, name := p.places["tests"][i], "the test"
+		if test.Description != "" {
+			name = fmt.Sprintf("test %.64q", test.Description)
+		}
+		p.file = at.file
+		switch err := asker.Run(test); {
+		case errors.Is(err, question.ErrVacuous):
+			p.warnf(at.node, "%s: %v", name, err)
+		case err != nil:
+			p.failf(at.node, "%s fails: %v", name, err)
+		}
+		if p.gaveUp() {
+			return
+		}
+	}
 }

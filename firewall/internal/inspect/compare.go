@@ -91,7 +91,7 @@ func edgeProbes(index *policy.Index, port *policy.Port, most int) []probe {
 		rules = append(rules, index.Group(name).Rules...)
 	}
 	var probes []probe
-	for _, own := range port.FixedIPs {
+	for _, own := range port.OwnIPs() {
 		family := policy.FamilyOf(own)
 		for i := 0; i < len(rules) && len(probes) < most; i++ {
 			rule := &rules[i]

@@ -10,6 +10,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/judge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 // Question is a connection to explain.
@@ -36,6 +37,9 @@ type Explanation struct {
 	Connections      []Connection
 	OtherHolders     []Holder
 
+	Listeners []Side
+	StandIn   bool
+
 	question Question
 }
 
@@ -50,8 +54,14 @@ type Side struct {
 	Port    string `json:"port"`
 	Verdict string `json:"verdict"`
 	Reason  string `json:"reason"`
-	// Group and Rule allow the connection. For a drop they are the nearest rule, and Mismatch
-	// says what keeps it from matching.
+	// Audit is the verdict that the port would give if it were not in audit mode, where that differs.
+	Audit string `json:"audit,omitempty"`
+	// Blocked is set if "fwctl block" has cut the other end off.
+	Blocked bool `json:"blocked,omitempty"`
+	// Learned is set if the port's address is one that it has learned.
+	Learned bool `json:"learned,omitempty"`
+	// Group and Rule decide the connection. If no rule does, they are the nearest one that allows, and
+	// Mismatch says what keeps it from matching.
 	Group    string `json:"group,omitempty"`
 	Rule     string `json:"rule,omitempty"`
 	Mismatch string `json:"mismatch,omitempty"`
@@ -73,29 +83,26 @@ func verdictWord(allow bool) string {
 
 // Explain answers by a valid policy alone. [Inspector.Verify] adds what the switch says.
 func Explain(p *policy.Policy, q Question) (*Explanation, error) {
-	from, to, err := resolve(p, q)
+	answer, err := question.NewAsker(p).Ask(policy.Test{
+		From: q.From, To: q.To, Family: q.Family, Protocol: q.Protocol,
+		Port: q.Port, SourcePort: q.SourcePort, ICMPType: q.ICMPType, ICMPCode: q.ICMPCode,
+	})
 	if err != nil {
 		return nil, err
 	}
-	packet := policy.Packet{Protocol: q.Protocol, Source: from.address, Destination: to.address}
-	if policy.IsICMP(q.Protocol) {
-		packet.Protocol, packet.ICMPType, packet.ICMPCode = policy.ICMP, 8, q.ICMPCode
-		if packet.Source.Is6() {
-			packet.Protocol, packet.ICMPType = policy.ICMPv6, 128
-		}
-		if q.ICMPType.Set {
-			packet.ICMPType = q.ICMPType.Value
-		}
-	} else if policy.HasPorts(q.Protocol) {
-		packet.SourcePort, packet.DestinationPort = cmp.Or(q.SourcePort, 49152), q.Port
-	}
-	index := policy.NewIndex(p)
+	outcome, _ := answer.Outcome(false)
 	e := &Explanation{
-		Packet: packet, Connections: []Connection{}, OtherHolders: otherHolders(p, from, to), question: q,
-		Sender:   explainSide(index, from, policy.Egress, packet, to.mac),
-		Receiver: explainSide(index, to, policy.Ingress, packet, from.mac),
+		Verdict: outcome.String(), Packet: answer.Packet, Connections: []Connection{}, OtherHolders: []Holder{}, question: q,
+		Sender: explainSide(answer, answer.Sender), Receiver: explainSide(answer, answer.Receiver), StandIn: answer.StandIn,
 	}
-	e.Verdict = verdictWord(!slices.ContainsFunc(e.sides(), func(s *Side) bool { return s.Verdict != verdictWord(true) }))
+	for _, listener := range answer.Listeners {
+		e.Listeners = append(e.Listeners, *explainSide(answer, listener))
+	}
+	for _, end := range []question.Endpoint{answer.From, answer.To} {
+		for _, port := range question.OtherHolders(p, end) {
+			e.OtherHolders = append(e.OtherHolders, Holder{end.Address, port.Label()})
+		}
+	}
 	return e, nil
 }
 
@@ -103,22 +110,25 @@ func (e *Explanation) sides() []*Side {
 	return slices.DeleteFunc([]*Side{e.Sender, e.Receiver}, func(s *Side) bool { return s == nil })
 }
 
-func explainSide(index *policy.Index, at endpoint, direction policy.Direction, packet policy.Packet, peer policy.MAC) *Side {
-	if at.port == nil {
+func explainSide(answer *question.Answer, at *question.Side) *Side {
+	if at == nil {
 		return nil
 	}
-	packet.PeerMAC = peer
-	verdict := index.Judge(at.port, direction, packet)
+	verdict := at.Verdict
 	side := &Side{
-		Port: at.port.Label(), Verdict: verdictWord(verdict.Allow), Reason: verdict.Reason,
-		port: at.port, direction: direction, mac: at.mac, packet: packet,
+		Port: at.Port.Label(), Verdict: question.Action(verdict, false).String(), Reason: verdict.Reason,
+		Blocked: verdict.Blocked, Learned: !answer.StandIn && slices.Contains(at.Port.LearnedIPs, at.Address),
+		port: at.Port, direction: at.Direction, mac: at.MAC, packet: at.Packet,
+	}
+	if verdict.Audited {
+		side.Audit = question.Action(verdict, true).String()
 	}
 	if verdict.NoRule {
-		verdict = index.Nearest(at.port, direction, packet)
+		verdict = answer.Index.Nearest(at.Port, at.Direction, at.Packet)
 	}
 	if verdict.Rule != nil {
-		side.Group, side.Rule = verdict.Group.Label(), index.Describe(verdict.Rule)
-		if !verdict.Allow {
+		side.Group, side.Rule = verdict.Group.Label(), answer.Index.Describe(verdict.Rule)
+		if at.Verdict.NoRule {
 			side.Mismatch = verdict.Reason
 		}
 	}
@@ -127,6 +137,9 @@ func explainSide(index *policy.Index, at endpoint, direction policy.Direction, p
 
 // Verify adds to an explanation of p the live flows' verdicts and the live conntrack entries.
 func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation) error {
+	if e.StandIn { // The switch knows nothing of a made-up address.
+		return nil
+	}
 	c, err := in.readAndBind(ctx, p)
 	if err != nil {
 		return err
@@ -163,6 +176,9 @@ func (in Inspector) askSwitch(ctx context.Context, bound *binding.Binding, side 
 			return err
 		}
 		side.Switch = verdictWord(verdict.Allow)
+		if !verdict.Allow && side.Verdict == policy.Reject.String() { // The flows drop either way. The answer is the daemon's.
+			side.Switch = side.Verdict
+		}
 	}
 	return nil
 }

@@ -21,7 +21,8 @@ func (r *Record) version() int {
 }
 
 func needsVersion2(p *policy.Policy) bool {
-	return p.LogDrops || p.UnknownPorts != nil || p.Serial != 0 || len(p.Tests)+len(p.Learned)+len(p.Blocks) > 0 ||
+	return p.LogDrops || p.UnknownPorts != nil || p.Serial != 0 || p.BlocksSerial != 0 ||
+		len(p.Tests)+len(p.Learned)+len(p.Blocks) > 0 ||
 		slices.ContainsFunc(p.SecurityGroups, groupNeedsVersion2) ||
 		slices.ContainsFunc(p.AddressGroups, addressGroupNeedsVersion2) ||
 		slices.ContainsFunc(p.Ports, portNeedsVersion2)

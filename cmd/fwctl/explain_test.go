@@ -1,0 +1,55 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/ovsfw/ovsfw/internal/want"
+)
+
+func tempFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "file")
+	want.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+const denyingPolicy = `version: 1
+security_groups:
+  - name: g
+    rules:
+      - {direction: egress}
+      - {direction: egress, action: reject, protocol: tcp, ports: 25}
+      - {direction: ingress, protocol: udp, ports: 5353, remote_group: g}
+ports:
+  - {name: a, mac_address: 020000000001, fixed_ips: [10.0.0.1], security_groups: [g]}
+  - {name: new, mac_address: 020000000002, learn: [dhcp], mode: audit, security_groups: [g]}
+  - {name: bare, mac_address: 020000000003, fixed_ips: [10.0.0.3]}
+`
+
+// Case 90 is among these.
+func TestExplainKnowsDenialsAuditLearningAndMulticast(t *testing.T) {
+	path := tempFile(t, denyingPolicy)
+	for question, words := range map[string][]string{
+		"--from a --to bare --protocol tcp --port 25":             {"reject: tcp", "sender a: reject: group g rejects egress IPv4+IPv6 tcp 25"},
+		"--from a --to new --protocol tcp --port 80":              {"allow: tcp", "allow, in audit mode; it would drop: no ingress rule", "made-up"},
+		"--from new --to a --protocol udp --port 5353":            {"receiver a: allow: group g allows"},
+		"--from a --to 224.0.0.251 --protocol udp --port 5353":    {"allow: udp", "listener new: allow: group g", "listener bare: drop"},
+		"--from bare --to 224.0.0.251 --protocol udp --port 5353": {"drop: udp"},
+		"--from a --to ff02::2 --protocol icmp --icmp-type 133":   {"allow: ipv6-icmp fe80::"},
+		"--from 224.0.0.251 --to a --protocol udp --port 5353":    {"nothing is sent from"},
+		"--from a --to bare --protocol tcp --port ssh":            {"for ssh, write 22"},
+	} {
+		_, stdout, stderr := fwctl(t, "explain -f "+path+" "+question)
+		want.Contains(t, stdout+stderr, words...)
+	}
+}
+
+func TestAPolicyThatFailsItsTestIsRefused(t *testing.T) {
+	path := tempFile(t, denyingPolicy+"tests: [{from: a, to: new, port: 80, expect: allow}]\n")
+	for _, command := range []string{"check", "apply", "daemon"} {
+		status, _, stderr := fwctl(t, command+" -f "+path)
+		want.Equal(t, "the status of "+command, status, exitUsage)
+		want.Contains(t, stderr, path+":12:9: the test fails: expected allow, got drop")
+	}
+}

@@ -1,0 +1,128 @@
+package policyfile
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/want"
+)
+
+func TestListsAreReadAsTheyArePublished(t *testing.T) {
+	for text, prefixes := range map[string]string{
+		"; a list\r\n; Expires: soon\r\n1.10.16.0/20 ; SBL256894\r\n\r\n2001:db8::/32 ; x": "[1.10.16.0/20 2001:db8::/32]",
+		"\ufeff192.0.2.1\t\t# 2030-01-01, host\n  192.0.2.9/24\r192.0.2.2":                 "[192.0.2.1/32 192.0.2.0/24 192.0.2.2/32]",
+		"# caf\xe9\n192.0.2.1 - 192.0.2.4\n::1-::1":                                        "[192.0.2.1/32 192.0.2.2/31 192.0.2.4/32 ::1/128]",
+	} {
+		got := parseList("l", []byte(text))
+		want.Equal(t, text, fmt.Sprint(got.prefixes, got.faults), prefixes+" []")
+	}
+}
+
+func TestABadListGivesNoAddresses(t *testing.T) {
+	for text, fault := range map[string]string{
+		"":                                  "l:1:1: the list has no address",
+		"# rate limited\n":                  "l:1:1: the list has no address",
+		"\n<!DOCTYPE html>\n192.0.2.1":      "l:2:1: this is a web page",
+		"192.0.2.1\n  192.0.2":              `l:2:3: "192.0.2" is not an IP address`,
+		"192.0.2.1\n198.51.100.0/2":         "l:2:1: 198.51.100.0/2 means all of",
+		"192.0.2.9-192.0.2.1":               "or a range such as",
+		"192.0.2.1 192.0.2.2":               "is not an IP address",
+		strings.Repeat("::1-ffff::\n", 4e3): "limit of 500000",
+	} {
+		got := parseList("l", []byte(text))
+		want.Equal(t, "prefixes", got.prefixes, nil)
+		want.Contains(t, fmt.Sprint(got.faults), fault)
+	}
+	want.Equal(t, "the faults of a file that is no list", len(parseList("l", []byte(strings.Repeat("x\n", 99))).faults), maxListFaults)
+}
+
+func FuzzList(f *testing.F) {
+	f.Add([]byte("\ufeff; x\r\n1.0.0.0/8 # y\n::1-::9\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		got := parseList("l", data)
+		want.Equal(t, "either addresses or faults", len(got.prefixes) > 0, len(got.faults) == 0)
+		want.NoError(t, (&policy.Policy{AddressGroups: []policy.AddressGroup{{Name: "g", Listed: got.prefixes}}}).Validate())
+	})
+}
+
+// A listSink takes the addresses of each policy that is offered, and each failure.
+type listSink struct {
+	offers   chan policy.AddressGroup
+	failures chan error
+}
+
+func (s listSink) Offer(p *policy.Policy) { s.offers <- p.AddressGroups[0] }
+
+func (s listSink) Report(err error) {
+	if err != nil {
+		s.failures <- err
+	}
+}
+
+func TestAListIsFollowedAndParsedOnlyWhenItChanges(t *testing.T) {
+	dir, sink := t.TempDir(), listSink{make(chan policy.AddressGroup, 100), make(chan error, 100)}
+	must(t, os.Mkdir(filepath.Join(dir, "lists"), 0o700))
+	replace := func(name, text string) {
+		must(t, os.WriteFile(filepath.Join(dir, ".new"), []byte(text), 0o600))
+		must(t, os.Rename(filepath.Join(dir, ".new"), filepath.Join(dir, name)))
+	}
+	describe := func(description string) {
+		replace("p.yaml", "version: 1\nports: []\naddress_groups: [{name: g, file: lists/l.txt, description: "+description+"}]")
+	}
+	// await skips what a slow machine may show in between.
+	await := func(words string) (group policy.AddressGroup) {
+		for got := ""; !strings.Contains(got, words); {
+			select {
+			case group = <-sink.offers:
+				got = fmt.Sprint(group.Description, group.Listed)
+			case err := <-sink.failures:
+				got = err.Error()
+			case <-time.After(time.Minute):
+				t.Fatalf("waited for %q, and last got %q", words, got)
+			}
+		}
+		return group
+	}
+	describe("one")
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	go Follow(ctx, filepath.Join(dir, "p.yaml"), nil, sink)
+	await("no such file")
+	replace("lists/l.txt", "192.0.2.1")
+	first := await("one[192.0.2.1/32]")
+	describe("two")
+	want.Equal(t, "the same slice after an edit of the policy", &await("two[").Listed[0] == &first.Listed[0], true)
+	replace("lists/l.txt", "<html>")
+	await("web page")
+	replace("lists/l.txt", "192.0.2.1 # again")
+	want.Equal(t, "the same slice for the same addresses", &await("two[").Listed[0] == &first.Listed[0], true)
+	replace("lists/l.txt", "192.0.2.2")
+	await("two[192.0.2.2/32]")
+}
+
+func TestAListThatIsBeingWrittenIsNotRead(t *testing.T) {
+	dir := t.TempDir()
+	f := want.Got(os.Create(filepath.Join(dir, "l.txt")))(t)
+	defer f.Close()
+	want.Got(f.WriteString("192.0.2.1\n"))(t)
+	_, err := Parse(filepath.Join(dir, "f"), []byte("version: 1\naddress_groups: [{name: g, file: l.txt}]"))
+	want.Fails(t, err, "still writing")
+}
+
+func TestOpeningUnknownPortsIsHeldAsUnfilteringIs(t *testing.T) {
+	following(t, func(_ *testing.T, d *directory) {
+		d.replace("groups.yaml", groupsFile(2)+"unknown_ports: closed")
+		d.wait(5 * time.Second)
+		d.replace("groups.yaml", groupsFile(3))
+		d.wait(holdTime / 2)
+		d.expectOffers("1 a b", "2 a b")
+		d.wait(holdTime)
+		d.expectOffers("1 a b", "2 a b", "3 a b")
+	})
+}
