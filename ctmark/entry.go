@@ -23,11 +23,21 @@ type Tuple struct {
 	ICMPCode        uint8
 }
 
+// Reversed returns the connection as the other side would have opened it.
+func (t Tuple) Reversed() Tuple {
+	t.Source, t.Destination, t.SourcePort, t.DestinationPort = t.Destination, t.Source, t.DestinationPort, t.SourcePort
+	return t
+}
+
 // Entry is a tracked connection.
 type Entry struct {
 	Tuple
 	Zone uint16
 	Mark uint32
+	// Seconds is how long the entry would last without a packet, or 0 if that is not known.
+	Seconds uint32
+	// Ended is set for a TCP connection that both sides have closed.
+	Ended bool
 
 	// id is the kernel's own identity for the entry.
 	id uint32
@@ -61,6 +71,9 @@ type Table interface {
 	Walk(ctx context.Context, filter Filter, visit func(Entry)) error
 	// Empty deletes every entry in the zones.
 	Empty(ctx context.Context, zones map[uint16]bool) error
+	// Insert makes an entry for each connection, in place of any that has its tuple. The userspace
+	// datapath cannot be told of a TCP connection without its sequence numbers, and is given none.
+	Insert(ctx context.Context, entries []Entry) error
 
 	// unmark clears the marks of those entries that are still there, and says what became of each.
 	unmark(ctx context.Context, entries []Entry) ([]Action, error)

@@ -49,7 +49,8 @@ func explained(err error) error {
 
 func entryOf(f *conntrack.Flow) Entry {
 	ip, proto := f.TupleOrig.IP, f.TupleOrig.Proto
-	return Entry{Zone: f.Zone, Mark: f.Mark, id: f.ID, Tuple: Tuple{
+	ended := f.ProtoInfo.TCP != nil && (f.ProtoInfo.TCP.State == tcpTimeWait || f.ProtoInfo.TCP.State == tcpClose)
+	return Entry{Zone: f.Zone, Mark: f.Mark, Seconds: f.Timeout, Ended: ended, id: f.ID, Tuple: Tuple{
 		Protocol: proto.Protocol, Source: ip.SourceAddress, Destination: ip.DestinationAddress,
 		SourcePort: proto.SourcePort, DestinationPort: proto.DestinationPort,
 		ICMPID: proto.ICMPID, ICMPType: proto.ICMPType, ICMPCode: proto.ICMPCode,
@@ -94,32 +95,49 @@ func walkMarked(ctx context.Context, visit func(*conntrack.Flow)) error {
 	})
 }
 
-// unmarkers work side by side, as each entry takes two round trips to the kernel.
-const unmarkers = 4
-
 func (kernel) unmark(ctx context.Context, entries []Entry) ([]Action, error) {
 	actions := slices.Repeat([]Action{Kept}, len(entries))
-	group, ctx := errgroup.WithContext(ctx)
-	share := len(entries)/unmarkers + 1
-	var dialErr error
-	for first := 0; first < len(entries) && dialErr == nil; first += share {
-		var u *unmarker
-		// Another goroutine might be in another network namespace, so the sockets are opened here.
-		if u, dialErr = dialUnmarker(); dialErr == nil {
-			group.Go(func() error {
-				return use(ctx, u, func() error { return u.unmark(entries[first:min(first+share, len(entries))], actions[first:]) })
-			})
+	return actions, editEach(ctx, len(entries), func(e *editor, i int) error {
+		action, err := e.unmarkIfSame(entries[i])
+		if err == nil {
+			actions[i] = action
 		}
-	}
-	return actions, explained(cmp.Or(group.Wait(), dialErr))
+		return err
+	})
 }
 
-type unmarker struct {
+// editors work side by side, as each entry takes a round trip to the kernel or two.
+const editors = 4
+
+// editEach calls edit for each number below count.
+func editEach(ctx context.Context, count int, edit func(e *editor, i int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	share := count/editors + 1
+	var dialErr error
+	for first := 0; first < count && dialErr == nil; first += share {
+		var e *editor
+		// Another goroutine might be in another network namespace, so the sockets are opened here.
+		if e, dialErr = dialEditor(); dialErr != nil {
+			break
+		}
+		group.Go(func() error {
+			return use(ctx, e, func() (err error) {
+				for i := first; i < min(first+share, count) && err == nil; i++ {
+					err = edit(e, i)
+				}
+				return err
+			})
+		})
+	}
+	return explained(cmp.Or(group.Wait(), dialErr))
+}
+
+type editor struct {
 	table    *conntrack.Conn
 	requests *netfilter.Conn
 }
 
-func dialUnmarker() (*unmarker, error) {
+func dialEditor() (*editor, error) {
 	table, err := conntrack.Dial(nil)
 	if err != nil {
 		return nil, err
@@ -128,35 +146,23 @@ func dialUnmarker() (*unmarker, error) {
 	if err != nil {
 		return nil, errors.Join(err, table.Close())
 	}
-	return &unmarker{table, requests}, nil
+	return &editor{table, requests}, nil
 }
 
-func (u *unmarker) Close() error { return errors.Join(u.table.Close(), u.requests.Close()) }
-
-// unmark writes what became of each entry to the same place in actions.
-func (u *unmarker) unmark(entries []Entry, actions []Action) error {
-	for i, entry := range entries {
-		action, err := u.unmarkIfSame(entry)
-		if err != nil {
-			return err
-		}
-		actions[i] = action
-	}
-	return nil
-}
+func (e *editor) Close() error { return errors.Join(e.table.Close(), e.requests.Close()) }
 
 // unmarkIfSame looks first. An update finds an entry by either of its tuples and ignores the ID, so
 // it could hit a successor that runs the other way, and that nobody has judged.
-func (u *unmarker) unmarkIfSame(entry Entry) (Action, error) {
+func (e *editor) unmarkIfSame(entry Entry) (Action, error) {
 	if entry.Protocol == 0 { // The library cannot ask for it. Under ovsfw its next packet heals it.
 		return Kept, nil
 	}
-	found, err := u.table.Get(entry.query())
+	found, err := e.table.Get(entry.query())
 	if err == nil {
 		if now := entryOf(&found); now.id != entry.id || now.Tuple != entry.Tuple || !now.Marked() {
 			return Gone, nil
 		}
-		err = clearMark(u.requests, entry)
+		err = clearMark(e.requests, entry)
 	}
 	if errors.Is(err, unix.ENOENT) {
 		return Gone, nil

@@ -34,6 +34,9 @@ func (u userspace) Walk(ctx context.Context, filter Filter, visit func(Entry)) e
 			arguments = append(arguments, fmt.Sprint("zone=", zone))
 		}
 	}
+	if !filter.MarkedOnly {
+		arguments = append([]string{"-s"}, arguments...) // For the time-outs, which a sweep does without.
+	}
 	dump, err := u.Control(ctx, "dpctl/dump-conntrack", arguments...)
 	if err != nil {
 		return err
@@ -91,11 +94,9 @@ func (u userspace) unmark(ctx context.Context, entries []Entry) ([]Action, error
 		if !before[identity{entry.Tuple, entry.Zone}] {
 			continue
 		}
-		frame, err := entry.frame()
-		if err != nil {
+		if err := entry.writePacketOut(&packets, "exec(load:0->NXM_NX_CT_MARK[0])"); err != nil {
 			return nil, err
 		}
-		fmt.Fprintf(&packets, "packet-out in_port=controller packet=%x actions=ct(commit,zone=%d,exec(load:0->NXM_NX_CT_MARK[0]))\n", frame, entry.Zone)
 	}
 	if _, err := u.OFCtl(ctx, append([]byte{}, packets.Bytes()...), "bundle"); err != nil {
 		return nil, err
@@ -116,6 +117,15 @@ func (u userspace) unmark(ctx context.Context, entries []Entry) ([]Action, error
 		}
 	}
 	return actions, nil
+}
+
+// writePacketOut writes the line of a bundle that commits a packet of the connection, with more arguments for ct.
+func (e Entry) writePacketOut(bundle *bytes.Buffer, arguments string) error {
+	frame, err := e.frame()
+	if err == nil {
+		fmt.Fprintf(bundle, "packet-out in_port=controller packet=%x actions=ct(commit,zone=%d,%s)\n", frame, e.Zone, arguments)
+	}
+	return err
 }
 
 var protocolNumbers = map[string]uint8{
@@ -156,5 +166,7 @@ func parseEntry(line string) (Entry, error) {
 		SourcePort: uint16(number("sport", 16)), DestinationPort: uint16(number("dport", 16)),
 		ICMPID: uint16(number("id", 16)), ICMPType: uint8(number("type", 8)), ICMPCode: uint8(number("code", 8)),
 	}}
+	entry.Seconds = uint32(number("timeout", 32))
+	entry.Ended = strings.Contains(rest, "state=TIME_WAIT") || strings.Contains(rest, "state=CLOSED")
 	return entry, err
 }

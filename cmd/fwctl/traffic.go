@@ -10,35 +10,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-func (a *app) connectionsCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:     "connections [PORT...]",
-		Short:   "List live connections, each with the rule that admits it",
-		Long:    "List the live connections of the named ports, or of all, each with the rule that\nadmits it. The rules are the last good policy's, unless a source is named.",
-		Example: "  fwctl connections web1",
-	}
-	from := addSourceFlags(command)
-	ports := command.Flags().StringSlice("port", nil, "a port's `NAME`, interface or iface-id, as an argument is")
-	command.RunE = func(command *cobra.Command, names []string) error {
-		return a.withPolicy(command.Context(), from, func(host *firewall.Host, p *policy.Policy) error {
-			connections, err := host.Connections(command.Context(), p, append(names, *ports...))
-			if err != nil {
-				return err
-			}
-			return a.print(map[string]any{"connections": connections}, func(out page) {
-				out.table([]string{"PORT", "CONNECTION", "VERDICT", "REASON"}, rowsOf(connections, func(c firewall.Connection) []string {
-					if c.Marked {
-						c.Reason += " (marked invalid)"
-					}
-					return []string{c.Port, c.Tuple, c.Verdict, c.Reason}
-				}))
-				out.linef("%s", plural(len(connections), "connection"))
-			})
-		})
-	}
-	return command
-}
-
 func (a *app) countersCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "counters",

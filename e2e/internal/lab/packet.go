@@ -12,6 +12,7 @@ import (
 
 // TCP flags.
 const (
+	FIN = 0x01
 	SYN = 0x02
 	RST = 0x04
 	ACK = 0x10

@@ -97,10 +97,11 @@ func (s *Switch) AddFlows(format string, args ...any) {
 	s.Feed(fmt.Sprintf(format, args...), "ovs-ofctl", "-OOpenFlow14", "add-flows", s.Bridge, "-")
 }
 
-// Flows returns the bridge's flows without counters, sorted.
+// Flows returns the bridge's flows without counters, sorted. It leaves out the leases of pick-up, which end by themselves.
 func (s *Switch) Flows() []string {
 	s.T.Helper()
-	return slices.Sorted(strings.Lines(s.Run("ovs-ofctl -OOpenFlow14 --no-names --no-stats dump-flows %s", s.Bridge)))
+	flows := slices.Sorted(strings.Lines(s.Run("ovs-ofctl -OOpenFlow14 --no-names --no-stats dump-flows %s", s.Bridge)))
+	return slices.DeleteFunc(flows, func(flow string) bool { return strings.Contains(flow, "cookie=0x6f76736678,") })
 }
 
 // Settle makes the datapath obey flows that something other than fwctl has written.

@@ -40,7 +40,7 @@ type Options struct {
 	FirstZone, LastZone uint16
 	// Refused has the ports whose flows the switch would not take, by name, each with the reason.
 	Refused map[string]string
-	// Drained has the zones of ports whose connections from before a takeover have all ended.
+	// Drained has the own zones of ports whose connections in an inherited zone have all ended.
 	Drained map[uint16]bool
 }
 
@@ -60,8 +60,8 @@ type Port struct {
 	State     string
 	Reason    string
 	VLAN      uint16
-	// Zone and InheritedZone are 0 if the port has none.
-	Zone, InheritedZone uint16
+	// Zone is the one in use: OwnZone, or one that it shares. Each is 0 if the port has none.
+	Zone, OwnZone, InheritedZone uint16
 	// Flows is about how many a filtered port would need if it were alone.
 	Flows int
 }
@@ -83,7 +83,7 @@ type Binding struct {
 	NoFlood map[uint16]bool
 	// Faults are what cannot be enforced as written. None of them leaves a port more open.
 	Faults []string
-	// Doubts are the faults that a waiting port will have.
+	// Doubts are warnings, such as the faults that a waiting port will have.
 	Doubts []string
 	// BesideAgent is set if Neutron's agent manages the bridge.
 	BesideAgent bool
@@ -215,7 +215,7 @@ func (b *binder) layOut() {
 		case Filtered:
 			f := pipeline.Filtered{
 				Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN,
-				Zone: port.Zone, InheritedZone: port.InheritedZone,
+				Zone: port.Zone, OwnZone: port.OwnZone, InheritedZone: port.InheritedZone,
 			}
 			if id, onProvider := ProviderVLAN(port.Interface); onProvider && b.BesideAgent {
 				f.Provider, f.ProviderVLAN = true, id

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -20,7 +21,7 @@ const zoneKeyPrefix = "ovsfw-zone-"
 type Zones struct {
 	// Claimed have a new owner. They must be reserved, emptied and recorded before the commit.
 	Claimed map[uint16]string
-	// Renamed keep their port and their connections, and need only a new record.
+	// Renamed keep their connections, and need only a new record.
 	Renamed map[uint16]string
 	// Released have lost their owner. No port gets one of them in the same commit.
 	Released map[uint16]bool
@@ -56,32 +57,81 @@ func (b *binder) assignZones() {
 		}
 	}
 	slices.Sort(lacking)
-	// The first zone is the spare. Starting from a hash, a port gets the same zone on a bridge
-	// that was made anew, and seldom one that another port has just left.
-	size := uint32(b.options.LastZone - b.options.FirstZone)
 	for _, owner := range slices.Compact(lacking) {
-		start := crc32.ChecksumIEEE([]byte(owner)) % size
-		for step := range size {
-			if zone := b.options.FirstZone + 1 + uint16((start+step)%size); !taken[zone] {
-				zones[owner], taken[zone], b.Zones.Claimed[zone] = zone, true, owner
-				break
-			}
-		}
+		zones[owner] = b.claimZone(owner, owner, taken)
 	}
 	for i := range b.Ports {
 		port := &b.Ports[i]
 		if port.State != Filtered || b.index.Stateless(port.Policy) {
 			continue
 		}
-		if port.Zone = zones[ownerOf(port.Policy)]; port.Zone == 0 {
-			b.refuse(port, fmt.Sprintf("no conntrack zone from %d to %d is free", b.options.FirstZone, b.options.LastZone))
+		port.OwnZone = zones[ownerOf(port.Policy)]
+		if port.Zone = port.OwnZone; port.Zone == 0 {
+			b.refuse(port, b.noZoneIsFree())
 			continue
 		}
-		b.Zones.Limits[port.Zone] = cmp.Or(port.Policy.ConntrackLimit, b.policy.ConntrackLimit)
-		if !b.options.Drained[port.Zone] {
-			port.InheritedZone = cmp.Or(b.held.PredecessorZones[port.Interface.OFPort], b.held.InheritedZones[port.Zone])
+		b.Zones.Limits[port.Zone] = b.limitOf(port)
+	}
+	b.shareZones(zones, taken)
+	for i := range b.Ports {
+		if port := &b.Ports[i]; port.Zone != 0 {
+			port.InheritedZone = b.inheritedZone(port)
 		}
 	}
+}
+
+func (b *binder) limitOf(port *Port) uint32 {
+	return cmp.Or(port.Policy.ConntrackLimit, b.policy.ConntrackLimit)
+}
+
+func (b *binder) noZoneIsFree() string {
+	return fmt.Sprintf("no conntrack zone from %d to %d is free", b.options.FirstZone, b.options.LastZone)
+}
+
+// claimZone returns 0 if none is free. The first of the range is the spare. Starting from a hash of the seed,
+// a port gets the same zone on a bridge that was made anew, and seldom one that another port has just left.
+func (b *binder) claimZone(seed, record string, taken map[uint16]bool) uint16 {
+	size := uint32(b.options.LastZone - b.options.FirstZone)
+	start := crc32.ChecksumIEEE([]byte(seed)) % size
+	for step := range size {
+		if zone := b.options.FirstZone + 1 + uint16((start+step)%size); !taken[zone] {
+			taken[zone], b.Zones.Claimed[zone] = true, record
+			return zone
+		}
+	}
+	return 0
+}
+
+// inheritedZone is where the port has connections besides the zone in use, or 0.
+func (b *binder) inheritedZone(port *Port) uint16 {
+	if previous := b.held.ZonesInUse[port.OwnZone]; previous == port.OwnZone && port.Zone != previous {
+		return previous // It begins to share.
+	}
+	if b.options.Drained[port.OwnZone] {
+		return 0
+	}
+	inherited := cmp.Or(b.held.PredecessorZones[port.Interface.OFPort], b.held.InheritedZones[port.OwnZone])
+	if inherited == port.Zone {
+		return 0
+	}
+	return inherited
+}
+
+// ZonesOf returns the zones that the bridge has recorded for a port, whether it is plugged or not: its
+// own, and one that it shares. Either may be 0.
+func ZonesOf(view *ovsdb.View, port *policy.Port) (own, shared uint16) {
+	recorded := RecordedZones(view.ExternalIDs)
+	for zone, owner := range recorded {
+		if owner == ownerOf(port) {
+			own = zone
+		}
+	}
+	for zone, record := range recorded {
+		if s, isShare := parseShare(record); isShare && s.members[own] {
+			shared = zone
+		}
+	}
+	return own, shared
 }
 
 // keepZones leaves a port its zone for as long as it is in the policy, plugged or not.
@@ -104,14 +154,18 @@ func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
 		if successor := renamed[owner]; successor != "" {
 			owner, b.Zones.Renamed[zone] = successor, successor
 		}
-		if wanted[owner] && zones[owner] == 0 && zone > b.options.FirstZone && zone <= b.options.LastZone {
+		if wanted[owner] && zones[owner] == 0 && b.inRange(zone) {
 			zones[owner] = zone
 		} else {
-			b.Zones.Released[zone], b.Zones.Limits[zone] = true, 0
+			b.Zones.Released[zone], b.Zones.Limits[zone] = true, 0 // A shared one may yet be kept.
 		}
 		taken[zone] = true
 	}
 	return zones, taken
+}
+
+func (b *binder) inRange(zone uint16) bool {
+	return zone > b.options.FirstZone && zone <= b.options.LastZone
 }
 
 // renamedOwners maps each owner that has left a file to a newcomer with its MAC, which is the same

@@ -28,3 +28,8 @@ func (b *Bridge) EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uin
 func (b *Bridge) SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]ctmark.Result, error) {
 	return sweep.Run(ctx, b.conntrack(view))
 }
+
+// InsertConnections is [ctmark.Table.Insert] for the datapath's conntrack table.
+func (b *Bridge) InsertConnections(ctx context.Context, view *ovsdb.View, entries []ctmark.Entry) error {
+	return b.conntrack(view).Insert(ctx, entries)
+}

@@ -81,7 +81,23 @@ func (b Bridge) compile(c *Change) (*Change, error) {
 		return nil, &PolicyError{[]string{err.Error()}}
 	}
 	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
+	for _, f := range c.Arrivals() {
+		c.Bundle.Leases = append(c.Bundle.Leases, pipeline.OpenWindow(f.OFPort))
+	}
+	for zone := range c.Binding.Zones.Released {
+		c.Bundle.Purge = append(c.Bundle.Purge, pipeline.HintsIn(zone))
+	}
 	return c, nil
+}
+
+// Arrivals are the stateful ports whose packets conntrack has not been seeing.
+func (c *Change) Arrivals() (arrivals []pipeline.Filtered) {
+	for _, f := range c.Binding.Layout.Filtered {
+		if f.Zone != 0 && c.Before.OwnZones[f.OFPort] != f.OwnZone && c.Before.Charge != survey.SteppedAside {
+			arrivals = append(arrivals, f)
+		}
+	}
+	return arrivals
 }
 
 // Admit refuses a change for its faults, except those that the policy in force has as well. That

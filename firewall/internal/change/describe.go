@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
@@ -55,6 +56,26 @@ func (c *Change) Unfiltered() []string {
 		}
 	}
 	return names
+}
+
+// Unknowable says what a plan cannot know about the connections of ports that are not filtered yet.
+func (c *Change) Unknowable() (warnings []string) {
+	var names []string
+	for _, f := range c.Arrivals() {
+		if f.InheritedZone == 0 && !slices.Contains(names, f.Port.Label()) {
+			names = append(names, f.Port.Label())
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	const shown = 5
+	if len(names) > shown {
+		names = append(names[:shown], fmt.Sprint("and ", len(names)-shown, " more"))
+	}
+	return []string{fmt.Sprintf("conntrack has not seen the running connections of %s, so plan cannot know which are cut. "+
+		"TCP is picked up, and its ports tell who opened it. If both are in one range (0-511, 512-32767, 32768-65535) they cannot, "+
+		"and it is cut unless the rules allow it both ways. In other protocols, whoever speaks first is the opener", strings.Join(names, ", "))}
 }
 
 // Problems are what keeps the bridge from enforcing the policy as written.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 )
 
@@ -16,6 +17,7 @@ func (c *Change) TakesOver() bool { return c.Before.Replaced != nil && len(c.Flo
 func (c *Change) Undo() flow.Bundle {
 	undo := flow.Diff(c.Flows, flow.NewSet(c.Before.Replaced, 0))
 	undo.Add = c.Before.Replaced // With their own cookies, by which the agent knows them.
+	undo.Purge = append(undo.Purge, pipeline.AllLeases()...)
 	return undo
 }
 

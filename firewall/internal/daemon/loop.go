@@ -38,6 +38,8 @@ type loop struct {
 	resyncing bool
 	// lastRead is when a round last had to read the flows, and restUntil when the next one may.
 	lastRead, restUntil time.Time
+	// windowsRenewed is when the silent ports were last looked for.
+	windowsRenewed time.Time
 }
 
 func (d *Daemon) runConnected(ctx context.Context) error {
@@ -52,7 +54,7 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	}
 	defer unlock()
 	defer d.serveSpare()()
-	if err := bridge.MonitorFlows(ctx, pipeline.IsWatchEvent); err != nil {
+	if err := bridge.MonitorFlows(ctx, pipeline.IsLeaseEvent); err != nil {
 		return err
 	}
 	l := &loop{Daemon: d, bridge: bridge, enforcer: enforce.New(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
@@ -99,6 +101,9 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 	case <-beat:
 		l.declined = nil
 		_ = l.occupyStateDir(ctx) // It notes a failure itself.
+		if err := l.renewWindows(ctx); err != nil {
+			return err
+		}
 		return l.bridge.CatchUp(ctx)
 	}
 	return nil

@@ -44,7 +44,7 @@ func record(p *policy.Policy) *state.Record {
 
 func (h host) connect() enforce.Switch {
 	conn := want.Got(h.Connect(h.Context(), func() {}))(h.T)
-	want.NoError(h.T, conn.MonitorFlows(h.Context(), pipeline.IsWatchEvent))
+	want.NoError(h.T, conn.MonitorFlows(h.Context(), pipeline.IsLeaseEvent))
 	return conn
 }
 

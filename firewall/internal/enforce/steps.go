@@ -187,6 +187,9 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 	if err := e.deleteMeters(ctx, c); err != nil {
 		return err
 	}
+	if err := forgetStaleTCP(ctx, e.bridge, c); err != nil {
+		return err
+	}
 	return e.collectChanges(ctx, c.Bundle)
 }
 

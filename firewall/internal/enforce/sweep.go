@@ -35,13 +35,13 @@ func Sweep(ctx context.Context, datapath Datapath, c *change.Change) (cleared in
 	return cleared, err
 }
 
-// DrainedZones finds the ports whose connections from before a takeover have all ended, and returns
-// their own zones. Their packets need no longer be looked up in the predecessor's.
+// DrainedZones finds the ports whose connections in an inherited zone have all ended, and returns
+// their own zones. Their packets need no longer be looked up there.
 func DrainedZones(ctx context.Context, datapath Datapath, c *change.Change) (map[uint16]bool, error) {
 	inherited, drained := map[uint16]bool{}, map[uint16]bool{}
 	for _, f := range c.Binding.Layout.Filtered {
 		if f.InheritedZone != 0 {
-			inherited[f.InheritedZone], drained[f.Zone] = true, true
+			inherited[f.InheritedZone], drained[f.OwnZone] = true, true
 		}
 	}
 	if len(inherited) == 0 {
@@ -49,8 +49,8 @@ func DrainedZones(ctx context.Context, datapath Datapath, c *change.Change) (map
 	}
 	err := datapath.WalkConnections(ctx, c.View, ctmark.Filter{Zones: inherited}, func(e ctmark.Entry) {
 		for _, f := range c.Binding.Layout.Filtered {
-			if f.InheritedZone == e.Zone && drained[f.Zone] && (f.Port.Owns(e.Source) || f.Port.Owns(e.Destination)) {
-				delete(drained, f.Zone)
+			if f.InheritedZone == e.Zone && drained[f.OwnZone] && (f.Port.Owns(e.Source) || f.Port.Owns(e.Destination)) {
+				delete(drained, f.OwnZone)
 			}
 		}
 	})

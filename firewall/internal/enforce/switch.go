@@ -37,6 +37,7 @@ type FlowTables interface {
 	ExpectCommit(ctx context.Context) (done func())
 	Commit(ctx context.Context, bundle flow.Bundle) error
 	Ports(ctx context.Context) (map[uint16]openflow.PortState, error)
+	SilentPorts(ctx context.Context) (map[uint16]bool, error)
 	SetNoFlood(ctx context.Context, ports map[uint16]openflow.PortState) error
 	Meters(ctx context.Context) (map[uint32]openflow.Meter, error)
 	ChangeMeters(ctx context.Context, changes openflow.MeterChanges) error
@@ -50,6 +51,8 @@ type Datapath interface {
 	ForgetMACs(ctx context.Context, stale func(port, vlan uint16, mac [6]byte) bool) (forgot bool, err error)
 	LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error
 	EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error
+	ForgetTCP(ctx context.Context, zone uint16) error
+	InsertConnections(ctx context.Context, view *ovsdb.View, entries []ctmark.Entry) error
 	WalkConnections(ctx context.Context, view *ovsdb.View, filter ctmark.Filter, visit func(ctmark.Entry)) error
 	SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]ctmark.Result, error)
 }

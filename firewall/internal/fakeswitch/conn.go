@@ -161,8 +161,14 @@ func (c *Conn) Changes(ctx context.Context) (changes openflow.Changes, err error
 func (c *Conn) ExpectCommit(context.Context) (done func()) { return func() {} }
 
 func (c *Conn) Commit(ctx context.Context, bundle flow.Bundle) error {
-	if bundle.Len() == 0 {
+	if bundle.IsEmpty() {
 		return nil
+	}
+	if bundle.Len() == 0 {
+		return c.call(ctx, "Lease", func(*State) error {
+			c.applyLeases(bundle)
+			return nil
+		})
 	}
 	return c.call(ctx, "Commit", func(state *State) error {
 		if c.overflows(bundle) {

@@ -31,6 +31,9 @@ type State struct {
 	// MeterDrops is for a test to set.
 	MeterDrops map[uint32]uint64
 	Sent       []Frame
+	// Leases has when each ends, and Silent the ports that have sent nothing.
+	Leases map[flow.Key]time.Time
+	Silent map[uint16]bool
 	// MACs has the port on which each MAC was learned, on VLAN 5.
 	MACs map[policy.MAC]uint16
 
@@ -78,6 +81,7 @@ func New() *Switch {
 		Flows: map[flow.Key]flow.Flow{}, Ports: map[uint16]openflow.PortState{}, Limits: map[uint16]uint32{}, MACs: map[policy.MAC]uint16{},
 	}}
 	s.state.Meters, s.listeners = map[uint32]openflow.Meter{}, map[uint16]func(openflow.PacketIn){}
+	s.state.Leases = map[flow.Key]time.Time{}
 	s.Heal()
 	s.publish()
 	return s
@@ -95,6 +99,7 @@ func (s *Switch) State() State {
 	c := s.state
 	c.View, c.Flows, c.Ports, c.Limits, c.MACs = cloneView(c.View), maps.Clone(c.Flows), maps.Clone(c.Ports), maps.Clone(c.Limits), maps.Clone(c.MACs)
 	c.Connections, c.Calls, c.Meters = slices.Clone(c.Connections), slices.Clone(c.Calls), maps.Clone(c.Meters)
+	c.Leases = maps.Clone(c.Leases)
 	return c
 }
 
@@ -192,6 +197,7 @@ func (s *Switch) DeleteFlows(chosen func(flow.Flow) bool) {
 }
 
 func (s *Switch) apply(bundle flow.Bundle) {
+	s.applyLeases(bundle)
 	for _, f := range bundle.Add {
 		s.state.Flows[f.Key] = f
 		s.announceFlow(f)

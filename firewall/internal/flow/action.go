@@ -18,9 +18,18 @@ const (
 	PopVLAN Actions = "pop_vlan"
 )
 
-// SetMark and ClearMark change the lowest bit of ct_mark inside [Commit], and no other.
+// MarkBit is the number of a bit of ct_mark.
+type MarkBit uint8
+
+// InvalidMark is the one that Neutron's driver has too.
+const InvalidMark MarkBit = 0
+
+// Set is for use inside [Commit]. It changes no other bit.
+func (b MarkBit) Set() Actions { return marshal(ovs.Load("0x1", fmt.Sprintf("NXM_NX_CT_MARK[%d]", b))) }
+
+// SetMark and ClearMark change [InvalidMark] inside [Commit].
 var (
-	SetMark   = marshal(ovs.Load("0x1", "NXM_NX_CT_MARK[0]"))
+	SetMark   = InvalidMark.Set()
 	ClearMark = marshal(ovs.Load("0", "NXM_NX_CT_MARK[0]"))
 )
 
@@ -107,7 +116,7 @@ func Retargeter(tables map[uint8]uint8) func(Actions) Actions {
 	return func(a Actions) Actions { return Actions(replacer.Replace(string(a))) }
 }
 
-// Commit records the packet's connection. Mark is [SetMark], [ClearMark] or empty.
+// Commit records the packet's connection. Mark, unless empty, writes to its mark or its label.
 func Commit(zone Bits, mark Actions) Actions {
 	arguments := "commit,zone=" + zone.subfield()
 	if mark != "" {
@@ -116,9 +125,10 @@ func Commit(zone Bits, mark Actions) Actions {
 	return marshal(ovs.ConnectionTracking(arguments))
 }
 
-// CommitAsOriginator replaces the connection with one that this packet opens.
+// CommitAsOriginator replaces the connection with one that this packet opens. The kernel looks for the
+// old one of an invalid packet only if that packet's state has been cleared.
 func CommitAsOriginator(zone Bits) Actions {
-	return marshal(ovs.ConnectionTracking("commit,force,zone=" + zone.subfield()))
+	return Do("ct_clear", marshal(ovs.ConnectionTracking("commit,force,zone="+zone.subfield())))
 }
 
 // Bits is part of a 32-bit register, or all of it.
@@ -151,6 +161,20 @@ func (b Bits) Set(value uint32) Actions {
 // CopyFrom stores other bits of the same width in b.
 func (b Bits) CopyFrom(source Bits) Actions {
 	return marshal(ovs.Move(source.subfield(), b.subfield()))
+}
+
+// Lowest is the lowest of the bits.
+func (b Bits) Lowest() Bits { return Bits{b.Register, b.Offset, 1} }
+
+// ShiftRight halves the number that the bits hold.
+func (b Bits) ShiftRight() Actions {
+	low, high, top := Bits{b.Register, b.Offset, b.Width - 1}, Bits{b.Register, b.Offset + 1, b.Width - 1}, Bits{b.Register, b.Offset + b.Width - 1, 1}
+	return Do(low.CopyFrom(high), top.Set(0))
+}
+
+// CopyUDPPorts stores a datagram's two ports.
+func CopyUDPPorts(source, destination Bits) Actions {
+	return Do(marshal(ovs.Move("NXM_OF_UDP_SRC[]", source.subfield())), marshal(ovs.Move("NXM_OF_UDP_DST[]", destination.subfield())))
 }
 
 // SetToVLAN stores the frame's VLAN ID, or 0, in 12 bits.

@@ -15,6 +15,7 @@ const (
 	reg0
 	ctState field = iota + 15
 	ctMark
+	ctLabel
 	ctIPv4Destination
 	ctIPv6Destination
 	vlan
@@ -31,6 +32,7 @@ const (
 	arpSenderMAC
 	sourcePort
 	destinationPort
+	tcpFlags
 	icmpType
 	icmpCode
 	ndTarget
@@ -54,6 +56,7 @@ type fieldInfo struct {
 var fields = func() [fieldCount]fieldInfo {
 	all := [fieldCount]fieldInfo{
 		inPort: {"in_port", 2, asNumber}, ctState: {"ct_state", 1, asNumber}, ctMark: {"ct_mark", 4, asNumber},
+		ctLabel: {"ct_label", 8, asNumber}, tcpFlags: {"tcp_flags", 1, asNumber},
 		ctIPv4Destination: {"ct_nw_dst", 4, asIP}, ctIPv6Destination: {"ct_ipv6_dst", 16, asIP},
 		vlan: {"vlan_tci", 2, asNumber}, ethSource: {"dl_src", 6, asMAC}, ethDestination: {"dl_dst", 6, asMAC},
 		ethType: {"dl_type", 2, asNumber}, ipProtocol: {"nw_proto", 1, asNumber}, fragment: {"nw_frag", 1, asNumber},
@@ -71,6 +74,7 @@ var fields = func() [fieldCount]fieldInfo {
 
 var (
 	stateNames = []ovs.CTState{"new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"}
+	flagNames  = []ovs.CTState{"fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr"}
 	portNames  = map[uint16]string{LocalPort: "LOCAL", ControllerPort: "CONTROLLER"}
 )
 
@@ -128,7 +132,9 @@ func (m Match) libraryField(f field, value, mask string) ovs.Match {
 	case f == inPort:
 		return ovs.InPortMatch(int(number))
 	case f == ctState:
-		return libraryState(number, numberMask)
+		return ovs.ConnectionTrackingState(signed(stateNames, number, numberMask)...)
+	case f == tcpFlags:
+		return ovs.TCPFlags(signed(flagNames, number, numberMask)...)
 	case f == fragment:
 		return ovs.IPFrag(ovs.IPFragFlagNo)
 	case f == ipProtocol:
@@ -153,16 +159,16 @@ func (m Match) libraryField(f field, value, mask string) ovs.Match {
 	return ovs.FieldMatch(fields[f].name, text)
 }
 
-func libraryState(value, mask uint64) ovs.Match {
-	var flags []string
-	for bit, name := range stateNames {
+// signed names each bit of the mask, with + if it is set in value and - if it is not.
+func signed(names []ovs.CTState, value, mask uint64) (flags []string) {
+	for bit, name := range names {
 		if value&(1<<bit) != 0 {
 			flags = append(flags, ovs.SetState(name))
 		} else if mask&(1<<bit) != 0 {
 			flags = append(flags, ovs.UnsetState(name))
 		}
 	}
-	return ovs.ConnectionTrackingState(flags...)
+	return flags
 }
 
 func (s syntax) format(octets string) string {

@@ -61,10 +61,22 @@ type Bundle struct {
 	// Add has the flows that allow before those that drop or mark by ct_mark.
 	Add    []Flow
 	Delete []Key
-	// Purge repeats some deletions by cookie. A match written in OpenFlow 1.0, such as vlan_tci=0,
-	// can have no exact spelling in 1.4, and then a strict deletion misses it.
+	// Purge deletes the flows of a table that have a cookie, and a match at least as narrow as the one
+	// given. It ends leases, and repeats some deletions: a match written in OpenFlow 1.0, such as
+	// vlan_tci=0, can have no exact spelling in 1.4, and then a strict deletion misses it.
 	Purge []Flow
+	// Leases go in last.
+	Leases []Lease
 }
+
+// A Lease is a flow that the switch deletes by itself. No [Set] holds it, and no change counts it.
+type Lease struct {
+	Flow
+	Seconds uint16
+}
+
+// IsEmpty reports whether there is nothing to send.
+func (b Bundle) IsEmpty() bool { return b.Len()+len(b.Purge)+len(b.Leases) == 0 }
 
 // Len is the number of flows that the bundle changes.
 func (b Bundle) Len() int { return len(b.Add) + len(b.Delete) }
@@ -92,7 +104,7 @@ func Diff(held, want Set) Bundle {
 	slices.SortFunc(b.Delete, compareKeys)
 	for _, key := range b.Delete {
 		if cookie, planted := held.Planted[key]; planted && cookie != want.Cookie && key.Match.mentionsVLAN() {
-			b.Purge = append(b.Purge, Flow{Key: key, Cookie: cookie})
+			b.Purge = append(b.Purge, Flow{Key: Key{Table: key.Table}, Cookie: cookie})
 		}
 	}
 	var ranks [3][]Flow
@@ -121,7 +133,7 @@ func (f Flow) markRank() int {
 	switch {
 	case f.Actions.Contains(ClearMark):
 		return 1
-	case mark != 0 || f.Actions.Contains(SetMark):
+	case mark&(1<<InvalidMark) != 0 || f.Actions.Contains(SetMark):
 		return 2
 	}
 	return 0
@@ -150,7 +162,14 @@ func (b Bundle) MarshalText() ([]byte, error) {
 		out.WriteString("delete_strict " + line[:strings.LastIndex(line, ",idle_timeout=")] + "\n")
 	}
 	for _, f := range b.Purge {
-		fmt.Fprintf(&out, "delete table=%d,cookie=%#x/-1\n", f.Table, f.Cookie)
+		fmt.Fprintf(&out, "delete table=%d,%s\n", f.Table, strings.Join(append(f.Match.words(), fmt.Sprintf("cookie=%#x/-1", f.Cookie)), ","))
+	}
+	for _, lease := range b.Leases {
+		line, err := lease.text()
+		if err != nil {
+			return nil, err
+		}
+		fmt.Fprintf(&out, "add hard_timeout=%d,%s\n", lease.Seconds, line)
 	}
 	return out.Bytes(), nil
 }
@@ -173,15 +192,20 @@ func (f Flow) String() string {
 	if f.Cookie != 0 {
 		terms = append(terms, fmt.Sprintf("cookie=%#x", f.Cookie))
 	}
-	protocol, matches := f.Match.library()
+	return strings.Join(append(append(terms, f.Match.words()...), "actions="+string(f.Actions)), ",")
+}
+
+// words spells out the match in ovs-ofctl's syntax.
+func (m Match) words() (words []string) {
+	protocol, matches := m.library()
 	if protocol != "" {
-		terms = append(terms, string(protocol))
+		words = append(words, string(protocol))
 	}
 	for _, match := range matches {
 		text, _ := match.MarshalText() // What the switch printed can be printed again.
-		terms = append(terms, string(text))
+		words = append(words, string(text))
 	}
-	return strings.Join(append(terms, "actions="+string(f.Actions)), ",")
+	return words
 }
 
 // verbatim is text that is already in the switch's syntax.

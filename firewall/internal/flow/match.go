@@ -47,6 +47,17 @@ const (
 	tracked State = 1 << 5
 )
 
+// Flags is a set of TCP flags.
+type Flags uint8
+
+// The flags that the pipeline uses.
+const (
+	FIN Flags = 0x01
+	SYN Flags = 0x02
+	RST Flags = 0x04
+	ACK Flags = 0x10
+)
+
 const vlanPresent = 0x1000
 
 var (
@@ -142,11 +153,22 @@ func (m Match) State(set, clear State) Match {
 	return m.withNumber(ctState, uint64(set), uint64(set|clear))
 }
 
-// Marked matches connections that have the lowest bit of ct_mark set.
-func (m Match) Marked() Match { return m.withNumber(ctMark, 1, 1) }
+// Marked matches connections that are marked invalid.
+func (m Match) Marked() Match { return m.HasMark(InvalidMark, true) }
 
 // Unmarked is the opposite of [Match.Marked].
-func (m Match) Unmarked() Match { return m.withNumber(ctMark, 0, 1) }
+func (m Match) Unmarked() Match { return m.HasMark(InvalidMark, false) }
+
+// HasMark matches connections in whose ct_mark a bit is set, or is clear.
+func (m Match) HasMark(bit MarkBit, set bool) Match {
+	if set {
+		return m.withNumber(ctMark, 1<<bit, 1<<bit)
+	}
+	return m.withNumber(ctMark, 0, 1<<bit)
+}
+
+// Labelled matches the whole of ct_label, as hardware can.
+func (m Match) Labelled(label uint64) Match { return m.withNumber(ctLabel, label, 1<<64-1) }
 
 // RelatedToUnknown matches related packets that come without their connection's tuple.
 func (m Match) RelatedToUnknown(ethertype uint16) Match {
@@ -224,6 +246,11 @@ func (m Match) address(prefix netip.Prefix, v4, v6 field) Match {
 		return m.Ethertype(IPv4).withPrefix(v4, prefix)
 	}
 	return m.Ethertype(IPv6).withPrefix(v6, prefix)
+}
+
+// TCP matches segments that have all the flags in set, and none in clear.
+func (m Match) TCP(ethertype uint16, set, clear Flags) Match {
+	return m.Protocol(ethertype, 6).withNumber(tcpFlags, uint64(set), uint64(set|clear))
 }
 
 // FromPorts matches TCP, UDP or SCTP source ports.

@@ -98,7 +98,9 @@ func (m Match) parseTerm(name, text string) (parsed Match, ok bool) {
 	case !ok:
 		return m, false
 	case f == ctState:
-		return m.parseState(text)
+		return m.parseSigned(f, stateNames, text)
+	case f == tcpFlags:
+		return m.parseSigned(f, flagNames, text)
 	case f == fragment:
 		return m.unfragmented(), text == "no"
 	case f == inPort && (text == portNames[LocalPort]):
@@ -109,7 +111,7 @@ func (m Match) parseTerm(name, text string) (parsed Match, ok bool) {
 	valueText, maskText, masked := strings.Cut(text, "/")
 	value, mask := fields[f].parse(valueText), fullMask
 	if masked {
-		if f == inPort || f == ethType || f == ipProtocol || f == icmpType || f == icmpCode {
+		if f == inPort || f == ethType || f == ipProtocol || f == ctLabel || f == icmpType || f == icmpCode {
 			return m, false
 		}
 		mask = fields[f].parse(maskText)
@@ -134,7 +136,7 @@ func (f fieldInfo) parse(text string) []byte {
 		octets = ip.AsSlice()
 	case asNumber:
 		if number, err := strconv.ParseUint(text, 0, 8*f.size); err == nil {
-			octets = []byte{byte(number >> 24), byte(number >> 16), byte(number >> 8), byte(number)}[4-f.size:]
+			octets = wire.AppendUint64(nil, number)[8-f.size:]
 		}
 	}
 	if len(octets) != f.size {
@@ -143,15 +145,16 @@ func (f fieldInfo) parse(text string) []byte {
 	return octets
 }
 
-func (m Match) parseState(text string) (parsed Match, ok bool) {
+// parseSigned reads flags such as "+new-rel".
+func (m Match) parseSigned(f field, names []ovs.CTState, text string) (parsed Match, ok bool) {
 	for text != "" {
 		end := 1 + strings.IndexAny(text[1:]+"+", "+-")
-		bit := slices.Index(stateNames, ovs.CTState(text[1:end]))
+		bit := slices.Index(names, ovs.CTState(text[1:end]))
 		switch {
 		case bit >= 0 && text[0] == '+':
-			m = m.State(1<<bit, 0)
+			m = m.withNumber(f, 1<<bit, 1<<bit)
 		case bit >= 0 && text[0] == '-':
-			m = m.State(0, 1<<bit)
+			m = m.withNumber(f, 0, 1<<bit)
 		default:
 			return m, false
 		}

@@ -113,7 +113,7 @@ func (s Step) Loaded() (bits Bits, value uint32, isLoad bool) {
 	return Bits{uint8(register), uint8(first), uint8(last - first + 1)}, uint32(number), valid
 }
 
-// Loads returns the number that the actions put in a register's lowest bits, or 0.
+// Loads returns the number that the actions first put in a register, from its lowest bit on, or 0.
 func (a Actions) Loads(register Bits) uint32 {
 	for _, step := range a.Steps() {
 		if bits, value, isLoad := step.Loaded(); isLoad && bits.Register == register.Register && bits.Offset == 0 {

@@ -45,6 +45,7 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 		return nil, err
 	}
 	plan := &Plan{Flows: c.Count(), Unfiltered: c.Unfiltered(), Warnings: append(c.Warnings(), c.Binding.Faults...), Bundle: string(bundle)}
+	plan.Warnings = append(plan.Warnings, c.Unknowable()...)
 	for _, interference := range health.Check(c, nil) {
 		plan.Warnings = append(plan.Warnings, interference.Problem)
 	}

@@ -31,7 +31,7 @@ type Flows struct {
 // ByFlows finds the filtered ports in a dump that has the flows for [survey.Ports] and
 // [survey.Sources].
 func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flow.Flow) (*Flows, error) {
-	if err := b.MonitorFlows(ctx, pipeline.IsWatchEvent); err != nil {
+	if err := b.MonitorFlows(ctx, pipeline.IsLeaseEvent); err != nil {
 		return nil, err
 	}
 	sources, receivers := survey.Sources(dump), survey.Receivers(dump)
@@ -62,8 +62,9 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 			}
 			confirmed[stock] = stock != 0 && zone == stock
 		}
-		port := &Port{Interface: iface.Name, Sources: addresses, Zones: []uint16{zone, held.InheritedZones[zone]}, Allows: probe.Allows}
-		if _, name, recorded := strings.Cut(owners[zone], " "); recorded && name != iface.ExternalIDs["iface-id"] {
+		own := held.OwnZones[iface.OFPort]
+		port := &Port{Interface: iface.Name, Sources: addresses, Zones: []uint16{zone, held.InheritedZones[own]}, Allows: probe.Allows}
+		if _, name, recorded := strings.Cut(owners[own], " "); recorded && name != iface.ExternalIDs["iface-id"] {
 			port.Names = append(port.Names, name)
 		}
 		port.Names = append(port.Names, iface.Name, iface.ExternalIDs["iface-id"])

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -121,6 +122,23 @@ func (j *Judge) Ends(entry ctmark.Entry) []End {
 	return append(slices.DeleteFunc(slices.Clone(senders), outranked(receivers)), slices.DeleteFunc(receivers, outranked(senders))...)
 }
 
+// judge wants a connection allowed both ways if nobody knows which side opened it.
+func (end End) judge(ctx context.Context, entry ctmark.Entry) (policy.Verdict, error) {
+	verdict, err := end.Allows(ctx, end.Direction, end.Address.MAC, Packet(entry.Tuple))
+	if err != nil || !verdict.Allow || !pipeline.IsUnsure(entry.Mark) {
+		return verdict, err
+	}
+	back := policy.Ingress
+	if end.Direction == policy.Ingress {
+		back = policy.Egress
+	}
+	verdict, err = end.Allows(ctx, back, end.Address.MAC, Packet(entry.Reversed()))
+	if !verdict.Allow {
+		verdict.Reason = "either side may have opened it, and " + verdict.Reason
+	}
+	return verdict, err
+}
+
 // Decide asks each of the entry's ends. A connection is allowed only if all of them allow it.
 func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctmark.Judgement, error) {
 	if j.byZone[entry.Zone] == nil {
@@ -133,7 +151,7 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 	var allows, denial string
 	certain := len(ends) == 2 && ends[0].Direction != ends[1].Direction
 	for _, end := range ends {
-		verdict, err := end.Allows(ctx, end.Direction, end.Address.MAC, Packet(entry.Tuple))
+		verdict, err := end.judge(ctx, entry)
 		if err != nil {
 			return ctmark.Judgement{}, err
 		}

@@ -147,6 +147,9 @@ func headers(p policy.Packet) string {
 	switch name := policy.ProtocolName(p.Protocol); {
 	case policy.HasPorts(p.Protocol):
 		text += fmt.Sprintf(",%s_src=%d,%s_dst=%d", name, p.SourcePort, name, p.DestinationPort)
+		if p.Protocol == policy.TCP {
+			text += ",tcp_flags=syn"
+		}
 	case p.Protocol == policy.ICMP && p.Source.Is4():
 		text += fmt.Sprintf(",icmp_type=%d,icmp_code=%d", p.ICMPType, p.ICMPCode)
 	case p.Protocol == policy.ICMPv6 && p.Source.Is6():

@@ -138,7 +138,7 @@ func (b *Budget) receiverLookups(port *policy.Port) int {
 func pairMACs(port *policy.Port) map[policy.MAC]bool {
 	macs := map[policy.MAC]bool{}
 	for _, pair := range port.AddressPairs {
-		if !pair.MAC.IsZero() && !pair.MAC.IsMulticast() && pair.MAC != port.MAC {
+		if pair.IsClustered() || !pair.MAC.IsZero() && !pair.MAC.IsMulticast() && pair.MAC != port.MAC {
 			macs[pair.MAC] = true
 		}
 	}

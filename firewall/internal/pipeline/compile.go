@@ -42,6 +42,7 @@ func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	c.track()
 	c.decide(egressSide)
 	c.decide(ingressSide)
+	c.sortSenders()
 	c.turnRound()
 	c.portGroups()
 	c.rules()
@@ -93,6 +94,11 @@ func whenIP(match flow.Match, actions ...flow.Actions) branch {
 	return branch{[]flow.Match{match.Ethertype(flow.IPv4), match.Ethertype(flow.IPv6)}, flow.Do(actions...)}
 }
 
+// whenTCP is for segments that have all the flags in set, and none in clear.
+func whenTCP(match flow.Match, set, clear flow.Flags, actions ...flow.Actions) branch {
+	return branch{[]flow.Match{match.TCP(flow.IPv4, set, clear), match.TCP(flow.IPv6, set, clear)}, flow.Do(actions...)}
+}
+
 // addInOrder gives the first branch the top priority, and each further one the next below.
 func (c *compiler) addInOrder(table uint8, top uint16, branches ...branch) {
 	for i, b := range branches {
@@ -112,9 +118,10 @@ func (f *Filtered) match() flow.Match { return flow.Any.Is(portReg, uint32(f.OFP
 
 // enter makes this the port being judged.
 func (f *Filtered) enter() flow.Actions {
-	zone := uint32(f.Zone)
-	return flow.Do(portReg.Set(uint32(f.OFPort)), zonesReg.Set(zoneField.With(zone)|ownZoneField.With(zone)))
+	return flow.Do(portReg.Set(uint32(f.OFPort)), zonesReg.Set(zoneField.With(uint32(f.Zone))|ownZoneField.With(f.ownZone())))
 }
+
+func (f *Filtered) ownZone() uint32 { return uint32(cmp.Or(f.OwnZone, f.Zone)) }
 
 func bit(set bool) uint32 {
 	if set {

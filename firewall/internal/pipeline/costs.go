@@ -72,4 +72,4 @@ func (c *costs) memberFlows(remote policy.Remote) int {
 }
 
 // ownFlows is the most that a port needs for itself and its addresses.
-func ownFlows(port *policy.Port) int { return 20 + 8*(len(port.FixedIPs)+len(port.AddressPairs)) }
+func ownFlows(port *policy.Port) int { return 16 + 8*len(port.Sources()) }

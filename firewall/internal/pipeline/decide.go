@@ -1,8 +1,6 @@
 package pipeline
 
 import (
-	"slices"
-
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -64,6 +62,10 @@ func (c *compiler) chooseRules(s side) {
 	unjudged := flow.Any.Is(judgedBit, 0)
 	thisWay := func(role uint32) flow.Actions { return s.judge(s.arriving, role, 0, tablePortGroups) }
 	otherWay := func(role uint32) flow.Actions { return s.judge(!s.arriving, role, 0, tablePortGroups) }
+	asAnswer := func(sender uint32) flow.Actions {
+		return s.judge(!s.arriving, asReply, senderField.With(sender), tablePortGroups)
+	}
+	unknown := unjudged.State(flow.New, flow.Reply)
 	c.add(s.table, priorityStateless, unjudged.Is(zoneField, 0), thisWay(asRequest))
 
 	var (
@@ -74,37 +76,65 @@ func (c *compiler) chooseRules(s side) {
 		}, s.accept}
 		errorToOpener   = when(unjudged.State(flow.Related|flow.Reply, 0), otherWay(asRelated))
 		errorFromOpener = when(unjudged.State(flow.Related, flow.Reply), thisWay(asRelated))
-		reply           = when(unjudged.State(flow.Established|flow.Reply, 0), otherWay(asReply))
-		request         = when(unjudged.State(flow.Established, flow.Reply), thisWay(asRequest))
-		opening         = when(unjudged.State(flow.New, flow.Reply), thisWay(asRequest))
+
+		stillUnsure = when(unjudged.State(flow.Established, 0).HasMark(unsureMark, true), asAnswer(senderUnsure))
+		reply       = when(unjudged.State(flow.Established|flow.Reply, 0), otherWay(asReply))
+		request     = when(unjudged.State(flow.Established, flow.Reply), thisWay(asRequest))
+
+		midStream = whenTCP(unknown.Is(senderField, senderUnsorted), 0, flow.SYN,
+			flow.Resubmit(tableWindow), flow.Resubmit(tableSender), flow.Resubmit(s.table))
+		answer  = when(unknown.Is(senderField, senderAnswers), asAnswer(senderAnswers))
+		unsure  = when(unknown.Is(senderField, senderUnsure), asAnswer(senderUnsure))
+		opening = when(unknown, thisWay(asRequest))
+
+		// A SYN is invalid while an older connection has its tuple. It may replace one that is denied.
+		straySYN = whenTCP(unjudged, flow.SYN, flow.ACK|flow.RST|flow.FIN, otherWay(asReply))
 		// Matching +inv instead would stop hardware offload.
 		invalid = when(unjudged, drop(Invalid))
 	)
-	c.addInOrder(s.table, priorityJudge, errorWithoutTuple, errorToOpener, errorFromOpener, reply, request, opening, invalid)
+	c.addInOrder(s.table, priorityJudge,
+		errorWithoutTuple, errorToOpener, errorFromOpener,
+		stillUnsure, reply, request,
+		midStream, answer, unsure, opening,
+		straySYN, invalid)
 }
 
 // obeyVerdict is the second visit.
 func (c *compiler) obeyVerdict(s side) {
+	const valid = flow.New | flow.Established | flow.Related
 	judged := flow.Any.Is(judgedBit, 1)
-	allowed := judged.Is(allowedBit, 1)
+	allowed, unturned := judged.Is(allowedBit, 1), judged.Is(turnedBit, 0)
+	turn := s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn)
 	var (
 		statelessAllowed = when(allowed.Is(zoneField, 0), s.accept)
 		statelessDenied  = when(judged.Is(zoneField, 0), drop(NoRule))
 
 		errorAllowed = when(allowed.State(flow.Related, 0), s.accept)
 		turnedRound  = whenIP(allowed.Is(turnedBit, 1), flow.CommitAsOriginator(zoneField), s.accept)
-		healed       = whenIP(allowed.Marked(), flow.Commit(zoneField, flow.ClearMark), s.accept)
-		opened       = whenIP(allowed.State(flow.New, 0), flow.Commit(zoneField, ""), s.accept)
-		continued    = when(allowed, s.accept)
+		tupleInUse   = when(allowed.State(0, valid), drop(Invalid))
+
+		// An answer makes no entry, which would take its sender for the opener. The opener's next packet does.
+		answerPickedUp = when(allowed.Is(senderField, senderAnswers), s.accept)
+		allowedOneWay  = when(allowed.Is(senderField, senderUnsure).Is(roleField, asReply),
+			s.judge(s.arriving, asRequest, senderField.With(senderUnsure), tablePortGroups))
+		// Nor does a reset. It answers a probe, whose sender could then go on to scan through the entry.
+		reset        = whenTCP(allowed.State(flow.New, 0), flow.RST, 0, s.accept)
+		openedUnsure = whenIP(allowed.State(flow.New, 0).Is(senderField, senderUnsure), flow.Commit(zoneField, unsureMark.Set()), s.accept)
+
+		healed    = whenIP(allowed.Marked(), flow.Commit(zoneField, flow.ClearMark), s.accept)
+		opened    = whenIP(allowed.State(flow.New, 0), flow.Commit(zoneField, ""), s.accept)
+		continued = when(allowed, s.accept)
 
 		errorDenied   = when(judged.State(flow.Related, 0), drop(Revoked))
-		replyDenied   = when(judged.Is(turnedBit, 0).State(flow.Reply, 0), s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn))
+		replyDenied   = branch{[]flow.Match{unturned.State(flow.Reply, 0), unturned.State(0, valid)}, turn}
 		revokedBefore = when(judged.Marked(), drop(Revoked))
 		revokedNow    = whenIP(judged.State(flow.Established, 0), flow.Commit(zoneField, flow.SetMark), drop(Revoked))
 	)
 	c.addInOrder(s.table, priorityVerdict,
 		statelessAllowed, statelessDenied,
-		errorAllowed, turnedRound, healed, opened, continued,
+		errorAllowed, turnedRound, tupleInUse,
+		answerPickedUp, allowedOneWay, reset, openedUnsure,
+		healed, opened, continued,
 		errorDenied, replyDenied, revokedBefore, revokedNow)
 }
 
@@ -121,7 +151,7 @@ func (c *compiler) refuseImpostors(s side) {
 	// they send from it is for one of this VM's addresses.
 	for _, f := range c.Filtered {
 		opening := f.match().Is(judgedBit, 0).State(flow.New, flow.Related|flow.Reply)
-		for _, ip := range append(slices.Clip(f.Port.FixedIPs), f.Port.LinkLocal()) {
+		for _, ip := range append(f.Port.OwnIPs(), f.Port.LinkLocal()) {
 			c.add(s.table, priorityForged, opening.From(policy.HostPrefix(ip)), drop(Spoofed))
 		}
 		if len(f.Port.AddressPairs) == 0 {
@@ -136,29 +166,19 @@ func (c *compiler) refuseImpostors(s side) {
 	}
 }
 
-// searchInheritedZone keeps alive the connections that the previous firewall tracked. A packet
-// that its port's zone does not know is looked up there, and returns if that fails too.
+// searchInheritedZone keeps alive the connections from before a port changed its zone, as at a takeover.
+// A packet that the zone in use does not know is looked up in the old one, and returns if that fails too.
 func (c *compiler) searchInheritedZone(s side) {
 	unknown := flow.Any.Is(judgedBit, 0).State(0, flow.Established|flow.Related)
 	for _, f := range c.Filtered {
 		if f.InheritedZone == 0 || f.Zone == 0 {
 			continue
 		}
-		c.add(s.table, priorityInherit, unknown.Is(inheritanceField, inOwnZone).Is(ownZoneField, uint32(f.Zone)),
-			zoneField.Set(uint32(f.InheritedZone)), inheritanceField.Set(inInheritedZone), flow.Resubmit(tableTrack))
-		c.add(s.table, priorityInherit, unknown.Is(inheritanceField, inInheritedZone),
-			zoneField.CopyFrom(ownZoneField), inheritanceField.Set(backInOwnZone), flow.Resubmit(tableTrack))
-	}
-}
-
-// turnRound lets a denied reply open the connection from its own side, if the protocol has no
-// ports. A tunnel has one entry for both directions, and who opened it is chance.
-func (c *compiler) turnRound() {
-	const dccp, udpLite = 33, 136
-	for _, ip := range ipFamilies {
-		for _, protocol := range []uint8{policy.ICMP, policy.TCP, policy.UDP, dccp, policy.ICMPv6, policy.SCTP, udpLite} {
-			c.add(tableTurn, 50, flow.Any.Protocol(ip, protocol), flow.Drop)
+		search := func(from uint32, zone uint16, to uint32) {
+			c.add(s.table, priorityInherit, unknown.Is(inheritanceField, from).Is(ownZoneField, f.ownZone()),
+				zoneField.Set(uint32(zone)), inheritanceField.Set(to), flow.Resubmit(tableTrack))
 		}
+		search(inOwnZone, f.InheritedZone, inInheritedZone)
+		search(inInheritedZone, f.Zone, backInOwnZone)
 	}
-	c.add(tableTurn, 0, flow.Any, flow.Resubmit(tablePortGroups))
 }

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -45,6 +46,7 @@ func (c *compiler) handOver() {
 		}
 		c.add(TableHandOver, 90, to, flow.Drop)
 	}
+	c.handToClusters()
 	for _, closed := range c.Closed {
 		if closed.VLAN != 0 && !closed.MAC.IsZero() {
 			c.add(TableHandOver, 90, flow.Any.ToMAC(closed.MAC).Is(vlanReg, uint32(closed.VLAN)), flow.Drop)
@@ -73,6 +75,35 @@ func (c *compiler) stations() map[station][]*Filtered {
 		}
 	}
 	return stations
+}
+
+// handToClusters serves unicast addresses at a multicast MAC. As a flood, their packets would miss
+// conntrack, and the answers would be invalid.
+func (c *compiler) handToClusters() {
+	receive, prefixes := map[station]flow.Actions{}, map[station][]netip.Prefix{}
+	for _, f := range c.Filtered {
+		served := map[station]bool{}
+		for _, pair := range f.Port.AddressPairs {
+			at := station{f.VLAN, pair.MAC}
+			if !pair.IsClustered() {
+				continue
+			}
+			if !served[at] {
+				served[at], receive[at] = true, flow.Do(receive[at], f.enter(), flow.Resubmit(TableArrival))
+			}
+			prefixes[at] = append(prefixes[at], pair.Prefix)
+		}
+	}
+	// Members elsewhere get a copy, unless NORMAL would flood that to the filtered ports too.
+	var toOthers flow.Actions
+	if !c.policy.PassFloods {
+		toOthers = flow.Clone(handBack)
+	}
+	for at, actions := range receive {
+		for _, prefix := range prefixes[at] {
+			c.add(TableHandOver, 100, flow.Any.ToMAC(at.mac).Is(vlanReg, uint32(at.vlan)).To(prefix), toOthers, actions)
+		}
+	}
 }
 
 // copyToUplinks serves a migrating VM's local peers: it is plugged on two hosts and runs on one.

@@ -27,9 +27,11 @@ type Filtered struct {
 	OFPort uint16
 	// VLAN is 0 for an untagged port.
 	VLAN uint16
-	// Zone is 0 for a stateless port.
+	// Zone is the one in use, and 0 for a stateless port.
 	Zone uint16
-	// InheritedZone, unless 0, is where the previous firewall kept the port's connections.
+	// OwnZone, unless 0, is the one that the port would use if it shared no address.
+	OwnZone uint16
+	// InheritedZone, unless 0, is where the port's older connections are.
 	InheritedZone uint16
 	// Provider is set on a VLAN or flat network, whose ID (0 if flat) is ProviderVLAN.
 	Provider     bool

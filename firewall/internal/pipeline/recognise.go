@@ -21,7 +21,7 @@ func OwnsTable(table uint8) bool {
 }
 
 // IsHelperTable reports whether a table is one of ovsfw's that Neutron's driver does not have.
-func IsHelperTable(table uint8) bool { return table >= tableAddressed && table <= tableTeach }
+func IsHelperTable(table uint8) bool { return table >= tableAddressed && table <= lastTable }
 
 // SharesTable reports whether ovsfw has flows in a table beside those of other owners.
 func SharesTable(table uint8) bool { return table == TableEntry || table == TableClassify }
@@ -44,13 +44,19 @@ func HasSteppedAside(key flow.Key) bool {
 	return key.Table == TableClassify && key.Priority == priorityAside && OwnsSharedFlow(key)
 }
 
-// InheritedZone returns the zones between which one of our flows searches after a takeover.
+// InheritedZone returns a port's own zone and the one that it has left, from the flow that searches there.
 func InheritedZone(key flow.Key, actions flow.Actions) (own, inherited uint16, found bool) {
-	if key.Table != TableEgress || key.Priority != priorityInherit {
+	if step, _ := key.Match.Matched(inheritanceField); key.Table != TableEgress || key.Priority != priorityInherit || step != inOwnZone {
 		return 0, 0, false
 	}
 	zone, found := key.Match.Matched(ownZoneField)
 	return uint16(zone), uint16(actions.Loads(zoneField)), found
+}
+
+// Zones reads the flow of a filtered port in table 60.
+func Zones(actions flow.Actions) (inUse, own uint16) {
+	both := actions.Loads(zonesReg)
+	return uint16(both), uint16(both >> ownZoneField.Offset)
 }
 
 // PlainForwarding is the flow that a new bridge has.

@@ -49,6 +49,15 @@ const (
 	tableTeach // Shows connections to that driver's zones.
 )
 
+// More helper tables.
+const (
+	tableWindow  = tableTeach + 1 + iota // Has a lease for each port whose connections may be picked up.
+	tableSender                          // Says which side of an unknown TCP connection is speaking.
+	tableCompare                         // Finds out whether a packet's two ports are equal.
+
+	lastTable = 215
+)
+
 // Registers. Neutron's agent uses those below 5.
 var (
 	portReg = flow.Bits{Register: 5, Width: 32} // The filtered port being judged.
@@ -56,7 +65,7 @@ var (
 
 	zonesReg     = flow.Bits{Register: 7, Width: 32}
 	zoneField    = flow.Bits{Register: 7, Width: 16}             // The zone in use; 0 is stateless.
-	ownZoneField = flow.Bits{Register: 7, Offset: 16, Width: 16} // The port's zone.
+	ownZoneField = flow.Bits{Register: 7, Offset: 16, Width: 16} // The zone that is recorded for the port.
 
 	groupReg  flow.Wide = 4 // reg8 and reg9: the group being tried.
 	remoteReg flow.Wide = 5 // reg10 and reg11: the remote being tried, or 0.
@@ -79,6 +88,8 @@ var (
 	roleField        = flow.Bits{Register: 13, Offset: 4, Width: 2}
 	inheritanceField = flow.Bits{Register: 13, Offset: 6, Width: 2}
 	arrivingBit      = flow.Bits{Register: 13, Offset: 8, Width: 1} // Which way the packet goes.
+	senderField      = flow.Bits{Register: 13, Offset: 9, Width: 2}
+	windowBit        = flow.Bits{Register: 13, Offset: 11, Width: 1}
 
 	reasonReg       = flow.Bits{Register: 14, Width: 32} // Why the packet is dropped.
 	liveMemberField = flow.Bits{Register: 15, Width: 16} // The bond member whose floods count.
@@ -97,6 +108,17 @@ const (
 	inInheritedZone
 	backInOwnZone
 )
+
+// Values of senderField: what is known of a TCP connection that conntrack did not see open.
+const (
+	senderUnsorted = iota
+	senderOpened
+	senderAnswers
+	senderUnsure
+)
+
+// unsureMark is set on a connection that either side may have opened, as far as anyone knows.
+const unsureMark flow.MarkBit = 1
 
 // Values of bondCheckField.
 const (

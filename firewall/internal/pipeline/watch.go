@@ -26,14 +26,6 @@ func WatchFlow(port uint16) string {
 	return fmt.Sprintf("table=%d,cookie=%#x,hard_timeout=%d,%sactions=%s", tableWatch, WatchID, WatchLease, match, watchActions)
 }
 
-// IsWatchFlow reports whether a flow on the bridge is a watcher's.
-func IsWatchFlow(f flow.Flow) bool { return f.Table == tableWatch && f.Actions == watchActions }
-
-// IsWatchEvent is [IsWatchFlow] for the little that a flow monitor says about a flow.
-func IsWatchEvent(table uint8, cookie uint64, hardTimeout uint16) bool {
-	return table == tableWatch && cookie == WatchID && hardTimeout == WatchLease
-}
-
 // Dropped reads the registers that came with a watched packet.
 func Dropped(registers [16]uint32) (port uint16, reason Reason, direction policy.Direction) {
 	isSet := func(bit flow.Bits) bool { return registers[bit.Register]&bit.With(1) != 0 }

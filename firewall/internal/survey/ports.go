@@ -29,7 +29,10 @@ type Ports struct {
 	Managed, Filtered map[uint16]bool
 	// PredecessorZones has the zone of each port that Neutron's driver filters.
 	PredecessorZones map[uint16]uint16
-	// InheritedZones maps a port's own zone to the predecessor's, while that is still searched.
+	// OwnZones has the recorded zone of each port that ovsfw filters, and ZonesInUse the zone that
+	// the port with each of those uses: the same, or a shared one.
+	OwnZones, ZonesInUse map[uint16]uint16
+	// InheritedZones maps a port's own zone to one that it has left, while that is still searched.
 	InheritedZones map[uint16]uint16
 }
 
@@ -37,6 +40,7 @@ func portsOf(held flow.Set) Ports {
 	p := Ports{
 		Managed: map[uint16]bool{}, Filtered: map[uint16]bool{},
 		PredecessorZones: map[uint16]uint16{}, InheritedZones: map[uint16]uint16{},
+		OwnZones: map[uint16]uint16{}, ZonesInUse: map[uint16]uint16{},
 	}
 	var aside, neutron bool
 	for key, actions := range held.Flows {
@@ -69,6 +73,8 @@ func (p *Ports) addClassifier(f flow.Flow) {
 		p.Installed = true
 		if port, filtered, found := pipeline.ManagedPort(f.Key); found {
 			p.Managed[port], p.Filtered[port] = true, filtered
+			inUse, own := pipeline.Zones(f.Actions)
+			p.OwnZones[port], p.ZonesInUse[own] = own, inUse
 		}
 		return
 	}

@@ -47,7 +47,7 @@ func New(dump []flow.Flow) *Survey {
 	for _, f := range dump {
 		s.Forwards = s.Forwards || f.Table == pipeline.TableEntry
 		switch {
-		case pipeline.IsWatchFlow(f):
+		case pipeline.IsLease(f):
 		case pipeline.OwnsSharedFlow(f.Key):
 			held, ourCookie = append(held, f), f.Cookie
 		case pipeline.OwnsTable(f.Table), entersPredecessor(f), servesPredecessor(f, predecessor):

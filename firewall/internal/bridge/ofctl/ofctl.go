@@ -49,7 +49,7 @@ func (t *Tool) dump(ctx context.Context, option string) ([]flow.Flow, error) {
 
 // Commit makes one atomic change. After any error but [RefusedError], it may or may not be in.
 func (t *Tool) Commit(ctx context.Context, bundle flow.Bundle) error {
-	if bundle.Len() == 0 {
+	if bundle.IsEmpty() {
 		return nil
 	}
 	text, err := bundle.MarshalText()
@@ -71,6 +71,12 @@ func (t *Tool) OFCtl(ctx context.Context, input []byte, command ...string) (stri
 		arguments = append(arguments, "-")
 	}
 	return run(ctx, input, arguments...)
+}
+
+// ForgetTCP deletes a zone's TCP connections. It needs Open vSwitch 3.1.
+func (t *Tool) ForgetTCP(ctx context.Context, zone uint16) error {
+	_, err := run(ctx, nil, "ct-flush", t.target, fmt.Sprint("zone=", zone), "ct_nw_proto=6")
+	return err
 }
 
 // Meter adds a meter that passes some packets a second, or with rate 0 deletes it.

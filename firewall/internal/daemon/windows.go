@@ -1,0 +1,21 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+)
+
+// renewWindows runs often enough to leave a VM that starts to run most of a window.
+func (l *loop) renewWindows(ctx context.Context) error {
+	l.mu.Lock()
+	latest := l.latest
+	l.mu.Unlock()
+	if latest == nil || time.Since(l.windowsRenewed) < pipeline.Window/5 {
+		return nil
+	}
+	l.windowsRenewed = time.Now()
+	return enforce.RenewWindows(ctx, l.bridge, latest)
+}

@@ -1,0 +1,42 @@
+package firewall
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
+	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
+	"github.com/ovsfw/ovsfw/firewall/internal/transfer"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Imported is what became of a file's connections.
+type Imported inspect.Imported
+
+// ExportConnections writes the connections of one of p's ports, for [Host.ImportConnections] on another
+// host, and returns their number. Port is a name, an interface or a MAC. It may have been unplugged.
+func (h *Host) ExportConnections(ctx context.Context, p *policy.Policy, port string, out io.Writer) (int, error) {
+	count, err := h.inspector().Export(ctx, p, port, out)
+	return count, exported(err)
+}
+
+// ImportConnections takes in the connections of a port that is filtered here, each as p judges it. A file
+// that is damaged, or for a port that p lacks, changes nothing and gets a [PolicyError].
+func (h *Host) ImportConnections(ctx context.Context, p *policy.Policy, in io.Reader) (Imported, error) {
+	file, err := transfer.Read(in)
+	if errors.As(err, new(*transfer.Error)) {
+		return Imported{}, &PolicyError{Faults: []string{err.Error()}}
+	}
+	if err != nil {
+		return Imported{}, err
+	}
+	arrival, err := h.inspector().JudgeImport(ctx, p, file)
+	if err != nil {
+		return Imported{}, exported(err)
+	}
+	if arrival.Port.Zone != 0 {
+		err = enforce.Import(ctx, h.bridge, arrival.View, arrival.Port, arrival.Entries)
+	}
+	return Imported(arrival.Imported), err
+}
