@@ -34,6 +34,7 @@ type Record struct {
 	Policy        *policy.Policy `json:"policy"`
 	// RolledBackFrom, unless empty, identifies the source's policy that a rollback has replaced with this one.
 	RolledBackFrom string `json:"rolled_back_from,omitempty"`
+	Standing
 }
 
 // ErrNoPolicy says that a bridge has no record.

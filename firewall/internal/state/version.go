@@ -14,7 +14,8 @@ const newestVersion = 2
 // So whatever it does not know makes version 2, which it refuses. All else stays version 1, so that an
 // admin who removes the newer keys can go back to an older fwctl.
 func (r *Record) version() int {
-	if r.RolledBackFrom != "" || r.Source == Fleet || r.Policy != nil && needsVersion2(r.Policy) {
+	hasStanding := r.RolledBackFrom != "" || len(r.TemplateVMs) > 0 || r.Restored != 0 || r.Trial != nil
+	if hasStanding || r.Source == Fleet || r.Policy != nil && needsVersion2(r.Policy) {
 		return 2
 	}
 	return 1

@@ -50,7 +50,9 @@ func setEach(t *testing.T, v reflect.Value, path string, isNew bool, visit func(
 		return
 	case reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
-		setEach(t, v.Elem(), path, isNew, visit)
+		if v.Type() != reflect.TypeFor[*Record]() { // A record inside a record would never end.
+			setEach(t, v.Elem(), path, isNew, visit)
+		}
 	case reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		setEach(t, v.Index(0), path, isNew, visit)
