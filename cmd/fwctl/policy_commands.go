@@ -2,4 +2,4 @@ package main
 
 import "github.com/spf13/cobra"
 
-func (a *app) policyCommands() []*cobra.Command { return nil }
+func (a *app) policyCommands() []*cobra.Command { return []*cobra.Command{a.diffCommand()} }
