@@ -1,0 +1,152 @@
+package suggest
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+const (
+	// repeats is how often traffic that expects no answer must come to count. A scanner tries twice.
+	repeats = 3
+	// scannedServices is how many services a sender must try in vain to look like a scanner.
+	scannedServices = 5
+	// lastWellKnown ends the ports that no client sends from. Those of NFS take the next ones.
+	lastWellKnown = 511
+)
+
+// A selection sorts a log's flows into those that need a rule and those that do not.
+type selection struct {
+	index *policy.Index
+	port  *policy.Port
+	// needs has the peers of each service that gets a rule.
+	needs map[service]map[netip.Addr]bool
+	// omitted has the flows that get none, and doubted some that do, by the reason.
+	omitted, doubted map[string][]policy.Packet
+}
+
+func selectNeeds(index *policy.Index, l *Log) *selection {
+	s := &selection{index, l.port, map[service]map[netip.Addr]bool{}, map[string][]policy.Packet{}, map[string][]policy.Packet{}}
+	scanners, served := scannersIn(l.flows), map[service]bool{}
+	for f, t := range l.flows {
+		served[f.service] = served[f.service] || t.answered && f.serverPort == 0
+	}
+	for f, t := range l.flows {
+		packet := t.first
+		if t.answered && f.serverPort != 0 {
+			f, packet = s.rightWayRound(f, packet, served)
+		}
+		verdict, isScanner := s.judge(f, packet), scanners[party{f.direction, f.peer}]
+		if verdict.Allow {
+			continue
+		}
+		if reason := s.whyNoRule(f, t, verdict, isScanner); reason != "" {
+			s.omitted[reason] = append(s.omitted[reason], packet)
+			continue
+		}
+		if isScanner && f.direction == policy.Ingress {
+			const reason = "the VM answered a sender that looks like a scanner"
+			s.doubted[reason] = append(s.doubted[reason], packet)
+		}
+		if s.needs[f.service] == nil {
+			s.needs[f.service] = map[netip.Addr]bool{}
+		}
+		s.needs[f.service][f.peer] = true
+	}
+	return s
+}
+
+// judge takes the port to enforce, and to have the address that the log shows, which it may have learned.
+func (s *selection) judge(f flow, packet policy.Packet) policy.Verdict {
+	port := *s.port
+	port.Audit, port.Closed, port.LearnedIPs = false, "", []netip.Addr{f.local}
+	return s.index.Judge(&port, f.direction, packet)
+}
+
+// rightWayRound turns a connection round if it was running when audit began, and the server was heard first.
+// Its "destination port" is then a client's, for which nobody wants a rule.
+func (s *selection) rightWayRound(f flow, packet policy.Packet, served map[service]bool) (flow, policy.Packet) {
+	turned, back := packet, policy.Ingress
+	if f.direction == policy.Ingress {
+		back = policy.Egress
+	}
+	turned.Source, turned.Destination = packet.Destination, packet.Source
+	turned.SourcePort, turned.DestinationPort = packet.DestinationPort, packet.SourcePort
+	other := flowOf(back, turned)
+	rule := s.judge(other, turned).Rule
+	const ftpData = 20 // An FTP server really opens connections from this port.
+	isServer := f.serverPort <= lastWellKnown && f.serverPort != ftpData || served[other.service] || rule != nil && len(rule.Ports) > 0
+	if isServer && !served[f.service] {
+		return other, turned
+	}
+	return f, packet
+}
+
+func (s *selection) whyNoRule(f flow, t *tally, verdict policy.Verdict, isScanner bool) string {
+	switch {
+	case verdict.Denied:
+		return "a rule of the policy denies it"
+	case !verdict.NoRule:
+		return "no rule can allow it"
+	case t.answered:
+		return ""
+	case f.protocol == policy.TCP || f.protocol == policy.SCTP || policy.IsICMP(f.protocol):
+		return "nobody answered"
+	case f.direction == policy.Ingress && f.protocol == policy.UDP && s.isFlood(f.local):
+		return "it went to everyone, and the VM did not answer"
+	case isScanner:
+		return "nobody answered, and the sender looks like a scanner"
+	case t.lines < repeats:
+		return "nobody answered, and it did not repeat"
+	}
+	return ""
+}
+
+// isFlood guesses at a subnet's broadcast address, as the log has no netmask.
+func (s *selection) isFlood(ip netip.Addr) bool {
+	return ip.IsMulticast() || ip.Is4() && ip.As4()[3] == 255 && !s.port.Owns(ip)
+}
+
+// A party is a peer that sends to the VM, or one that the VM sends to.
+type party struct {
+	direction policy.Direction
+	peer      netip.Addr
+}
+
+func scannersIn(flows map[flow]*tally) map[party]bool {
+	tried, scanners := map[party]map[service]bool{}, map[party]bool{}
+	for f, t := range flows {
+		p := party{f.direction, f.peer}
+		if t.answered || scanners[p] {
+			continue
+		}
+		if tried[p] == nil {
+			tried[p] = map[service]bool{}
+		}
+		tried[p][f.service] = true
+		scanners[p] = len(tried[p]) >= scannedServices
+	}
+	return scanners
+}
+
+// notes says what got no rule, and what should be looked at twice.
+func (s *selection) notes() (notes []string) {
+	for _, group := range []struct {
+		format  string
+		packets map[string][]policy.Packet
+	}{{"no rule for %s%s: %s", s.omitted}, {"check the rule for %s%s: %s", s.doubted}} {
+		for _, reason := range slices.Sorted(maps.Keys(group.packets)) {
+			packets, more := group.packets[reason], ""
+			first := slices.MinFunc(packets, func(a, b policy.Packet) int { return strings.Compare(a.String(), b.String()) })
+			if len(packets) > 1 {
+				more = fmt.Sprintf(" and %d more", len(packets)-1)
+			}
+			notes = append(notes, fmt.Sprintf(group.format, first, more, reason))
+		}
+	}
+	return notes
+}
