@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
@@ -21,6 +22,9 @@ type DaemonOptions struct {
 	EndRestoreWait bool
 	// Alive, unless nil, is called each time the loop has gone round, at least every few seconds.
 	Alive func()
+	// Reload, unless nil, is a buffered channel on which the daemon asks its source to read again. The
+	// source's first [Daemon.Offer] or [Daemon.Report] after it has taken the value is the answer.
+	Reload chan<- os.Signal
 }
 
 // Daemon keeps a bridge at the latest good policy that it has been offered. Its methods are safe
@@ -41,6 +45,7 @@ func NewDaemon(ctx context.Context, config Config, options DaemonOptions) (*Daem
 	d, err := daemon.New(ctx, daemon.Config{
 		Place: config.place(), Log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		Resync: cmp.Or(options.Resync, time.Minute), EndRestoreWait: options.EndRestoreWait, Alive: options.Alive,
+		Source: config.choices().Source, Reload: options.Reload,
 		Connect: func(ctx context.Context, wake func()) (enforce.Switch, error) {
 			return bridge.Open(ctx, config.RunDir, config.Bridge, wake)
 		},
@@ -73,6 +78,14 @@ func (d *Daemon) PortIDs() []string { return d.daemon.PortIDs() }
 
 // PortsChanged signals to one receiver that [Daemon.PortIDs] has changed.
 func (d *Daemon) PortsChanged() <-chan struct{} { return d.daemon.PortsChanged() }
+
+// Claims returns the addresses that the plugged ports have leased or claimed, and those that the source
+// has granted to them and that they have not given up. Under the source [Fleet] the daemon grants
+// nothing by itself: it enforces the [policy.Policy.Learned] that it is offered.
+func (d *Daemon) Claims() []policy.Learned { return d.daemon.Claims() }
+
+// ClaimsChanged signals to one receiver that [Daemon.Claims], or the ports that are plugged, have changed.
+func (d *Daemon) ClaimsChanged() <-chan struct{} { return d.daemon.ClaimsChanged() }
 
 // Current returns the latest policy that came from Neutron, whether enforced yet or not, or nil.
 func (d *Daemon) Current() *policy.Policy {

@@ -25,8 +25,9 @@ type Status struct {
 	// Interference is what keeps packets from meeting the policy. Each is also among the Problems.
 	Interference []Interference `json:"interference"`
 	// KernelDatapath is nil in userspace, and in a daemon's own view.
-	KernelDatapath *DatapathStats `json:"kernel_datapath,omitempty"`
-	Ports          []PortStatus   `json:"ports"`
+	KernelDatapath *DatapathStats   `json:"kernel_datapath,omitempty"`
+	Ports          []PortStatus     `json:"ports"`
+	Learned        []LearnedAddress `json:"learned"`
 	// Daemon is nil if none is running.
 	Daemon *DaemonStatus `json:"daemon"`
 }
@@ -36,6 +37,7 @@ func asStatus(s *report.Status) *Status {
 		Bridge: s.Bridge, Healthy: s.Healthy, Problems: s.Problems, Warnings: s.Warnings,
 		Datapath: s.Datapath, Source: Source(s.Source), PolicyAge: s.PolicyAge, Flows: s.Flows, Drift: s.Drift,
 		Interference:   each(s.Interference, func(i report.Interference) Interference { return Interference(i) }),
+		Learned:        each(s.Learned, func(l report.LearnedAddress) LearnedAddress { return LearnedAddress(l) }),
 		KernelDatapath: (*DatapathStats)(s.KernelDatapath), Ports: each(s.Ports, asPort), Daemon: (*DaemonStatus)(s.Daemon),
 	}
 }

@@ -16,6 +16,8 @@ type (
 	DaemonStatus report.DaemonStatus
 	// PortStatus is a port on one interface.
 	PortStatus report.PortStatus
+	// LearnedAddress is an address that a port has leased or claimed.
+	LearnedAddress report.LearnedAddress
 	// Interference is another owner's flow or setting that keeps packets from meeting the policy.
 	Interference report.Interference
 	// DatapathStats are the counters of the kernel's datapath.

@@ -1,5 +1,36 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
 
-func (a *app) daemonCommands() []*cobra.Command { return nil }
+	"github.com/ovsfw/ovsfw/firewall"
+)
+
+func (a *app) daemonCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.reloadCommand(), a.blockCommand(), a.unblockCommand(), a.historyCommand(), a.rollbackCommand(), a.confirmCommand(),
+	}
+}
+
+func (a *app) reloadCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "reload",
+		Short: "Make the daemon read its source now, and say what came of it",
+		Long: `Make the daemon read its source now, and say what came of it.
+
+Reload returns when the switch has confirmed the policy. It exits with status 2
+if the daemon refused it, and then the last good policy stands.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			held, err := firewall.Reload(command.Context(), a.config)
+			if err != nil {
+				return err
+			}
+			outcome := "the source's policy is enforced"
+			if held {
+				outcome = "the source has not changed, so the rollback holds"
+			}
+			return a.print(map[string]bool{"reloaded": true, "rolled_back": held}, func(out page) { out.linef("%s: %s", a.config.Bridge, outcome) })
+		},
+	}
+}

@@ -65,4 +65,14 @@ func printStatus(out page, status *firewall.Status) {
 		}
 		return []string{p.Name, p.Interface, p.State, blankIfZero(p.VLAN), blankIfZero(p.Zone), use, p.Reason}
 	}))
+	if len(status.Learned) > 0 {
+		out.linef("")
+	}
+	out.table([]string{"PORT", "LEARNED", "BY", "UNTIL"}, rowsOf(status.Learned, func(l firewall.LearnedAddress) []string {
+		until := ""
+		if !l.Until.IsZero() {
+			until = l.Until.Format(time.RFC3339)
+		}
+		return []string{l.Port, l.Address.String(), l.By, until}
+	}))
 }

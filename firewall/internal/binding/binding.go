@@ -33,8 +33,10 @@ func ProviderVLAN(iface *ovsdb.Interface) (id uint16, onProvider bool) {
 type Options struct {
 	// CoversAllPorts says that every VM on the bridge belongs in the policy, which names them by ID.
 	CoversAllPorts bool
-	CloseNewPorts  bool
-	Cookie         uint64
+	// ManyHosts says that the policy is also for other bridges, where most of its ports are.
+	ManyHosts     bool
+	CloseNewPorts bool
+	Cookie        uint64
 	// FollowAgent replaces Cookie with the agent's, where there is an agent.
 	FollowAgent         bool
 	FirstZone, LastZone uint16
@@ -76,9 +78,11 @@ func (p *Port) Label() string {
 
 // Binding is a policy laid over a bridge.
 type Binding struct {
-	Ports  []Port
-	Layout pipeline.Layout
-	Zones  Zones
+	Ports []Port
+	// Unnamed are the VMs that the policy does not know, and leaves open.
+	Unnamed []Port
+	Layout  pipeline.Layout
+	Zones   Zones
 	// NoFlood says for each filtered or closed interface whether NORMAL must skip it.
 	NoFlood map[uint16]bool
 	// Faults are what cannot be enforced as written. None of them leaves a port more open.
@@ -107,7 +111,7 @@ func Bind(p *policy.Policy, view *ovsdb.View, found *survey.Survey, options Opti
 	// After a restart of the switch the agent's flows are missing, but its controller is not.
 	b.BesideAgent = found.Agent || options.CoversAllPorts && view.HasController
 	b.Layout = pipeline.Layout{
-		Cookie: options.Cookie, CloseNewPorts: options.CloseNewPorts,
+		Cookie: options.Cookie, CloseNewPorts: options.CloseNewPorts || p.UnknownPorts != nil,
 		UnlearnedVLANs: view.UnlearnedVLANs, SpareZone: options.FirstZone,
 	}
 	if options.FollowAgent && found.Agent {
@@ -132,7 +136,7 @@ func (b *binder) faultf(format string, args ...any) {
 }
 
 func (b *binder) findPorts() {
-	finder, owners := newFinder(b.view, b.policy), map[*ovsdb.Interface]int{}
+	finder, owners := newFinder(b.view, b.policy, b.options.ManyHosts), map[*ovsdb.Interface]int{}
 	for i := range b.policy.Ports {
 		port := &b.policy.Ports[i]
 		found := finder.find(port)
@@ -151,10 +155,8 @@ func (b *binder) findPorts() {
 	}
 	for i := range b.view.Interfaces {
 		iface := &b.view.Interfaces[i]
-		// No VM is behind an internal port: those are the agent's DHCP servers and routers.
-		isVM := iface.ExternalIDs["iface-id"] != "" && iface.Type != "internal"
-		if _, named := owners[iface]; !named && b.options.CoversAllPorts && isVM && iface.OFPort != 0 {
-			b.Ports = append(b.Ports, Port{Interface: iface, State: Closed, Reason: "its policy is not known", VLAN: iface.Tag})
+		if _, named := owners[iface]; !named {
+			b.bindUnnamed(iface)
 		}
 	}
 }

@@ -37,12 +37,16 @@ type finder struct {
 	// portMACs are those of the policy's ports, and namers the ports that name each interface.
 	portMACs map[policy.MAC]bool
 	namers   map[string]*policy.Port
+	// manyHosts is set if each of them may have an interface of the same name.
+	manyHosts bool
 }
 
-func newFinder(view *ovsdb.View, p *policy.Policy) finder {
-	f := finder{map[string]*ovsdb.Interface{}, map[label][]*ovsdb.Interface{}, map[policy.MAC]bool{}, map[string]*policy.Port{}}
+func newFinder(view *ovsdb.View, p *policy.Policy, manyHosts bool) finder {
+	f := finder{map[string]*ovsdb.Interface{}, map[label][]*ovsdb.Interface{}, map[policy.MAC]bool{}, map[string]*policy.Port{}, manyHosts}
 	for i := range p.Ports {
-		f.portMACs[p.Ports[i].MAC], f.namers[p.Ports[i].Interface] = true, &p.Ports[i]
+		if port := &p.Ports[i]; !port.FromTemplate { // The template takes only what the others leave.
+			f.portMACs[port.MAC], f.namers[port.Interface] = true, port
+		}
 	}
 	for i := range view.Interfaces {
 		iface := &view.Interfaces[i]
@@ -83,7 +87,7 @@ func (f finder) findNamed(port *policy.Port) []*ovsdb.Interface {
 			return namer != nil && !isAnothers(iface, namer)
 		})
 	}
-	if named != nil && len(moved) == 0 && !f.portMACs[AttachedMAC(named)] {
+	if named != nil && len(moved) == 0 && !f.portMACs[AttachedMAC(named)] && !f.manyHosts {
 		return []*ovsdb.Interface{named}
 	}
 	return moved

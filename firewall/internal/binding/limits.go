@@ -20,7 +20,7 @@ func (b *binder) admitPorts() {
 	for i := range b.Ports {
 		port := &b.Ports[i]
 		switch {
-		case port.State == Waiting && !port.Policy.Unfiltered:
+		case port.State == Waiting && !port.Policy.Unfiltered && !b.options.ManyHosts:
 			if err := budget.Fits(port.Policy); err != nil {
 				b.Doubts = append(b.Doubts, fmt.Sprintf("port %q will be closed once it is plugged: %v", port.Label(), err))
 			}

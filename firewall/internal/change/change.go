@@ -59,7 +59,7 @@ type Change struct {
 // Bind lays a valid policy over the bridge, and leaves Flows and Bundle empty.
 func (b Bridge) Bind(record *state.Record) *Change {
 	bound := binding.Bind(record.Policy, b.View, b.Survey, binding.Options{
-		CoversAllPorts: record.CoversAllPorts(), CloseNewPorts: record.CloseNewPorts,
+		CoversAllPorts: record.CoversAllPorts(), ManyHosts: record.IsShared(), CloseNewPorts: record.CloseNewPorts,
 		Cookie: cmp.Or(record.Cookie, defaultCookie), FollowAgent: record.FollowsAgentsCookie(),
 		FirstZone: record.FirstZone, LastZone: record.LastZone, Refused: b.Refused, Drained: b.Drained,
 	})

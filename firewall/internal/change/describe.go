@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
@@ -23,26 +24,55 @@ func (c *Change) Describe(status *report.Status) {
 		status.Datapath = "userspace"
 	}
 	status.Source, status.Flows = c.Record.Source, len(c.Flows.Flows)
-	status.Ports, status.Warnings = c.Ports(), c.Warnings()
+	status.Ports, status.Learned, status.Warnings = c.Ports(), c.learned(), c.Warnings()
 	status.Problems = append(status.Problems, c.Problems()...)
 }
 
-// Ports lists the policy's ports by name, without their connections.
+// Ports lists the policy's ports and every other VM's by name, without their connections.
 func (c *Change) Ports() []report.PortStatus {
-	ports := make([]report.PortStatus, len(c.Binding.Ports))
-	for i, p := range c.Binding.Ports {
-		ports[i] = report.PortStatus{
-			Name: p.Label(), State: p.State, Reason: p.Reason,
+	ports := make([]report.PortStatus, 0, len(c.Binding.Ports))
+	for _, p := range slices.Concat(c.Binding.Ports, c.Binding.Unnamed) {
+		if p.Interface == nil && p.Policy.FromTemplate { // Nobody waits for it.
+			continue
+		}
+		port := report.PortStatus{
+			Name: p.Label(), State: p.State, Reason: p.Reason, Unnamed: p.Policy == nil || p.Policy.FromTemplate,
 			VLAN: p.VLAN, Zone: p.Zone, ConntrackLimit: c.Binding.Zones.Limits[p.Zone],
 		}
 		if p.Interface != nil {
-			ports[i].Interface, ports[i].OFPort = p.Interface.Name, p.Interface.OFPort
+			port.Interface, port.OFPort = p.Interface.Name, p.Interface.OFPort
 		}
+		if port.Unnamed && !c.Record.CoversAllPorts() {
+			port.Reason = cmp.Or(port.Reason, "by unknown_ports")
+			if hint := c.Binding.NearestWaiting(p.Interface, c.Record.IsShared()); hint != "" {
+				port.Reason += "; " + hint
+			}
+		}
+		ports = append(ports, port)
 	}
 	slices.SortFunc(ports, func(a, b report.PortStatus) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Interface, b.Interface))
 	})
 	return ports
+}
+
+// learned lists the addresses that ports have learned. Of a fleet's, it has those of this host.
+func (c *Change) learned() []report.LearnedAddress {
+	list, byMAC := []report.LearnedAddress{}, map[policy.MAC]*policy.Port{}
+	for _, p := range c.Binding.Ports {
+		if p.Policy != nil && (p.Interface != nil || !c.Record.IsShared()) {
+			byMAC[p.Policy.MAC] = p.Policy
+		}
+	}
+	for _, l := range c.Record.Policy.Learned {
+		if port := byMAC[l.MAC]; port != nil && slices.Contains(port.LearnedIPs, l.Address) {
+			list = append(list, report.LearnedAddress{Port: port.Label(), Address: l.Address, By: l.By, Until: l.Until})
+		}
+	}
+	slices.SortFunc(list, func(a, b report.LearnedAddress) int {
+		return cmp.Or(cmp.Compare(a.Port, b.Port), a.Address.Compare(b.Address))
+	})
+	return list
 }
 
 // Unfiltered names the interfaces that are filtered before the change, and not after it.
@@ -91,6 +121,12 @@ func (c *Change) Problems() []string {
 func (c *Change) Warnings() []string {
 	warnings := append([]string{}, slices.Concat(c.Record.Policy.Notices, c.Binding.Doubts, c.neutronWarnings())...)
 	warnf := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	if trial := c.Record.Trial; trial != nil {
+		warnf(`the policy goes back at %s unless "fwctl confirm" comes first`, trial.Until.Format(time.RFC3339))
+	}
+	if c.Record.RolledBackFrom != "" {
+		warnf(`the policy is rolled back, and not the source's, until that changes; see "fwctl history"`)
+	}
 	if !c.View.Secure {
 		warnf("bridge %s has no fail_mode=secure, so it forwards unfiltered while the switch restarts", c.View.Bridge)
 	}

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/internal/rootsocket"
@@ -22,6 +23,8 @@ import (
 const (
 	routeStatus = "/v1/status"
 	routePolicy = "/v1/policy"
+	routeOrder  = "/v1/order"
+	routeReload = "/v1/reload"
 )
 
 // Daemon is what the socket serves.
@@ -29,6 +32,10 @@ type Daemon interface {
 	Status() *report.Status
 	// InForce returns the policy that is enforced, or nil.
 	InForce() *state.Record
+	// Carry returns when the switch has confirmed the order, with the record that is in force then.
+	Carry(ctx context.Context, order amend.Order) (*state.Record, error)
+	// Reload returns when the source has been read, and its policy enforced.
+	Reload(ctx context.Context) error
 }
 
 // Serve answers at path until stop is called.
@@ -42,6 +49,7 @@ func Serve(path string, d Daemon) (stop func(), err error) {
 			_, _ = w.Write(record.Encode())
 		}
 	})
+	serveOrders(routes, d)
 	routes.Handle("GET /debug/pprof/heap", pprof.Handler("heap"))
 	return rootsocket.Serve(path, routes)
 }
@@ -75,6 +83,10 @@ func LastGood(ctx context.Context, place state.Place) (*state.Record, error) {
 
 // ask returns nothing, and no error, if no daemon is running.
 func ask(ctx context.Context, place state.Place, route string) ([]byte, error) {
+	return exchange(ctx, place, http.MethodGet, route, nil, 5*time.Second)
+}
+
+func exchange(ctx context.Context, place state.Place, method, route string, body io.Reader, patience time.Duration) ([]byte, error) {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		conn, err := rootsocket.Dial(ctx, place.Socket())
 		if nobodyListens(err) {
@@ -84,8 +96,8 @@ func ask(ctx context.Context, place state.Place, route string) ([]byte, error) {
 		}
 		return conn, err
 	}
-	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://fwctl"+route, nil)
+	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
+	request, err := http.NewRequestWithContext(ctx, method, "http://fwctl"+route, body)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/socket"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
@@ -21,7 +22,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
 )
 
-// Config is all that a daemon needs. Every field must be set.
+// Config is all that a daemon needs. Every field but Reload must be set.
 type Config struct {
 	Place state.Place
 	Log   *slog.Logger
@@ -30,6 +31,9 @@ type Config struct {
 	EndRestoreWait bool
 	// Alive is called each time the loop has gone round, at least every few seconds.
 	Alive func()
+	// Source is the kind that makes the offers, and Reload a buffered channel that has it read again.
+	Source state.Source
+	Reload chan<- os.Signal
 
 	// Connect opens the bridge, which calls wake when anything on it changes.
 	Connect func(ctx context.Context, wake func()) (enforce.Switch, error)
@@ -45,16 +49,21 @@ type Daemon struct {
 	// takeovers is for the loop alone.
 	takeovers enforce.Takeovers
 
-	config Config
-	store  *state.Store
-	home   home
+	config  Config
+	store   *state.Store
+	home    home
+	learner *learner
 
 	bridgeChanged, offered, portsChanged signal
 
 	mu      sync.Mutex
 	offer   *offer
-	inForce *state.Record
-	portIDs []string
+	errands []*errand
+	// reloaders wait for the source's next word.
+	reloaders map[chan error]bool
+	// inForce is made of source, which is the last offer that was committed.
+	inForce, source *state.Record
+	portIDs         []string
 	// confirmed is when the source last said that inForce is its policy.
 	confirmed time.Time
 	// latest is the last change that was committed.
@@ -90,7 +99,8 @@ func New(ctx context.Context, config Config) (*Daemon, error) {
 	d := &Daemon{
 		config: config, store: config.Place.Store(),
 		bridgeChanged: newSignal(), offered: newSignal(), portsChanged: newSignal(),
-		troubles: map[trouble]string{}, counts: report.DaemonStatus{PID: os.Getpid(), Started: time.Now().UTC()},
+		reloaders: map[chan error]bool{},
+		troubles:  map[trouble]string{}, counts: report.DaemonStatus{PID: os.Getpid(), Started: time.Now().UTC()},
 	}
 	if err := d.lockStateDir(ctx); err != nil && !state.IsDiskFault(err) {
 		return nil, err
@@ -99,8 +109,10 @@ func New(ctx context.Context, config Config) (*Daemon, error) {
 	record, err := d.store.Load()
 	d.note(storeTrouble, errors.Join(err, recoverErr))
 	if record != nil {
-		d.inForce, d.confirmed = record, record.Accepted
+		d.inForce, d.source, d.confirmed = record, amend.Source(record), record.Accepted
+		_ = d.store.History().Begin(d.source) // The first offer reports a failing disk.
 	}
+	d.learner = newLearner(record, config.Log)
 	if err := d.occupyStateDir(ctx); err != nil && !state.IsDiskFault(err) {
 		d.leaveHome()
 		return nil, err
@@ -129,7 +141,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 			return err
 		}
 		d.note(switchTrouble, err)
-		d.answer(d.pending(), err)
+		d.turnAway(err)
 		d.endRound()
 		if errors.Is(err, socket.ErrAbsent) || time.Since(connected) > time.Minute {
 			retry.Reset()
@@ -142,7 +154,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 // awaitSwitch returns after a second at the latest, so that the loop stays alive and its error fresh.
 func (d *Daemon) awaitSwitch(ctx context.Context, absence error) {
 	for start := time.Now(); time.Since(start) < time.Second && ctx.Err() == nil && !d.config.Listening(ctx); {
-		d.answer(d.pending(), absence)
+		d.turnAway(absence)
 		sleep(ctx, absentPoll)
 	}
 }
@@ -175,7 +187,7 @@ func (d *Daemon) submit(o *offer) {
 		o.waiters = append(o.waiters, d.offer.waiters...)
 		d.offer.waiters = nil
 	}
-	d.offer = o
+	d.offer, o.waiters = o, append(o.waiters, d.takeReloaders()...)
 	d.mu.Unlock()
 	d.note(sourceTrouble, nil)
 	d.offered.raise()
@@ -211,6 +223,7 @@ func (d *Daemon) Report(err error) {
 	if err == nil && d.offer == nil {
 		d.confirmed = time.Now()
 	}
+	d.answerReloaders(err)
 }
 
 // InForce returns the policy that is enforced, or nil.
@@ -227,7 +240,20 @@ func (d *Daemon) Newest() *state.Record {
 	if d.offer != nil {
 		return d.offer.record
 	}
-	return d.inForce
+	return d.source
+}
+
+// Offered returns the policy that is enforced as its source gave it, or nil.
+func (d *Daemon) Offered() *state.Record {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.source
+}
+
+func (d *Daemon) setOffered(record *state.Record) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.source = record
 }
 
 // PortIDs returns the iface-ids on the bridge, sorted, or nil until the bridge has been seen.

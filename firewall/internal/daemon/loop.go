@@ -5,7 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/socket"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
@@ -34,6 +36,10 @@ type loop struct {
 	// declined is an offer that need not be tried again until something changes, and refusal is why.
 	declined *offer
 	refusal  error
+	// stalled is set while the switch will not take what the host has added to the policy in force.
+	stalled bool
+	// deaf is closed when the learner's connection has ended.
+	deaf <-chan struct{}
 	// resyncing is set for the round that checks everything, and sweeps whatever it finds.
 	resyncing bool
 	// lastRead is when a round last had to read the flows, and restUntil when the next one may.
@@ -60,6 +66,12 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	l := &loop{Daemon: d, bridge: bridge, enforcer: enforce.New(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
 	defer l.sweeper.stop()
 	l.enforcer.Takeovers = &d.takeovers
+	stopLearning, deaf, err := d.learner.listen(ctx, bridge)
+	if err != nil {
+		return err
+	}
+	defer stopLearning()
+	l.deaf = deaf
 
 	beat, resync := time.NewTicker(heartbeat), time.NewTicker(d.config.Resync)
 	defer beat.Stop()
@@ -91,7 +103,11 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-l.deaf:
+		return socket.Absent("the connection to ovs-vswitchd is lost")
 	case <-l.offered:
+	case <-l.learner.learnedChanged:
+	case <-l.nextExpiry():
 	case <-bridgeChanged:
 	case <-rested:
 	case <-l.auditor.nextDue():
@@ -99,7 +115,7 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 		l.enforcer.Distrust()
 		l.resyncing = true
 	case <-beat:
-		l.declined = nil
+		l.declined, l.stalled = nil, false
 		_ = l.occupyStateDir(ctx) // It notes a failure itself.
 		if err := l.renewWindows(ctx); err != nil {
 			return err
@@ -109,11 +125,35 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 	return nil
 }
 
+// nextExpiry fires when time alone changes the policy in force. If the clock is set, a heartbeat notices.
+func (l *loop) nextExpiry() <-chan time.Time {
+	if record := l.InForce(); record != nil && !l.stalled {
+		if due := amend.NextDue(record); !due.IsZero() {
+			return time.After(time.Until(due))
+		}
+	}
+	return nil
+}
+
 // round derives everything from the whole state, never from the event that woke it.
 func (l *loop) round(ctx context.Context) error {
+	errand := l.takeErrand()
+	err := l.reconcile(ctx, errand != nil)
+	switch {
+	case errand == nil:
+	case err != nil:
+		errand.done <- err
+	default:
+		err = l.runErrand(ctx, errand)
+	}
+	return err
+}
+
+// reconcile brings the bridge to the newest policy that it takes. Ordered says that an order is to follow.
+func (l *loop) reconcile(ctx context.Context, ordered bool) error {
 	offered := l.pending()
-	if offered != nil {
-		if offered != l.declined && l.view != nil {
+	if offered != nil || ordered {
+		if offered != nil && offered != l.declined && l.view != nil {
 			defer l.bridge.ExpectCommit(ctx)()
 		}
 		if err := l.bridge.CatchUp(ctx); err != nil { // Whoever offers a port has seen it in OVSDB, and so must we.
@@ -138,6 +178,18 @@ func (l *loop) round(ctx context.Context) error {
 		l.note(policyTrouble, err)
 		l.answer(offered, err)
 		changed = true // The try may have claimed zones, and changed flags for a moment.
+	}
+	if inForce := l.InForce(); inForce != nil && (changed || !l.stalled) {
+		if next := l.amended(inForce, inForce, seen.View); next != inForce {
+			err := l.replace(ctx, next, inForce)
+			if l.stalled = enforce.IsVerdict(err) || enforce.IsTakeoverRefused(err); !l.stalled {
+				return err
+			}
+			l.note(amendTrouble, err)
+		} else {
+			l.stalled = false
+			l.note(amendTrouble, nil)
+		}
 	}
 	if !changed && !l.sweeper.hasDrained() {
 		return nil
@@ -182,18 +234,22 @@ func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observat
 	inForce := l.InForce()
 	// With no older policy, closing a port is better than leaving every port unfiltered.
 	nothingToKeep := inForce == nil && !seen.Survey.Installed
+	record := amend.Succeed(offered.record, inForce, time.Now())
 	result, err := l.enforce(ctx, enforce.Request{
-		Record: offered.record, InForce: inForce, BestEffort: nothingToKeep || offered.record.CoversAllPorts(),
+		Record: l.amended(record, inForce, seen.View), InForce: inForce,
+		BestEffort: nothingToKeep || offered.record.CoversAllPorts() || record.RolledBackFrom != "",
 	})
-	if result.Outcome == enforce.Committed {
-		l.note(policyTrouble, nil)
-	}
-	if err != nil {
+	if result.Outcome != enforce.Committed {
 		return err
 	}
-	l.answer(offered, nil)
-	l.auditor.audit(result)
-	return nil
+	l.note(policyTrouble, nil)
+	l.setOffered(offered.record)
+	l.note(historyTrouble, l.store.History().Add(amend.Source(offered.record), amend.EndTrial(inForce, time.Now())))
+	if err == nil {
+		l.answer(offered, nil)
+		l.auditor.audit(result)
+	}
+	return err
 }
 
 // restore brings the bridge, as it is now, to the policy in force.
@@ -205,10 +261,7 @@ func (l *loop) restore(ctx context.Context, seen enforce.Observation) error {
 	if record == nil {
 		return nil
 	}
-	result, err := l.enforce(ctx, enforce.Request{Record: record, InForce: record, BestEffort: true})
-	if err == nil {
-		l.auditor.audit(result)
-	}
+	err := l.replace(ctx, record, record)
 	if enforce.IsTakeoverRefused(err) { // It has been noted, and is no trouble with the switch.
 		return nil
 	}
@@ -220,7 +273,12 @@ func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Re
 	request.Drained = l.sweeper.takeDrained()
 	result := l.enforcer.Run(ctx, request)
 	if result.Outcome == enforce.Committed {
+		l.learner.follow(result.Change)
 		l.publish(result)
+		if request.Record != request.InForce {
+			l.stalled = false
+			l.note(amendTrouble, nil)
+		}
 		l.note(takeoverTrouble, nil)
 	} else if enforce.IsTakeoverRefused(result.Err) {
 		l.note(takeoverTrouble, result.Err)

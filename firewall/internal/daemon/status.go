@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"log/slog"
 	"slices"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // A trouble is a part of the daemon that can be failing.
@@ -16,6 +18,8 @@ type trouble string
 const (
 	sourceTrouble   trouble = "the source failed, and the last good policy stands"
 	policyTrouble   trouble = "the new policy was refused, and the last good one stands"
+	amendTrouble    trouble = "a change of addresses, ports or expiry is not enforced"
+	historyTrouble  trouble = "a rollback would not find the policy"
 	takeoverTrouble trouble = "the bridge was not taken over"
 	switchTrouble   trouble = "the bridge is out of reach"
 	limitTrouble    trouble = "a limit is not enforced"
@@ -109,7 +113,8 @@ func (d *Daemon) publish(result enforce.Result) {
 	for _, name := range c.Unfiltered() {
 		log.Warn("a port is no longer filtered", "interface", name)
 	}
-	if c.Record != d.inForce {
+	logAdditions(log, d.inForce, c.Record)
+	if d.inForce == nil || !c.Record.Accepted.Equal(d.inForce.Accepted) {
 		d.confirmed = c.Record.Accepted
 	}
 	d.inForce, d.latest = c.Record, c
@@ -118,6 +123,41 @@ func (d *Daemon) publish(result enforce.Result) {
 		d.counts.CommitTime += result.Took.Seconds()
 		d.counts.FlowsChanged += uint64(c.Bundle.Len())
 		log.Info("committed", "added", size.Added, "deleted", size.Deleted, "flows", size.Total, "took", result.Took)
+	}
+}
+
+// logAdditions tells of the blocks and the learned addresses that have come or gone, and of a rollback.
+func logAdditions(log *slog.Logger, before, after *state.Record) {
+	if before == nil || before == after {
+		return
+	}
+	if after.RolledBackFrom != "" && (before.RolledBackFrom == "" || before.Restored != after.Restored) {
+		log.Warn("rolled back", "policy", after.Restored)
+	}
+	for _, way := range []struct {
+		have, lack       *policy.Policy
+		blocked, learned string
+	}{{before.Policy, after.Policy, "unblocked", "forgot"}, {after.Policy, before.Policy, "blocked", "learned"}} {
+		known := map[policy.Address]bool{}
+		for _, block := range way.lack.Blocks {
+			known[policy.Address{Prefix: block.Prefix}] = true
+		}
+		for _, block := range way.have.Blocks {
+			if !known[policy.Address{Prefix: block.Prefix}] {
+				log.Info(way.blocked, "address", policy.FormatPrefix(block.Prefix))
+			}
+		}
+		if after.IsShared() { // Every host would tell of every VM.
+			continue
+		}
+		for _, l := range way.lack.Learned {
+			known[policy.Address{Prefix: policy.HostPrefix(l.Address), MAC: l.MAC}] = true
+		}
+		for _, l := range way.have.Learned {
+			if !known[policy.Address{Prefix: policy.HostPrefix(l.Address), MAC: l.MAC}] {
+				log.Info(way.learned, "address", l.Address, "mac", l.MAC, "by", l.By)
+			}
+		}
 	}
 }
 

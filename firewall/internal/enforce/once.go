@@ -5,28 +5,89 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/amend"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 )
 
 // Apply is the transaction for a command that runs once. It takes the locks, and when it returns
 // without an error the policy is enforced, stored and swept.
-func Apply(ctx context.Context, bridge Switch, place state.Place, record *state.Record) (result Result, cleared int, err error) {
-	unlock, err := lock(ctx, bridge, place, "fwctl apply")
+func Apply(ctx context.Context, bridge Switch, place state.Place, offered *state.Record) (result Result, cleared int, err error) {
+	return ApplyOnTrial(ctx, bridge, place, offered, 0)
+}
+
+// ApplyOnTrial is [Apply] for a policy that must be confirmed within a time, unless that is 0.
+func ApplyOnTrial(ctx context.Context, bridge Switch, place state.Place, offered *state.Record, within time.Duration) (Result, int, error) {
+	store, last, view, unlock, err := begin(ctx, bridge, place, "fwctl apply")
 	if err != nil {
 		return Result{}, 0, err
 	}
 	defer unlock()
-	store := place.Store()
+	now, record, history := time.Now(), offered, store.History()
+	carried := amend.AdditionsOf(last)
+	if last = amend.EndTrial(last, now); last != nil {
+		_ = history.Begin(amend.Source(last)) // If the disk is failing, Keep will say so.
+	}
+	if within > 0 {
+		entries, _ := history.List()
+		record = amend.OnTrial(offered, last, state.NumberInForce(last, entries), now.Add(within))
+	}
+	request := Request{Record: amend.Record(record, carried, view, now), BestEffort: record.CoversAllPorts()}
+	return New(bridge, store).runOnce(ctx, request, func() error { return history.Add(amend.Source(offered), last) })
+}
+
+// Carry is the transaction for an order, while no daemon runs.
+func Carry(ctx context.Context, bridge Switch, place state.Place, order amend.Order) (*state.Record, error) {
+	store, last, view, unlock, err := begin(ctx, bridge, place, "fwctl")
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	next, err := order.Carry(last, amend.AdditionsOf(last), store.History(), view, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	enforcer := New(bridge, store)
+	if found, err := enforcer.readBridge(ctx); err != nil || found.Survey.Charge == survey.SteppedAside {
+		return nil, cmp.Or(err, errors.New("ovsfw has stepped aside for Neutron's driver, and follows no change"))
+	}
+	_, _, err = enforcer.runOnce(ctx, Request{Record: next, InForce: last, BestEffort: true}, func() error { return nil })
+	return next, err
+}
+
+// begin takes the locks, and returns the last record, or nil. Damaged state must not keep a policy out.
+func begin(ctx context.Context, bridge Switch, place state.Place, holder string) (
+	store *state.Store, last *state.Record, view *ovsdb.View, unlock func(), err error,
+) {
+	if unlock, err = lock(ctx, bridge, place, holder); err != nil {
+		return nil, nil, nil, nil, err
+	}
+	if view, err = bridge.View(); err != nil {
+		unlock()
+		return nil, nil, nil, nil, err
+	}
+	store = place.Store()
 	_ = store.Recover() // If the disk is failing, Keep will say so.
-	result = New(bridge, store).Run(ctx, Request{Record: record, BestEffort: record.CoversAllPorts(), Wait: true})
+	last, _ = store.Load()
+	return store, last, view, unlock, nil
+}
+
+// runOnce enforces, stores and sweeps. It calls kept after it has stored.
+func (e *Enforcer) runOnce(ctx context.Context, request Request, kept func() error) (result Result, cleared int, err error) {
+	request.Wait = true
+	result = e.Run(ctx, request)
 
 	var keepErr, sweepErr error
 	if result.Outcome == Committed {
-		keepErr = store.Keep(record)
+		if keepErr = e.store.Keep(request.Record); keepErr == nil {
+			keepErr = kept()
+		}
 	}
 	if result.SweepDue {
-		cleared, sweepErr = Sweep(ctx, bridge, result.Change)
+		cleared, sweepErr = Sweep(ctx, e.bridge, result.Change)
 	}
 	if err := errors.Join(result.LimitErr, keepErr, sweepErr); err != nil {
 		return result, cleared, errors.Join(result.Err, fmt.Errorf("the new flows are in, but: %w", err))

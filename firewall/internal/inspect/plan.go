@@ -3,8 +3,10 @@ package inspect
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
@@ -33,7 +35,8 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := found.Prepare(in.Choices.With(p))
+	last, lastErr := control.LastGood(ctx, in.Place)
+	c, err := found.Prepare(amend.Record(in.Choices.With(p), amend.AdditionsOf(last), found.View, time.Now()))
 	if err == nil && !c.Record.CoversAllPorts() {
 		err = found.Admit(c, nil)
 	}
@@ -55,13 +58,13 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 		}
 	}
 	current := &policy.Policy{}
-	if record, err := control.LastGood(ctx, in.Place); err != nil {
-		plan.Warnings = append(plan.Warnings, err.Error())
-	} else if record != nil && found.Survey.Installed {
-		current = record.Policy
+	if lastErr != nil {
+		plan.Warnings = append(plan.Warnings, lastErr.Error())
+	} else if last != nil && found.Survey.Installed {
+		current = last.Policy
 	}
-	plan.Changes = policy.Changes(current, p)
-	plan.Cut, err = in.cutConnections(ctx, found, current, p)
+	plan.Changes = policy.Changes(current, c.Record.Policy)
+	plan.Cut, err = in.cutConnections(ctx, found, current, c.Record.Policy)
 	return plan, err
 }
 

@@ -14,10 +14,14 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // driftGrace is for a daemon that is between taking a change and committing it.
 const driftGrace = time.Second
+
+// trialGrace is for the process that takes back a policy which was not confirmed.
+const trialGrace = 10 * time.Second
 
 // Status asks the daemon, if there is one, and checks the bridge for itself. What goes wrong on the
 // way becomes a problem in the result.
@@ -70,6 +74,7 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 	status.Flows, status.Drift = len(found.Survey.Held.Flows), c.Bundle.Len()+len(c.WrongFlags(ports))
 	if status.Daemon == nil {
 		status.PolicyAge = time.Since(record.Accepted).Seconds()
+		noteNeedOfDaemon(record, status)
 	}
 	if found.Survey.Charge == survey.SteppedAside {
 		status.Problems = append(status.Problems, `ovsfw has stepped aside for Neutron's driver, and follows no change; "fwctl remove" ends the way back`)
@@ -89,6 +94,19 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 		}
 	}
 	return grace, in.addUsage(ctx, c.View, status)
+}
+
+// noteNeedOfDaemon says what is left undone while no daemon runs.
+func noteNeedOfDaemon(record *state.Record, status *report.Status) {
+	if end := record.Policy.NextExpiry(); !end.IsZero() && end.Before(time.Now()) {
+		status.Problems = append(status.Problems, "a rule, block or lease has expired, and no daemon runs to remove it; apply the policy again")
+	}
+	if record.Trial != nil && record.Trial.Until.Add(trialGrace).Before(time.Now()) {
+		status.Problems = append(status.Problems, `the policy was not confirmed in time, and has not gone back; run "fwctl rollback"`)
+	}
+	if slices.ContainsFunc(record.Policy.Ports, func(port policy.Port) bool { return port.Learn != policy.Learn{} }) {
+		status.Warnings = append(status.Warnings, "no daemon runs, so no port learns an address")
+	}
 }
 
 // addUsage adds what the ports and the datapath hold.

@@ -16,6 +16,7 @@ func (c *compiler) admitArrivals() {
 	} {
 		c.add(TableArrival, 100, icmpv6(messageType), accept)
 	}
+	c.add(TableArrival, 100, igmp, accept)
 	c.add(TableArrival, 95, dhcpReply, accept)
 	c.add(TableArrival, 95, dhcpv6Reply, accept)
 	for _, ip := range ipFamilies {

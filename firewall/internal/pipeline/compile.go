@@ -49,6 +49,8 @@ func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	c.handOver()
 	c.flood()
 	c.admitArrivals()
+	c.admitServers()
+	c.copyForLearning()
 	c.deliver()
 	c.countDrops()
 	c.bypassSuccessor()

@@ -15,8 +15,7 @@ func (c *compiler) flood() {
 	if c.policy.PassFloods {
 		return
 	}
-	toFilteredPorts := flow.Do(floodingBit.Set(1), zonesReg.Set(0), flow.Resubmit(tableFlood))
-	c.add(TableHandOver, 50, flow.Any.ToMulticast(), flow.Clone(handBack), toFilteredPorts)
+	c.add(TableHandOver, 50, flow.Any.ToMulticast(), c.toEveryone())
 	byVLAN := map[uint16][]*Filtered{}
 	for i := range c.Filtered {
 		byVLAN[c.Filtered[i].VLAN] = append(byVLAN[c.Filtered[i].VLAN], &c.Filtered[i])
@@ -30,6 +29,14 @@ func (c *compiler) flood() {
 	c.floodFromBonds()
 }
 
+// toEveryone is what table 73 does with multicast.
+func (c *compiler) toEveryone() flow.Actions {
+	if c.policy.PassFloods {
+		return handBack
+	}
+	return flow.Do(flow.Clone(handBack), floodingBit.Set(1), zonesReg.Set(0), flow.Resubmit(tableFlood))
+}
+
 // audience returns the actions that judge a frame as port number id, for all of the ports.
 func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flow.Actions {
 	outputs := make([]flow.Actions, len(ports))
@@ -40,12 +47,12 @@ func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flo
 	return flow.Do(portReg.Set(uint32(id)), flow.Resubmit(TableArrival))
 }
 
-// floodIP judges a packet once for all ports that have the same groups.
+// floodIP judges a packet once for all ports that have the same groups, and serve the same.
 func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 	var alike [][]*Filtered
 	positions := map[string]int{}
 	for _, f := range ports {
-		groups := strings.Join(groupsOf(f.Port), "\n")
+		groups := strings.Join(groupsOf(f.Port), "\n") + "\x00" + strings.Join(f.Port.Serves.Words(), "\n")
 		if _, seen := positions[groups]; !seen {
 			positions[groups] = len(alike)
 			alike = append(alike, nil)

@@ -14,7 +14,7 @@ type MeterKind uint8
 const (
 	meterRequests MeterKind = iota // DHCP requests that a learning port sends.
 	meterLeases                    // Copies of the DHCP replies that it gets.
-	meterClaims                    // Copies of its claims to IPv6 addresses, and of its releases.
+	meterClaims                    // Copies of those requests, and of its claims to IPv6 addresses.
 	meterDefences                  // Copies of the advertisements that dispute a claim.
 )
 
@@ -22,7 +22,12 @@ const (
 var meterUses = map[MeterKind]struct {
 	rate     uint32
 	isNeeded func(*policy.Policy, *policy.Port) bool
-}{}
+}{
+	meterRequests: {50, learns},
+	meterLeases:   {100, learns},
+	meterClaims:   {100, learns},
+	meterDefences: {100, learnsIPv6},
+}
 
 // The switch takes no ID above its number of meters, which is 200,000 in the kernel. So ports whose
 // numbers are meterSlots apart share their meters.
@@ -50,6 +55,7 @@ func Meters(p *policy.Policy, layout Layout) map[uint32]uint32 {
 			}
 		}
 	}
+	layout.addSharedMeters(rates)
 	return rates
 }
 

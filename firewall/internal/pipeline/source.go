@@ -21,17 +21,18 @@ const (
 )
 
 var (
-	dhcpRequest   = udp(flow.IPv4, 68, 67)
-	dhcpReply     = udp(flow.IPv4, 67, 68)
-	dhcpv6Request = udp(flow.IPv6, 546, 547)
-	dhcpv6Reply   = udp(flow.IPv6, 547, 546)
+	dhcpRequest   = udp(flow.Any, flow.IPv4, 68, 67)
+	dhcpReply     = udp(flow.Any, flow.IPv4, 67, 68)
+	dhcpv6Request = udp(flow.Any, flow.IPv6, 546, 547)
+	dhcpv6Reply   = udp(flow.Any, flow.IPv6, 547, 546)
+	igmp          = flow.Any.Protocol(flow.IPv4, 2)
 
 	noIPv4 = policy.HostPrefix(netip.IPv4Unspecified())
 	noIPv6 = policy.HostPrefix(netip.IPv6Unspecified())
 )
 
-func udp(ethertype, source, destination uint16) flow.Match {
-	return flow.Any.Protocol(ethertype, policy.UDP).FromPorts(flow.One(source)).ToPorts(flow.One(destination))
+func udp(match flow.Match, ethertype, source, destination uint16) flow.Match {
+	return match.Protocol(ethertype, policy.UDP).FromPorts(flow.One(source)).ToPorts(flow.One(destination))
 }
 
 func icmpv6(messageType uint8) flow.Match { return flow.Any.ICMP(flow.IPv6, messageType) }
@@ -62,6 +63,7 @@ func (c *compiler) checkSources() {
 
 	c.add(tableAddressed, 50, dhcpRequest, accept)
 	c.add(tableAddressed, 50, dhcpv6Request, accept)
+	c.add(tableAddressed, 50, igmp, accept)
 	for _, messageType := range []uint8{listenerQuery, listenerReport, listenerDone, listenerReportV2, routerSolicitation, neighbourSolicitation} {
 		c.add(tableAddressed, 50, icmpv6(messageType), accept)
 	}
@@ -69,6 +71,7 @@ func (c *compiler) checkSources() {
 	c.add(tableAddressed, 0, flow.Any, verdictReg.Set(0), flow.Resubmit(tableTrack))
 
 	c.add(tableUnaddressed, 50, dhcpRequest.From(noIPv4), accept)
+	c.add(tableUnaddressed, 50, igmp.From(noIPv4), accept)
 	for _, messageType := range []uint8{listenerReport, listenerReportV2, neighbourSolicitation} {
 		c.add(tableUnaddressed, 50, icmpv6(messageType).From(noIPv6), accept)
 	}

@@ -2,6 +2,7 @@
 package report
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -11,24 +12,28 @@ import (
 // Status is the health of a bridge, as it also goes over the daemon's socket. Package firewall
 // describes the fields.
 type Status struct {
-	Bridge         string         `json:"bridge"`
-	Healthy        bool           `json:"healthy"`
-	Problems       []string       `json:"problems"`
-	Warnings       []string       `json:"warnings"`
-	Datapath       string         `json:"datapath,omitempty"`
-	Source         state.Source   `json:"source,omitempty"`
-	PolicyAge      float64        `json:"policy_age_seconds"`
-	Flows          int            `json:"flows"`
-	Drift          int            `json:"drift"`
-	Interference   []Interference `json:"interference"`
-	KernelDatapath *DatapathStats `json:"kernel_datapath,omitempty"`
-	Ports          []PortStatus   `json:"ports"`
-	Daemon         *DaemonStatus  `json:"daemon"`
+	Bridge         string           `json:"bridge"`
+	Healthy        bool             `json:"healthy"`
+	Problems       []string         `json:"problems"`
+	Warnings       []string         `json:"warnings"`
+	Datapath       string           `json:"datapath,omitempty"`
+	Source         state.Source     `json:"source,omitempty"`
+	PolicyAge      float64          `json:"policy_age_seconds"`
+	Flows          int              `json:"flows"`
+	Drift          int              `json:"drift"`
+	Interference   []Interference   `json:"interference"`
+	KernelDatapath *DatapathStats   `json:"kernel_datapath,omitempty"`
+	Ports          []PortStatus     `json:"ports"`
+	Learned        []LearnedAddress `json:"learned"`
+	Daemon         *DaemonStatus    `json:"daemon"`
 }
 
 // NewStatus returns a status whose lists are empty, and not null, in JSON.
 func NewStatus(bridge string) *Status {
-	return &Status{Bridge: bridge, Problems: []string{}, Warnings: []string{}, Interference: []Interference{}, Ports: []PortStatus{}}
+	return &Status{
+		Bridge: bridge, Problems: []string{}, Warnings: []string{},
+		Interference: []Interference{}, Ports: []PortStatus{}, Learned: []LearnedAddress{},
+	}
 }
 
 // Conclude says whether the status is healthy, once all of its problems are in.
@@ -70,6 +75,18 @@ type PortStatus struct {
 	Zone           uint16 `json:"zone,omitempty"`
 	Connections    int    `json:"connections"`
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
+	// Unnamed is set for a VM that the policy does not name, whatever unknown_ports makes of it.
+	Unnamed bool `json:"unnamed,omitempty"`
+}
+
+// LearnedAddress is an address that a port has leased or claimed.
+type LearnedAddress struct {
+	Port    string     `json:"port"`
+	Address netip.Addr `json:"address"`
+	// By is "dhcp", "dhcpv6" or "dad".
+	By string `json:"by"`
+	// Until is the end of the lease, or zero if there is none.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // The effects of an [Interference].

@@ -20,5 +20,13 @@ type Standing struct {
 // A Trial ends with Back in force, unless someone confirms the policy before Until.
 type Trial struct {
 	Until time.Time `json:"until"`
-	Back  *Record   `json:"back"`
+	// Back has the digest of the policy on trial for its RolledBackFrom.
+	Back *Record `json:"back"`
 }
+
+// IsShared reports whether the policy is for many hosts. Its source then grants the learned addresses.
+func (r *Record) IsShared() bool { return r.Source == Fleet }
+
+// HasHistory reports whether the host keeps earlier policies of this source. The others are not this
+// host's to take back.
+func (r *Record) HasHistory() bool { return r.Source == File }

@@ -144,7 +144,7 @@ func (s *Store) Forget() error {
 			return err
 		}
 	}
-	return nil
+	return os.RemoveAll(s.History().dir)
 }
 
 func syncFile(path string) error {

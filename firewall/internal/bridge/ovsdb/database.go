@@ -19,6 +19,7 @@ const restoreWaitKey = "flow-restore-wait"
 type rootRow struct {
 	UUID        string            `ovsdb:"_uuid"`
 	OtherConfig map[string]string `ovsdb:"other_config"`
+	ExternalIDs map[string]string `ovsdb:"external_ids"`
 }
 
 type bridgeRow struct {
@@ -54,6 +55,7 @@ type interfaceRow struct {
 	Type        string            `ovsdb:"type"`
 	OFPort      *int              `ovsdb:"ofport"`
 	MACInUse    *string           `ovsdb:"mac_in_use"`
+	Status      map[string]string `ovsdb:"status"`
 	ExternalIDs map[string]string `ovsdb:"external_ids"`
 }
 
@@ -126,12 +128,12 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 		}
 		// Naming the columns keeps statistics, which change all the time, from waking us.
 		_, err = db.client.Monitor(ctx, db.client.NewMonitor(
-			client.WithTable(root, &root.OtherConfig),
+			client.WithTable(root, &root.OtherConfig, &root.ExternalIDs),
 			client.WithTable(br, &br.Name, &br.DatapathType, &br.FailMode, &br.Controller, &br.McastSnooping,
 				&br.Protocols, &br.FloodVLANs, &br.Ports, &br.Mirrors, &br.ExternalIDs, &br.OtherConfig),
 			client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag, &port.Trunks, &port.VLANMode,
 				&port.LACP, &port.ActiveMember, &port.OtherConfig),
-			client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.MACInUse, &iface.ExternalIDs),
+			client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.MACInUse, &iface.Status, &iface.ExternalIDs),
 			client.WithTable(mirror, &mirror.Name, &mirror.OutputPort, &mirror.OutputVLAN),
 			client.WithTable(controller, &controller.Target, &controller.Connected),
 		))

@@ -12,6 +12,8 @@ import (
 // View is what OVSDB says about a bridge at one moment. It is read-only.
 type View struct {
 	Bridge string
+	// SystemID identifies the host's switch, and may be empty.
+	SystemID string
 	// Userspace is set for the userspace datapath, and clear for the kernel's.
 	Userspace bool
 	// DatapathType is such as "system", and Datapath is its name for dpctl.
@@ -39,6 +41,8 @@ type View struct {
 type Interface struct {
 	Name string
 	Type string
+	// Driver is the kernel's, such as "tun" or "veth", if the switch knows it.
+	Driver string
 	// OFPort is 0 while the switch has not attached the interface.
 	OFPort      uint16
 	ExternalIDs map[string]string
@@ -92,7 +96,7 @@ func (t *tables) view(name string) (*View, error) {
 		}
 	}
 	for _, root := range t.roots {
-		v.RestoreWait = root.OtherConfig[restoreWaitKey] == "true"
+		v.RestoreWait, v.SystemID = root.OtherConfig[restoreWaitKey] == "true", root.ExternalIDs["system-id"]
 	}
 	for _, id := range row.Ports {
 		if port := t.ports[id]; port != nil {
@@ -136,7 +140,7 @@ func (t *tables) interfacesOf(port *portRow) []Interface {
 			continue
 		}
 		member := common
-		member.Name, member.Type, member.ExternalIDs = row.Name, row.Type, row.ExternalIDs
+		member.Name, member.Type, member.Driver, member.ExternalIDs = row.Name, row.Type, row.Status["driver_name"], row.ExternalIDs
 		member.OFPort = uint16(max(valueOf(row.OFPort), 0))
 		members = append(members, member)
 		if member.OFPort != 0 && valueOf(row.MACInUse) == valueOf(port.ActiveMember) {

@@ -1,0 +1,124 @@
+package state
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// HistoryLength is how many policies are kept.
+const HistoryLength = 20
+
+// History is the last policies that a bridge's source gave, one to a file. The newest is the source's own.
+type History struct{ dir string }
+
+// Entry is one of them. All of it is in its file's name, so a listing reads no policy.
+type Entry struct {
+	// Number counts up from 1, and Before is the policy that was in force when this one came, or 0.
+	Number, Before int
+	Digest         string
+}
+
+const entryName = "%d-after-%d-%16s.json"
+
+// History returns the bridge's earlier policies.
+func (s *Store) History() History { return History{s.path(".history")} }
+
+func (h History) path(e Entry) string {
+	return filepath.Join(h.dir, fmt.Sprintf(entryName, e.Number, e.Before, e.Digest))
+}
+
+// Digest identifies a policy.
+func Digest(p *policy.Policy) string {
+	hash := sha256.New()
+	_ = json.NewEncoder(hash).Encode(p) // It holds no type whose encoding can fail.
+	return fmt.Sprintf("%.8x", hash.Sum(nil))
+}
+
+// List returns the entries, the newest first.
+func (h History) List() (entries []Entry, err error) {
+	files, err := os.ReadDir(h.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("cannot read the history: %w", err)
+	}
+	for _, file := range files {
+		var e Entry
+		if _, err := fmt.Sscanf(file.Name(), entryName, &e.Number, &e.Before, &e.Digest); err == nil {
+			entries = append(entries, e)
+		}
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(b.Number, a.Number) })
+	return entries, nil
+}
+
+// Read returns an entry's record.
+func (h History) Read(e Entry) (*Record, error) {
+	var record *Record
+	data, err := os.ReadFile(h.path(e))
+	if err == nil {
+		record, err = Decode(data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use policy %d of the history: %w", e.Number, err)
+	}
+	return record, nil
+}
+
+// NumberInForce returns the number of a record that is enforced, or 0 if the entries lack it.
+func NumberInForce(record *Record, entries []Entry) int {
+	switch {
+	case record == nil || !record.HasHistory() || len(entries) == 0:
+		return 0
+	case record.RolledBackFrom != "":
+		return record.Restored
+	}
+	return entries[0].Number
+}
+
+// Add notes that a source's record has come into force after another, which may be nil, unless the
+// source gave the same before. It does not wait for the disk: after a crash, [History.Read] finds damage.
+func (h History) Add(source, before *Record) error {
+	if !source.HasHistory() {
+		return nil
+	}
+	entries, err := h.List()
+	if err != nil {
+		return err
+	}
+	e := Entry{Number: 1, Before: NumberInForce(before, entries), Digest: Digest(source.Policy)}
+	if len(entries) > 0 {
+		if entries[0].Digest == e.Digest {
+			return nil
+		}
+		e.Number = entries[0].Number + 1
+	}
+	if err = os.MkdirAll(h.dir, 0o700); err == nil {
+		err = os.WriteFile(h.path(e), source.Encode(), 0o600)
+	}
+	if err != nil {
+		_ = os.Remove(h.path(e))
+		return fmt.Errorf("cannot add the policy to the history: %w", err)
+	}
+	for _, old := range entries[min(len(entries), HistoryLength-1):] {
+		if old.Number != e.Before {
+			_ = os.Remove(h.path(old)) // The next policy tries again.
+		}
+	}
+	return nil
+}
+
+// Begin puts a record into a history that is empty, as it is after an upgrade.
+func (h History) Begin(source *Record) error {
+	if entries, err := h.List(); err != nil || len(entries) > 0 || source.RolledBackFrom != "" {
+		return err
+	}
+	return h.Add(source, nil)
+}
