@@ -33,6 +33,9 @@ func Open(ctx context.Context, runDir, name string, wake func()) (*Bridge, error
 	if err != nil {
 		return nil, err
 	}
+	if err := checkVersion(ctx, runDir); err != nil {
+		return nil, err
+	}
 	db, err := ovsdb.Open(ctx, filepath.Join(runDir, "db.sock"), name, wake)
 	if err != nil {
 		return nil, err

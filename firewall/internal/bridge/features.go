@@ -2,15 +2,40 @@ package bridge
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/unixctl"
 )
 
+// versionPatience is short, so that a frozen switch is not waited for twice.
+const versionPatience = 2 * time.Second
+
 // Version is that of ovs-vswitchd, such as "3.5.0".
-func (b *Bridge) Version(ctx context.Context) (string, error) {
-	reply, err := b.Control(ctx, "version")
+func (b *Bridge) Version(ctx context.Context) (string, error) { return askVersion(ctx, b.Client) }
+
+func askVersion(ctx context.Context, client *unixctl.Client) (string, error) {
+	reply, err := client.Control(ctx, "version")
 	_, rest, _ := strings.Cut(reply, ") ")
 	version, _, _ := strings.Cut(rest, "\n")
 	return version, err
+}
+
+// checkVersion names a switch that is too old, before its database or its flows fail in some obscure
+// way. A switch that does not say is left to those calls.
+func checkVersion(ctx context.Context, runDir string) error {
+	ctx, cancel := context.WithTimeout(ctx, versionPatience)
+	defer cancel()
+	client := unixctl.New(runDir)
+	defer client.Close()
+	version, _ := askVersion(ctx, client)
+	var major, minor int
+	if n, _ := fmt.Sscanf(version, "%d.%d", &major, &minor); n == 2 && slices.Compare([]int{major, minor}, []int{2, 17}) < 0 {
+		return fmt.Errorf("this is Open vSwitch %s, and ovsfw needs 2.17 or later", version)
+	}
+	return nil
 }
 
 // Features has what the bridge's datapath can do, by the switch's own names, such as "CT zone".

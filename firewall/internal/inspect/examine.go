@@ -80,10 +80,9 @@ func everyVM(found change.Bridge) *policy.Policy {
 	return p
 }
 
-// The pipeline needs the first, and the tests run from the second on.
 var (
-	neededFeatures             = []string{"Recirc", "CT state", "CT zone", "CT mark", "CT orig tuple", "CT orig tuple for IPv6"}
-	oldestUsable, oldestTested = []int{2, 15}, []int{3, 1}
+	neededFeatures = []string{"Recirc", "CT state", "CT zone", "CT mark", "CT orig tuple", "CT orig tuple for IPv6"}
+	oldestTested   = []int{3, 1}
 )
 
 func (in Inspector) examineSwitch(ctx context.Context, view *ovsdb.View, e *Examination) error {
@@ -103,7 +102,7 @@ func (in Inspector) examineSwitch(ctx context.Context, view *ovsdb.View, e *Exam
 		e.add("conntrack", report.Failure, "run as root, in the switch's network namespace", "the conntrack table cannot be read: %v", err)
 	}
 	if !view.Secure {
-		e.add("switch", report.Warning, "ovs-vsctl set-fail-mode "+view.Bridge+" secure; the bridge then forwards nothing until the daemon runs",
+		e.add("switch", report.Warning, "ovs-vsctl set-fail-mode "+view.Bridge+" secure, once ovsfw runs; the bridge then forwards nothing until its flows are back",
 			"bridge %s forwards unfiltered while the switch restarts", view.Bridge)
 	}
 	return nil
@@ -112,12 +111,9 @@ func (in Inspector) examineSwitch(ctx context.Context, view *ovsdb.View, e *Exam
 func (e *Examination) examineVersion(version string, view *ovsdb.View) {
 	number := make([]int, 2)
 	_, _ = fmt.Sscanf(version, "%d.%d", &number[0], &number[1]) // What is no number counts as old.
-	switch {
-	case slices.Compare(number, oldestUsable) < 0:
-		e.add("switch", report.Failure, "upgrade to 3.1 or later", "Open vSwitch %s cannot take ovsfw's flows", version)
-	case slices.Compare(number, oldestTested) < 0:
+	if slices.Compare(number, oldestTested) < 0 {               // One that is too old to work has been refused already.
 		e.add("switch", report.Warning, "upgrade to 3.1 or later", "Open vSwitch %s is older than any that ovsfw is tested with", version)
-	default:
+	} else {
 		e.add("switch", report.OK, "", "Open vSwitch %s, with %s on the %s datapath", version, view.Bridge, view.DatapathType)
 	}
 }
