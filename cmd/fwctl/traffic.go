@@ -47,7 +47,9 @@ func (a *app) watchCommand() *cobra.Command {
 		Short: "Log dropped packets as they happen, with port and reason",
 		Long: `Log dropped packets as they happen, with port and reason, until interrupted.
 
-The datapath holds the copies to --rate. When nobody watches, nothing is copied.`,
+It goes on while ports come and go, and while the switch restarts. The datapath
+holds the copies to --rate, which all who watch share. When nobody watches,
+nothing is copied.`,
 		Example: "  fwctl watch web1",
 		Args:    cobra.MaximumNArgs(1),
 	}
