@@ -20,6 +20,7 @@ import (
 var fwctl = os.Getenv("OVSFW_FWCTL")
 
 func TestMain(m *testing.M) {
+	_ = os.Setenv("FWCTL_CONFIG_DIR", "/nonexistent") // This machine may have ovsfw installed.
 	if fwctl != "" {
 		m.Run()
 		return

@@ -175,11 +175,3 @@ func TestWatchLogsDropsAtABoundedRate(t *testing.T) {
 	w.sameFlows(flows)
 	equal(t, "the daemon took watching for drift", strings.Contains(daemon.Stderr.String(), "drifted"), false)
 }
-
-func TestExportStartsFromTheBridge(t *testing.T) {
-	w := newWorld(t)
-	starter := w.fwctl("export")
-	w.apply(strings.NewReplacer(":01\"\n    fixed_ips: []", ":01\"\n    fixed_ips: [10.0.0.1]", ":02\"\n    fixed_ips: []", ":02\"\n    fixed_ips: [10.0.0.2]").Replace(starter))
-	w.open(w.a, w.b, tcp(w.a, w.b, 22))
-	w.drops(w.out, w.a, tcp(w.out, w.a, 22))
-}

@@ -3,6 +3,7 @@ package firewall
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
@@ -44,7 +45,10 @@ type Applied struct {
 // Apply brings the bridge to the policy in one bundle, and sweeps. When it returns, packets meet
 // the new policy. If the policy or the bundle is refused, the old policy stands.
 func (h *Host) Apply(ctx context.Context, p *policy.Policy) (*Applied, error) {
-	result, cleared, err := enforce.Apply(ctx, h.bridge, h.config.place(), h.config.choices().With(p))
+	return asApplied(enforce.Apply(ctx, h.bridge, h.config.place(), h.config.choices().With(p)))
+}
+
+func asApplied(result enforce.Result, cleared int, err error) (*Applied, error) {
 	if err != nil {
 		return nil, exported(err)
 	}
@@ -147,13 +151,28 @@ func (h *Host) Compare(ctx context.Context, p *policy.Policy) (differences []Dif
 }
 
 // Watch reports the packets dropped at one of p's ports, or with an empty name at any, until ctx
-// ends. The datapath itself holds them to a rate in packets a second.
+// ends. The datapath itself holds them to a rate in packets a second. It follows the ports, and the
+// policy that is enforced, also through a restart of the switch.
 func (h *Host) Watch(ctx context.Context, p *policy.Policy, name string, rate int, report func(Drop)) error {
 	return exported(h.inspector().Watch(ctx, p, name, rate, func(drop inspect.Drop) { report(Drop(drop)) }))
 }
 
 // Starter returns a policy to begin from, which has each interface whose platform recorded a
-// MAC. The switch does not know their IP addresses. Skipped are the other interfaces.
+// MAC, and learns its addresses. Skipped are the other interfaces.
 func (h *Host) Starter() (p *policy.Policy, skipped []string, err error) {
-	return h.inspector().Starter()
+	s, err := h.inspector().Starter(context.Background(), 0, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.Policy, s.Skipped, nil
+}
+
+// Propose is [Host.Starter] after listening to the VMs for the MACs and addresses that they use.
+// Names may have what to call each MAC's port. The notes say what the policy would cut.
+func (h *Host) Propose(ctx context.Context, listen time.Duration, names map[policy.MAC]string) (p *policy.Policy, notes []string, err error) {
+	s, err := h.inspector().Starter(ctx, listen, names)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.Policy, s.Notes, nil
 }

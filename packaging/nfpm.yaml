@@ -15,8 +15,14 @@ overrides:
 contents:
   - {src: "${STAGE}/fwctl", expand: true, dst: /usr/bin/fwctl}
   - {src: packaging/ovsfw.service, dst: /usr/lib/systemd/system/ovsfw.service}
+  - {src: packaging/ovsfw@.service, dst: /usr/lib/systemd/system/ovsfw@.service}
+  - {src: packaging/ovsfw-departures.*, dst: /usr/lib/systemd/system/}
+  - {src: packaging/ovs-vswitchd.conf, dst: /usr/lib/systemd/system/ovs-vswitchd.service.d/ovsfw.conf}
+  - {src: packaging/libvirt-hook.sh, dst: /etc/libvirt/hooks/qemu.d/ovsfw, type: config|noreplace, file_info: {mode: 0755}}
+  # Everybody edits this file, so any change to it would stop their upgrade with a question.
   - {src: packaging/ovsfw.env, dst: /etc/ovsfw/ovsfw.env, type: config|noreplace, file_info: {mode: 0600}}
   - {dst: /etc/ovsfw/policy.d, type: dir}
+  - {dst: /etc/ovsfw/bridges, type: dir}
   - {src: "${STAGE}/man/*", expand: true, dst: /usr/share/man/man8/}
   - {src: "${STAGE}/fwctl.bash", expand: true, dst: /usr/share/bash-completion/completions/fwctl}
   - {src: "${STAGE}/fwctl.fish", expand: true, dst: /usr/share/fish/vendor_completions.d/fwctl.fish}
@@ -29,3 +35,5 @@ contents:
   - {src: LICENSE, dst: /usr/share/doc/ovsfw/copyright}
 scripts:
   postinstall: packaging/postinstall.sh
+  preremove: packaging/preremove.sh
+  postremove: packaging/postremove.sh

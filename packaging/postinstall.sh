@@ -3,5 +3,11 @@
 set -e
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload
-	systemctl try-restart ovsfw.service
+	systemctl try-restart ovsfw.service 'ovsfw@*.service'
+	# libvirt looks for hooks only when it starts or reloads. Neither disturbs a domain.
+	for unit in libvirtd.service virtqemud.service; do
+		if systemctl --quiet is-active $unit; then
+			systemctl reload $unit || echo "ovsfw: restart $unit, so that it finds the migration hook" >&2
+		fi
+	done
 fi

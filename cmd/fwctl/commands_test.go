@@ -107,7 +107,7 @@ func TestCommandsFollowAConnectionUntilItIsCutAndSwept(t *testing.T) {
 
 func TestAStarterFiltersTheBridgesPorts(t *testing.T) {
 	h := newHost(t)
-	h.expect("apply -f "+h.write("p.yaml", h.expect("export", 0, "fa:16:3e:00:00:64")), 0, "3 ports filtered")
+	h.expect("apply -f "+h.write("p.yaml", h.expect("export --listen 0", 0, "fa:16:3e:00:00:64")), 0, "3 ports filtered")
 }
 
 // Case 43, without a daemon.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"log/slog"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,10 +45,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 	command.MarkFlagsMutuallyExclusive("shadow", "driver-socket")
 	command.MarkFlagsMutuallyExclusive("shadow", "metrics-address")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		a.config.Log = slog.New(slog.NewTextHandler(a.stderr, nil))
-		if a.output == "json" {
-			a.config.Log = slog.New(slog.NewJSONHandler(a.stderr, nil))
-		}
+		a.config.Log = service.NewLog(a.stderr, a.output == "json")
 		f.cloud.Watch.Log = a.config.Log
 		from, err := f.configure(&a.config)
 		if err != nil {

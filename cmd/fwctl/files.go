@@ -1,15 +1,19 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/internal/libvirt"
+	"github.com/ovsfw/ovsfw/internal/printable"
 	"github.com/ovsfw/ovsfw/internal/source"
 	"github.com/ovsfw/ovsfw/openstack"
 )
@@ -26,9 +30,9 @@ type checkReport struct {
 
 func (a *app) checkCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "check -f FILE",
+		Use:     "check [-f FILE]",
 		Short:   "Validate a policy file",
-		Long:    "Validate a policy file, or a directory of them. This needs no switch and no root.\nEach error is printed as FILE:LINE:COLUMN, and the exit status is then 2.",
+		Long:    "Validate a policy file, or a directory of them, by default the service's.\nThis needs no switch and no root. Each error is printed as FILE:LINE:COLUMN,\nand the exit status is then 2.",
 		Example: "  fwctl check -f policy.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -116,12 +120,14 @@ func (a *app) exportCommand() *cobra.Command {
 		Long: `Write a policy file to standard output.
 
 With a cloud as SOURCE, it is the policy of the ports on this bridge. With no
-SOURCE, it is a starter file with each port whose MAC the switch knows.`,
+SOURCE, it is a starter file with the VMs on the bridge, the addresses that they
+are heard to use, and notes on what it would cut.`,
 		Example: "  fwctl export --bridge vmbr0 > policy.yaml\n  fwctl export --os-cloud prod\n  fwctl export --last-good",
 		Args:    cobra.NoArgs,
 	}
 	from := addSourceFlags(command)
 	lastGood := command.Flags().Bool("last-good", false, "export the policy that was last enforced")
+	listen := command.Flags().Duration("listen", 5*time.Second, "for a starter, the `TIME` to listen to the VMs")
 	command.MarkFlagsMutuallyExclusive("last-good", "file", "os-cloud", "openstack")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
@@ -138,20 +144,21 @@ SOURCE, it is a starter file with each port whose MAC the switch knows.`,
 			if err != nil {
 				return err
 			}
-			return a.printStarter(host)
+			return a.printStarter(ctx, host, *listen)
 		})
 	}
 	return command
 }
 
-func (a *app) printStarter(host *firewall.Host) error {
-	p, skipped, err := host.Starter()
+func (a *app) printStarter(ctx context.Context, host *firewall.Host, listen time.Duration) error {
+	p, notes, err := host.Propose(ctx, listen, libvirt.Names(libvirt.StatusDir))
 	if err != nil {
 		return err
 	}
-	comment := "# Fill in each port's fixed_ips before you apply this: a port can send from no other address.\n"
-	for _, name := range skipped {
-		comment += fmt.Sprintf("# Interface %q has no attached-mac. To filter it, add a port with its interface and its VM's MAC.\n", name)
+	a.warn(notes) // The file is usually on its way to a disk, unread.
+	comment := ""
+	for _, note := range notes {
+		comment += "# " + printable.Escape(note) + "\n"
 	}
 	return a.printPolicy(p, comment)
 }

@@ -12,9 +12,12 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/journal"
+
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
 	"github.com/ovsfw/ovsfw/internal/printable"
+	"github.com/ovsfw/ovsfw/internal/service"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 
@@ -67,6 +70,9 @@ func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int 
 		status, prefix = exitUsage, ""
 	case errors.As(err, &usage), errors.As(err, new(source.InputError)), errors.As(err, new(*firewall.PolicyError)):
 		status = exitUsage
+	}
+	if service.IsJournal(stderr) {
+		stderr = service.WithPriority(stderr, journal.PriErr)
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
 		fmt.Fprintln(stderr, prefix+printable.Escape(line))

@@ -11,11 +11,11 @@ import (
 
 func (a *app) planCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "plan SOURCE",
+		Use:   "plan [SOURCE]",
 		Short: "Show what apply would change, and change nothing",
 		Long: `Show what apply would change, and change nothing: ports, rules and members,
 the live connections that would be cut, and any port that would lose its filter.
-SOURCE is -f FILE, --os-cloud NAME or --openstack.`,
+SOURCE is -f FILE, --os-cloud NAME or --openstack, or else the service's file.`,
 		Example: "  fwctl plan -f policy.yaml\n  fwctl plan -f policy.yaml --flows",
 		Args:    cobra.NoArgs,
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/internal/unitenv"
 )
 
 // An app is one run of fwctl.
@@ -16,6 +17,8 @@ type app struct {
 	stdout, stderr io.Writer
 	config         firewall.Config
 	output         string
+	// settings are those of ovsfw.service.
+	settings unitenv.Settings
 	// streaming is set by commands that print results as they come, one JSON value to a line.
 	streaming bool
 	// started is set once the command line has been accepted.
@@ -32,7 +35,11 @@ It turns a policy file, or Neutron's security groups, into one atomic change of
 a bridge's flows. In an outage on a node that runs Neutron's own firewall, start
 with "fwctl sweep --dry-run".
 
-The switch's sockets are looked for in $OVS_RUNDIR, or /var/run/openvswitch.
+The switch's sockets are looked for in $OVS_RUNDIR, or /var/run/openvswitch. What
+neither a flag nor the environment says comes from the service's settings, in
+/etc/ovsfw or $FWCTL_CONFIG_DIR: the bridge, and the policy file for check,
+doctor, plan and apply.
+
 Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 		Version:           buildVersion(),
 		SilenceUsage:      true,
@@ -41,6 +48,9 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
 			if a.output != "text" && a.output != "json" {
 				return fmt.Errorf("--output must be text or json, not %q", a.output)
+			}
+			if err := a.takeDefaults(command); err != nil {
+				return err
 			}
 			if err := cmp.Or(command.ValidateRequiredFlags(), command.ValidateFlagGroups()); err != nil {
 				return err
@@ -53,7 +63,7 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 	root.SetErr(a.stderr)
 	a.config.RunDir = cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch")
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.config.Bridge, "bridge", cmp.Or(os.Getenv("FWCTL_BRIDGE"), "br-int"), "the bridge `NAME` ($FWCTL_BRIDGE)")
+	flags.StringVar(&a.config.Bridge, "bridge", cmp.Or(os.Getenv("FWCTL_BRIDGE"), "br-int"), "the bridge `NAME` ($FWCTL_BRIDGE, or the service's)")
 	flags.StringVar(&a.config.StateDir, "state-dir", cmp.Or(os.Getenv("FWCTL_STATE_DIR"), "/var/lib/ovsfw"),
 		"the `DIR` of the last good policy and the lock ($FWCTL_STATE_DIR)")
 	flags.StringVarP(&a.output, "output", "o", "text", "the `FORMAT` of results: text or json")

@@ -53,6 +53,7 @@ func (s Service) Run(ctx context.Context) error {
 	}
 
 	var daemon *firewall.Daemon
+	s.Options.Reload = reload
 	s.Options.Alive = notifySystemd(func() bool { return daemon.Status().Flows > 0 })
 	if daemon, err = firewall.NewDaemon(ctx, s.Config, s.Options); err != nil {
 		return err

@@ -152,3 +152,17 @@ func (h *Hypervisor) Write(path, content string, mode os.FileMode) {
 	Must(h.site.T, os.WriteFile(draft, []byte(content), mode))
 	Must(h.site.T, os.Rename(draft, h.Path(path)))
 }
+
+// PlugContainer puts a namespace on a bridge of the host, as the interface name. Unlike a guest it
+// needs no time to boot, and it lives through the host's reboot.
+func (h *Hypervisor) PlugContainer(bridge, name, mac string, address netip.Addr) *Namespace {
+	h.site.T.Helper()
+	container := NewNamespace(h.site.T)
+	h.network.Run("ip link add %s up type veth peer name eth0 address %s netns %d", name, mac, container.thread)
+	h.network.Sysctl("ipv4/conf/"+name+"/arp_ignore", "8")
+	container.Run("ip address add %s/24 dev eth0", address)
+	container.Run("ethtool -K eth0 tx off")
+	container.Run("ip link set eth0 up")
+	h.Run("ovs-vsctl add-port %s %s", bridge, name)
+	return container
+}

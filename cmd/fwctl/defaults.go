@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ovsfw/ovsfw/internal/printable"
+	"github.com/ovsfw/ovsfw/internal/unitenv"
+)
+
+var (
+	// takeServicePolicy are the commands that read the service's policy file if no source is named.
+	// Most others then ask about the last good policy.
+	takeServicePolicy = []string{"fwctl apply", "fwctl plan", "fwctl check", "fwctl doctor"}
+	// policyFlags decide which flows that policy becomes.
+	policyFlags = []string{"file", "cookie", "zones", "new-ports"}
+	sourceNames = []string{"file", "os-cloud", "openstack", "driver-socket", "etcd"}
+)
+
+// takeDefaults fills in, from the service's settings, what neither a flag nor the environment says.
+func (a *app) takeDefaults(command *cobra.Command) error {
+	if command.Name() == "daemon" { // Its unit hands it all. An instance must not take the main service's.
+		return nil
+	}
+	settings, err := unitenv.Main()
+	service := serviceFlags(settings, err, a.warn)
+	a.settings, a.config.RunDir = settings, cmp.Or(settings.Get("OVS_RUNDIR"), a.config.RunDir)
+	given, bridge := command.Flags(), cmp.Or(service["bridge"], settings.Bridge())
+	if !given.Changed("bridge") {
+		a.config.Bridge = cmp.Or(os.Getenv("FWCTL_BRIDGE"), bridge)
+	}
+	if !given.Changed("state-dir") {
+		a.config.StateDir = cmp.Or(os.Getenv("FWCTL_STATE_DIR"), service["state-dir"], settings.Get("FWCTL_STATE_DIR"), a.config.StateDir)
+	}
+	if !slices.Contains(takeServicePolicy, command.CommandPath()) || slices.ContainsFunc(sourceNames, given.Changed) {
+		return nil
+	}
+	// The main service's bridge is br-int until somebody edits it, so an instance's files count first.
+	instance, err := unitenv.Instance(a.config.Bridge)
+	if own := serviceFlags(instance, err, a.warn); len(own) > 0 || a.config.Bridge != bridge {
+		service = own
+	}
+	if service["file"] == "" {
+		return nil
+	}
+	for _, name := range policyFlags {
+		if service[name] != "" && given.Lookup(name) != nil && !given.Changed(name) {
+			if err := given.Set(name, service[name]); err != nil {
+				return err
+			}
+		}
+	}
+	fmt.Fprintf(a.stderr, "using the service's policy, %s\n", printable.Escape(service["file"]))
+	return nil
+}
+
+// serviceFlags returns the flags with which a service runs the daemon. Settings that cannot be read
+// get a warning: they must not stop a command that is typed to mend an outage.
+func serviceFlags(settings unitenv.Settings, readErr error, warn func([]string)) map[string]string {
+	flags := map[string]string{}
+	arguments, err := settings.Arguments()
+	if err = cmp.Or(readErr, err); err != nil {
+		warn([]string{err.Error()})
+	}
+	if len(arguments) == 0 {
+		return flags
+	}
+	daemon, _, _ := (&app{}).rootCommand().Find([]string{"daemon"})
+	if err := daemon.ParseFlags(arguments); err != nil {
+		warn([]string{fmt.Sprintf("%s: FWCTL_ARGS: %v", settings.File, err)})
+		return flags
+	}
+	daemon.Flags().Visit(func(flag *pflag.Flag) { flags[flag.Name] = flag.Value.String() })
+	return flags
+}

@@ -1,0 +1,84 @@
+package firewall
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
+)
+
+// StandaloneBridges returns config for each bridge that ovsfw has written to with that state
+// directory, but for those whose policy is Neutron's.
+func StandaloneBridges(config Config) ([]Config, error) {
+	files, err := os.ReadDir(config.StateDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var bridges []Config
+	for _, file := range files {
+		name, isLock := strings.CutSuffix(file.Name(), ".lock") // It outlasts the policy.
+		if !isLock {
+			continue
+		}
+		config.Bridge = name
+		last, _ := config.place().Store().Load() // Whoever needs the policy will meet the damage.
+		if last == nil || !last.CoversAllPorts() {
+			bridges = append(bridges, config)
+		}
+	}
+	return bridges, nil
+}
+
+// Restore gives the bridge its last good policy again, as after a restart of the switch. It does
+// nothing, and returns false, if there is none or if a daemon holds the bridge.
+func (h *Host) Restore(ctx context.Context) (restored bool, err error) {
+	err = enforce.Restore(ctx, h.bridge, h.config.place())
+	if errors.Is(err, state.ErrHeld) || errors.Is(err, state.ErrNoPolicy) {
+		return false, nil
+	}
+	return err == nil, exported(err)
+}
+
+// Stranded reports whether the bridge forwards now, but would not after the switch's next start: its
+// fail mode is secure, and neither ovsfw nor anyone else programs it.
+func (h *Host) Stranded(ctx context.Context) (bool, error) {
+	view, err := h.bridge.View()
+	if err != nil || !view.Secure || view.HasController {
+		return false, err
+	}
+	flows, err := h.bridge.Flows(ctx)
+	flows = slices.DeleteFunc(flows, pipeline.IsLease)
+	plain := len(flows) == 1 && flows[0].Table == pipeline.TableEntry && flows[0].Match == flow.Any && flows[0].Actions == flow.Normal
+	return plain, err
+}
+
+// Uninstall is [Host.Remove] for a host that will have no ovsfw: it also clears the fail mode of a
+// bridge that would be [Host.Stranded]. It leaves a bridge of Neutron's agent alone, and then returns false.
+func (h *Host) Uninstall(ctx context.Context) (removed bool, err error) {
+	flows, err := h.bridge.Flows(ctx)
+	if err != nil || survey.New(flows).Agent {
+		return false, err
+	}
+	last, _ := h.config.place().Store().Load() // Damaged state must not keep anyone from leaving.
+	if _, err := h.Remove(ctx); err != nil {
+		return false, err
+	}
+	view, err := h.bridge.View()
+	if err != nil {
+		return true, err
+	}
+	stranded, err := h.Stranded(ctx)
+	lostItsFlows := len(flows) == 0 && last != nil && view.Secure && !view.HasController
+	if stranded || lostItsFlows {
+		err = h.bridge.ClearFailMode(ctx)
+	}
+	return true, err
+}

@@ -1,0 +1,70 @@
+// Package unitenv reads the settings that systemd gives ovsfw's services, so that a command typed in
+// a shell, or run by a hook, means the same bridge and policy as the service does.
+package unitenv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/kballard/go-shellquote"
+	"gopkg.in/ini.v1"
+)
+
+// Settings are those of one service.
+type Settings struct {
+	// File is where they come from.
+	File      string
+	variables map[string]string
+}
+
+func dir() string { return cmp.Or(os.Getenv("FWCTL_CONFIG_DIR"), "/etc/ovsfw") }
+
+// Main returns the settings of ovsfw.service.
+func Main() (Settings, error) { return read(filepath.Join(dir(), "ovsfw.env")) }
+
+// Instance returns the settings of ovsfw@BRIDGE.service. They are empty if the bridge has no files.
+func Instance(bridge string) (Settings, error) {
+	stem := filepath.Join(dir(), "bridges", bridge)
+	s, err := read(stem + ".env")
+	if _, missing := os.Stat(stem + ".d"); missing == nil && s.variables["FWCTL_ARGS"] == "" {
+		s.variables["FWCTL_ARGS"] = shellquote.Join("-f", stem+".d") // The unit's default.
+	}
+	return s, err
+}
+
+// read takes a file that only root may read for an empty one: other users cannot reach the switch anyway.
+func read(path string) (Settings, error) {
+	s := Settings{File: path, variables: map[string]string{}}
+	file, err := ini.LoadSources(ini.LoadOptions{
+		KeyValueDelimiters: "=", IgnoreInlineComment: true, SkipUnrecognizableLines: true, UnescapeValueDoubleQuotes: true,
+	}, path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
+		return s, nil
+	case errors.As(err, new(*fs.PathError)):
+		return s, fmt.Errorf("cannot read the service's settings: %w", err)
+	case err != nil: // The parser would quote the line, which may hold a password.
+		return s, fmt.Errorf("%s: want lines of NAME=VALUE", path)
+	}
+	s.variables = file.Section("").KeysHash()
+	return s, nil
+}
+
+// Get returns a variable from this process's environment, or else from the file.
+func (s Settings) Get(name string) string { return cmp.Or(os.Getenv(name), s.variables[name]) }
+
+// Bridge is the service's own, whatever this process's environment says.
+func (s Settings) Bridge() string { return cmp.Or(s.variables["FWCTL_BRIDGE"], "br-int") }
+
+// Arguments are those of "fwctl daemon".
+func (s Settings) Arguments() ([]string, error) {
+	arguments, err := shellquote.Split(s.variables["FWCTL_ARGS"])
+	if err != nil {
+		return nil, fmt.Errorf("%s: FWCTL_ARGS: %w", s.File, err)
+	}
+	return arguments, nil
+}
