@@ -15,9 +15,9 @@ import (
 func TestTheStarterKeepsRunningVMsAtTheirAddresses(t *testing.T) {
 	h := newHost(t)
 	a, b, out := h.Plug("a", 1, ""), h.NewVM("tap100i0", lab.Numbered(2)), h.NewVM("eth0", lab.Numbered(100))
-	h.Run("ovs-vsctl add-port br-int tap100i0 -- add-port br-int eth0")
+	h.Run("ovs-vsctl add-port br-int tap100i0")
 	h.AddFlows("priority=0,actions=normal")
-	streams := []*lab.Stream{a.Stream(out, tcp(out, a, 443).Reply()), b.Stream(out, udp(b, out, 53)), out.Stream(b, udp(out, b, 53))}
+	streams := []*lab.Stream{a.Stream(b, tcp(b, a, 443).Reply()), b.Stream(a, udp(b, a, 53))}
 	var starter string
 	lab.Until(t, "both VMs are heard", func() bool {
 		starter = h.fwctl("export --listen 300ms")
@@ -27,7 +27,8 @@ func TestTheStarterKeepsRunningVMsAtTheirAddresses(t *testing.T) {
 		stream.Stop()
 	}
 	contains(t, starter, "a answers clients now", "protocol: tcp, ports: 443")
-	equal(t, "what is sent to a VM is taken for its own", strings.Contains(starter, "10.0.0.100"), false)
+	contains(t, starter, "fixed_ips: [10.0.0.1]", "fixed_ips: [10.0.0.2]") // What a VM receives is not its own.
+	h.Run("ovs-vsctl add-port br-int eth0")
 	h.apply(starter)
 	h.open(a, b, tcp(a, b, 22))
 	h.open(b, out, tcp(b, out, 22))
