@@ -243,6 +243,8 @@ func (c *cloud) trunk() {
 	toChild := func(port uint16) lab.Packet {
 		return lab.Between(c.b.Address, lab.Numbered(21), policy.TCP, 40000, port)
 	}
+	// Until its commit, a new port gets every unknown unicast frame.
+	lab.Until(c.t, "both are filtered", func() bool { return c.port("parent").State == "filtered" && c.port("child").State == "filtered" })
 	c.await("the subport's rules admit", c.b, vm, toChild(22))
 	c.drops(c.b, vm, toChild(23))
 	c.drops(c.b, vm, tcp(c.b, vm, 22))

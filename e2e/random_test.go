@@ -135,17 +135,78 @@ func withoutOddCodes(probes []probe) []probe {
 	return slices.DeleteFunc(probes, func(q probe) bool { return policy.IsICMP(q.Protocol) && q.ICMPCode != 0 && !lab.OnKernel })
 }
 
+// shareAnAddress gives two ports one more address in common, so that they use one zone.
+func (w *randomWorld) shareAnAddress(p *policy.Policy) {
+	for _, vm := range w.Perm(policytest.Ports)[:2] {
+		p.Ports[vm].AddressPairs = append(p.Ports[vm].AddressPairs, policy.Address{Prefix: netip.MustParsePrefix("10.9.9.9/32")})
+	}
+}
+
+// pickUps returns segments from the middle of connections, each from a side chosen at random, and whether
+// it must arrive. Each of the three ranges of ports is used for both sides.
+func (w *randomWorld) pickUps(p *policy.Policy, count int) (probes []probe, expected []bool) {
+	rank := func(port uint16) int { return min(int(port/512), 1) + int(port/32768) }
+	index := policy.NewIndex(p)
+	for _, q := range w.probes(p, 5*count) {
+		if q.Protocol != policy.TCP || q.from != uplink && !p.Ports[q.from].Owns(q.Source) {
+			continue
+		}
+		q.SourcePort = policytest.Pick[uint16](w.Rand, 100, 20000, 40000, 40000) + uint16(len(probes))
+		if q.Packet = q.Reply().Reply(); w.IntN(2) == 0 {
+			q = probe{q.to, q.from, q.Reply()}
+		}
+		from, to := rank(q.SourcePort), rank(q.DestinationPort)
+		passes := func(vm int, direction, back policy.Direction) bool {
+			if vm == uplink {
+				return true
+			}
+			asOpener, asAnswerer := index.Judge(&p.Ports[vm], direction, q.Packet.Packet).Allow, index.Judge(&p.Ports[vm], back, q.Reply().Packet).Allow
+			switch {
+			case from > to, p.Ports[vm].Unfiltered, index.Stateless(&p.Ports[vm]):
+				return asOpener
+			case from < to && (to == 2 || direction == policy.Egress):
+				return asAnswerer
+			}
+			return asOpener && asAnswerer
+		}
+		// Between two ports of one zone, the first would have made the entry that the second meets.
+		if q.from == uplink || q.to == uplink || !sharesAZone(p, q.from, q.to) {
+			probes, expected = append(probes, q), append(expected, passes(q.from, policy.Egress, policy.Ingress) && passes(q.to, policy.Ingress, policy.Egress))
+		}
+	}
+	return probes, expected
+}
+
+func sharesAZone(p *policy.Policy, a, b int) bool {
+	shared := netip.MustParseAddr("10.9.9.9")
+	return p.Ports[a].Owns(shared) && p.Ports[b].Owns(shared)
+}
+
 // Case 23.
 func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 	w := newRandomWorld(t, 2)
-	policies, counts := scale("OVSFW_POLICIES", 60), map[bool]int{}
+	policies, counts, pickedUp := scale("OVSFW_POLICIES", 60), map[bool]int{}, map[bool]int{}
 	if lab.OnKernel {
 		policies = 8
 	}
 	for n := range policies {
 		p := policytest.Random(w.Rand, true)
+		if n%2 == 1 {
+			p = policytest.RandomWithDenials(w.Rand)
+		}
+		if n%4 < 2 {
+			w.shareAnAddress(p)
+		}
+		if n%4 == 0 { // The ports arrive again, so their windows are open however slow the machine is.
+			w.fwctl("remove")
+		}
 		w.apply(p)
+		midStream, expected := w.pickUps(p, 30)
 		probes, got, want := w.round(p, withoutOddCodes(w.probes(p, 100)))
+		probes, got, want = append(probes, midStream...), append(got, w.send(midStream, expected)...), append(want, expected...)
+		for _, arrived := range expected {
+			pickedUp[arrived]++
+		}
 		for i, q := range probes {
 			if counts[got[i]]++; got[i] != want[i] {
 				t.Errorf("policy %d: %s > %s: arrived %v, evaluator %v: %s", n, w.vms[q.from].Name, w.vms[q.to].Name, got[i], want[i], describe(q.Packet))
@@ -156,8 +217,9 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 		}
 		equal(t, "flows that a second apply changes", w.apply(p).Flows.Added, 0)
 	}
-	t.Logf("%d policies: %d packets passed and %d were dropped", policies, counts[true], counts[false])
-	if min(counts[true], counts[false]) < 10*policies {
+	t.Logf("%d policies: %d packets passed and %d were dropped; of those in mid-stream, %d and %d",
+		policies, counts[true], counts[false], pickedUp[true], pickedUp[false])
+	if min(counts[true], counts[false]) < 10*policies || min(pickedUp[true], pickedUp[false]) < policies {
 		t.Error("the probes are too one-sided to mean much")
 	}
 }

@@ -20,6 +20,8 @@ type DaemonOptions struct {
 	Resync time.Duration
 	// EndRestoreWait clears the switch's flow-restore-wait once the flows are in.
 	EndRestoreWait bool
+	// LogFile, unless empty, gets the packet log in place of [Config.Log].
+	LogFile string
 	// Alive, unless nil, is called each time the loop has gone round, at least every few seconds.
 	Alive func()
 	// Reload, unless nil, is a buffered channel on which the daemon asks its source to read again. The
@@ -46,6 +48,7 @@ func NewDaemon(ctx context.Context, config Config, options DaemonOptions) (*Daem
 		Place: config.place(), Log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		Resync: cmp.Or(options.Resync, time.Minute), EndRestoreWait: options.EndRestoreWait, Alive: options.Alive,
 		Source: config.choices().Source, Reload: options.Reload,
+		LogFile: options.LogFile,
 		Connect: func(ctx context.Context, wake func()) (enforce.Switch, error) {
 			return bridge.Open(ctx, config.RunDir, config.Bridge, wake)
 		},

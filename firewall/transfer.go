@@ -31,6 +31,9 @@ func (h *Host) ImportConnections(ctx context.Context, p *policy.Policy, in io.Re
 	if err != nil {
 		return Imported{}, err
 	}
+	if p, err = h.adoptLearned(ctx, p, file.Learned); err != nil {
+		return Imported{}, err
+	}
 	arrival, err := h.inspector().JudgeImport(ctx, p, file)
 	if err != nil {
 		return Imported{}, exported(err)
@@ -39,4 +42,16 @@ func (h *Host) ImportConnections(ctx context.Context, p *policy.Policy, in io.Re
 		err = enforce.Import(ctx, h.bridge, arrival.View, arrival.Port, arrival.Entries)
 	}
 	return Imported(arrival.Imported), err
+}
+
+// adoptLearned hands a daemon the addresses that the VM had learned, and returns the policy with them.
+func (h *Host) adoptLearned(ctx context.Context, p *policy.Policy, learned []policy.Learned) (*policy.Policy, error) {
+	if len(learned) == 0 {
+		return p, nil
+	}
+	// An address that is refused here is none of the port's, and its connections count as skipped.
+	if err := AddLearned(ctx, h.config, learned); err != nil && h.config.Log != nil {
+		h.config.Log.Warn("not all learned addresses were taken over", "error", err)
+	}
+	return LastGood(ctx, h.config)
 }

@@ -41,6 +41,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
 	flags.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics and /healthz at `HOST:PORT`")
 	flags.DurationVar(&f.options.Resync, "resync", time.Minute, "the time between full comparisons with the switch")
 	flags.BoolVar(&f.options.EndRestoreWait, "end-restore-wait", false, "clear the switch's flow-restore-wait once the flows are in")
+	flags.StringVar(&f.options.LogFile, "log-file", "", "write the packet log to `FILE`, one JSON object on a line (default: the daemon's log)")
 	flags.BoolVar(&f.shadow, "shadow", false, "change nothing, and report where the live flows and the policy disagree")
 	command.MarkFlagsMutuallyExclusive("shadow", "driver-socket")
 	command.MarkFlagsMutuallyExclusive("shadow", "metrics-address")

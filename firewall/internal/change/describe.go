@@ -136,6 +136,9 @@ func (c *Change) Warnings() []string {
 	if c.View.Userspace && hasSCTPPorts(c.Record.Policy) {
 		warnf("the userspace datapath may track SCTP by addresses alone; port rules then hold only for a peer's first association")
 	}
+	if c.View.Userspace && hasHelperAtOddPort(c.Record.Policy) {
+		warnf("the userspace datapath follows FTP only at port 21, and TFTP only at port 69")
+	}
 	for _, port := range c.Binding.Ports {
 		if port.State == binding.Closed && port.Policy != nil && port.Policy.Closed != "" {
 			warnf("port %q is closed: %s", port.Label(), port.Reason)
@@ -148,6 +151,16 @@ func hasSCTPPorts(p *policy.Policy) bool {
 	return slices.ContainsFunc(p.SecurityGroups, func(group policy.SecurityGroup) bool {
 		return !group.Stateless && slices.ContainsFunc(group.Rules, func(rule policy.Rule) bool {
 			return rule.Protocol == policy.Exactly(policy.SCTP) && len(rule.Ports) > 0
+		})
+	})
+}
+
+func hasHelperAtOddPort(p *policy.Policy) bool {
+	usual := map[string]uint16{"ftp": 21, "tftp": 69}
+	return slices.ContainsFunc(p.SecurityGroups, func(group policy.SecurityGroup) bool {
+		return slices.ContainsFunc(group.Rules, func(rule policy.Rule) bool {
+			port, helped := usual[rule.Helper]
+			return helped && !slices.Equal(rule.Ports, []policy.PortRange{{First: port, Last: port}})
 		})
 	})
 }

@@ -29,6 +29,8 @@ type Config struct {
 	// Resync is the time between full comparisons with the switch.
 	Resync         time.Duration
 	EndRestoreWait bool
+	// LogFile is the packet log's. If it is empty, that goes to Log.
+	LogFile string
 	// Alive is called each time the loop has gone round, at least every few seconds.
 	Alive func()
 	// Source is the kind that makes the offers, and Reload a buffered channel that has it read again.

@@ -63,6 +63,11 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	if err := bridge.MonitorFlows(ctx, pipeline.IsLeaseEvent); err != nil {
 		return err
 	}
+	stopPacketLog, err := d.startPacketLog(ctx, bridge)
+	if err != nil {
+		return err
+	}
+	defer stopPacketLog()
 	l := &loop{Daemon: d, bridge: bridge, enforcer: enforce.New(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
 	defer l.sweeper.stop()
 	l.enforcer.Takeovers = &d.takeovers

@@ -22,7 +22,7 @@ const (
 	historyTrouble  trouble = "a rollback would not find the policy"
 	takeoverTrouble trouble = "the bridge was not taken over"
 	switchTrouble   trouble = "the bridge is out of reach"
-	limitTrouble    trouble = "a limit is not enforced"
+	limitTrouble    trouble = "a limit or a helper is not enforced"
 	storeTrouble    trouble = "the state directory failed"
 	homeTrouble     trouble = "the state directory takes no new file"
 	sweepTrouble    trouble = "the sweep failed"

@@ -10,9 +10,7 @@ import (
 
 // renewWindows runs often enough to leave a VM that starts to run most of a window.
 func (l *loop) renewWindows(ctx context.Context) error {
-	l.mu.Lock()
-	latest := l.latest
-	l.mu.Unlock()
+	latest := l.lastCommitted()
 	if latest == nil || time.Since(l.windowsRenewed) < pipeline.Window/5 {
 		return nil
 	}

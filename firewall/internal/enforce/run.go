@@ -53,7 +53,7 @@ type Result struct {
 	Outcome Outcome
 	// Err is why it was not committed, or else the step after the bundle that failed.
 	Err error
-	// LimitErr says that a conntrack limit could not be set, which stops nothing else.
+	// LimitErr says that a conntrack limit could not be set, or that a helper is missing, which stops nothing else.
 	LimitErr error
 	// Change is nil if it could not be worked out.
 	Change *change.Change
@@ -135,7 +135,10 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 	if err != nil || request.BestEffort {
 		return c, err
 	}
-	return c, bridge.Admit(c, request.InForce)
+	if err := bridge.Admit(c, request.InForce); err != nil {
+		return nil, err
+	}
+	return c, e.checkHelpers(ctx, c)
 }
 
 // costliestNewcomers names the ports to do without when the switch refuses a bundle, which does not

@@ -172,6 +172,9 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 		return err
 	}
 	result.LimitErr = e.limitZones(ctx, c)
+	if request.BestEffort { // Any other request has been refused for this.
+		result.LimitErr = errors.Join(result.LimitErr, e.checkHelpers(ctx, c))
+	}
 
 	result.SweepDue = !e.settled
 	result.SettleDue = !e.settled && !c.View.Userspace && !request.Wait

@@ -51,6 +51,7 @@ type Datapath interface {
 	ForgetMACs(ctx context.Context, stale func(port, vlan uint16, mac [6]byte) bool) (forgot bool, err error)
 	LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error
 	EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error
+	HasHelper(ctx context.Context, view *ovsdb.View, name string, spareZone uint16) (bool, error)
 	ForgetTCP(ctx context.Context, zone uint16) error
 	InsertConnections(ctx context.Context, view *ovsdb.View, entries []ctmark.Entry) error
 	WalkConnections(ctx context.Context, view *ovsdb.View, filter ctmark.Filter, visit func(ctmark.Entry)) error

@@ -62,3 +62,11 @@ func (c *Conn) InsertConnections(ctx context.Context, view *ovsdb.View, entries 
 		return nil
 	})
 }
+
+func (c *Conn) HasHelper(ctx context.Context, _ *ovsdb.View, name string, _ uint16) (found bool, err error) {
+	err = c.call(ctx, "HasHelper", func(state *State) error {
+		found = name != state.MissingHelper
+		return nil
+	})
+	return found, err
+}

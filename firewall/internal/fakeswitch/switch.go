@@ -34,6 +34,8 @@ type State struct {
 	// Leases has when each ends, and Silent the ports that have sent nothing.
 	Leases map[flow.Key]time.Time
 	Silent map[uint16]bool
+	// MissingHelper is one that conntrack lacks.
+	MissingHelper string
 	// MACs has the port on which each MAC was learned, on VLAN 5.
 	MACs map[policy.MAC]uint16
 

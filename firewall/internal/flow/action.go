@@ -125,6 +125,11 @@ func Commit(zone Bits, mark Actions) Actions {
 	return marshal(ovs.ConnectionTracking(arguments))
 }
 
+// CommitWithHelper also has conntrack read the connection, for the data connections that it announces.
+func CommitWithHelper(zone Bits, mark Actions, helper string) Actions {
+	return marshal(ovs.ConnectionTracking(fmt.Sprintf("commit,zone=%s,exec(%s),alg=%s", zone.subfield(), mark, helper)))
+}
+
 // CommitAsOriginator replaces the connection with one that this packet opens. The kernel looks for the
 // old one of an invalid packet only if that packet's state has been cleared.
 func CommitAsOriginator(zone Bits) Actions {
@@ -199,6 +204,16 @@ type Wide uint8
 func (w Wide) Set(value uint64) Actions {
 	return marshal(ovs.SetField(hex(value), "xreg"+strconv.Itoa(int(w))))
 }
+
+func (w Wide) subfield() string { return "OXM_OF_PKT_REG" + strconv.Itoa(int(w)) + "[]" }
+
+// CopyFrom stores another register in w.
+func (w Wide) CopyFrom(source Wide) Actions {
+	return marshal(ovs.Move(source.subfield(), w.subfield()))
+}
+
+// ToLabel is for use inside [Commit]. It writes the half of ct_label that is ever other than 0.
+func (w Wide) ToLabel() Actions { return marshal(ovs.Move(w.subfield(), "NXM_NX_CT_LABEL[0..63]")) }
 
 func hex(value uint64) string {
 	if value == 0 {

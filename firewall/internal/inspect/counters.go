@@ -51,7 +51,7 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*Counters, 
 			continue
 		}
 		counter := PortCounter{port, map[string]uint64{}}
-		for reason := pipeline.Spoofed; reason <= pipeline.NoRule; reason++ {
+		for reason := pipeline.Spoofed; reason <= pipeline.LastReason; reason++ {
 			counter.Drops[reason.String()] = drops[port.OFPort][reason]
 		}
 		counters.Ports = append(counters.Ports, counter)

@@ -147,6 +147,9 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 	if len(ends) == 0 {
 		return ctmark.Judgement{Verdict: ctmark.Unknown, Reason: "no port in the zone has either address"}, nil
 	}
+	if pipeline.IsData(entry.Mark) {
+		return ctmark.Judgement{Verdict: ctmark.Unknown, Port: ends[0].Names[0], Reason: "a data connection, which passes while its helper's rule is there"}, nil
+	}
 	var names []string
 	var allows, denial string
 	certain := len(ends) == 2 && ends[0].Direction != ends[1].Direction

@@ -43,7 +43,7 @@ func (c *compiler) stepAside() {
 // teachSuccessor shows each allowed packet to the zone in which Neutron's driver will look for its
 // connection, which has the number of the VLAN. A reply opens none: that would turn it round.
 func (c *compiler) teachSuccessor() {
-	zone, judged := flow.Bits{Register: vlanReg.Register, Width: 16}, flow.Any.Is(judgedBit, 1)
+	zone := flow.Bits{Register: vlanReg.Register, Width: 16}
 	stateless := when(flow.Any.Is(zoneField, 0), flow.Drop)
 	request := whenIP(judged.Is(roleField, asRequest), flow.Commit(zone, ""))
 	reply := whenIP(judged.Is(roleField, asReply), flow.Show(zone))

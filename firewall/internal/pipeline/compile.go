@@ -19,10 +19,10 @@ type compiler struct {
 	index  *policy.Index
 	costs  *costs
 	flows  map[flow.Key]flow.Actions
-	// groups are those that filtered ports use, and names is what each ID stands for.
-	groups map[string]flow.Actions
-	names  map[uint64]policy.Remote
-	err    error
+	// sets are those that filtered ports try, and names is what each ID stands for.
+	sets  map[*ruleSet]bool
+	names map[uint64]policy.Remote
+	err   error
 }
 
 // Compile returns every flow that enforces a valid policy. It depends on its arguments alone,
@@ -34,8 +34,8 @@ func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	index := policy.NewIndex(p)
 	c := &compiler{
 		Layout: &layout, policy: p, index: index, costs: newCosts(index),
-		flows:  make(map[flow.Key]flow.Actions, estimate(p, &layout)),
-		groups: map[string]flow.Actions{}, names: map[uint64]policy.Remote{},
+		flows: make(map[flow.Key]flow.Actions, estimate(p, &layout)),
+		sets:  map[*ruleSet]bool{}, names: map[uint64]policy.Remote{},
 	}
 	c.classify()
 	c.checkSources()
@@ -52,6 +52,9 @@ func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	c.admitServers()
 	c.copyForLearning()
 	c.deliver()
+	c.block()
+	c.audit()
+	c.log()
 	c.countDrops()
 	c.bypassSuccessor()
 	if c.Aside {
@@ -99,6 +102,23 @@ func whenIP(match flow.Match, actions ...flow.Actions) branch {
 // whenTCP is for segments that have all the flags in set, and none in clear.
 func whenTCP(match flow.Match, set, clear flow.Flags, actions ...flow.Actions) branch {
 	return branch{[]flow.Match{match.TCP(flow.IPv4, set, clear), match.TCP(flow.IPv6, set, clear)}, flow.Do(actions...)}
+}
+
+// onlyIf leaves a branch its place in the order, and gives it flows only where a policy needs them.
+func onlyIf(needed bool, b branch) branch {
+	if !needed {
+		b.when = nil
+	}
+	return b
+}
+
+// anyRule reports whether a filtered port has a rule with such an effect.
+func (c *compiler) anyRule(is func(effect) bool) bool {
+	return slices.ContainsFunc(c.Filtered, func(f Filtered) bool { return c.costs.search(f.Port).uses(is) })
+}
+
+func (c *compiler) anyAudit() bool {
+	return slices.ContainsFunc(c.Filtered, func(f Filtered) bool { return f.Port.Audit })
 }
 
 // addInOrder gives the first branch the top priority, and each further one the next below.

@@ -1,42 +1,47 @@
 package pipeline
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // costs works out what groups take of the switch, without building their flows.
 type costs struct {
-	index   *policy.Index
-	groups  map[string]*groupCost
-	members map[policy.Remote]int
+	index    *policy.Index
+	groups   map[string]*groupCost
+	members  map[policy.Remote]int
+	searches map[string]*search
 }
 
 type groupCost struct {
-	// ingress and egress are the most table lookups that the group adds to one verdict.
-	ingress, egress int
+	sets []*ruleSet
 	// flows are those of its rules, before ranges that overlap are merged.
 	flows   int
 	remotes []policy.Remote
 }
 
 func newCosts(index *policy.Index) *costs {
-	return &costs{index, map[string]*groupCost{}, map[policy.Remote]int{}}
+	return &costs{index, map[string]*groupCost{}, map[policy.Remote]int{}, map[string]*search{}}
 }
 
 func (c *costs) ofGroup(name string) *groupCost {
 	if cost := c.groups[name]; cost != nil {
 		return cost
 	}
-	group, cost := c.index.Group(name), &groupCost{}
-	lookups := func(direction policy.Direction) int {
-		direct, named := remotesOf(group, direction)
-		for _, remote := range named {
-			cost.remotes = append(cost.remotes, remote)
+	group := c.index.Group(name)
+	cost := &groupCost{sets: setsOf(group)}
+	for _, set := range cost.sets {
+		cost.flows += 3 // One that finds its remotes in each direction, and one that logs.
+		for _, direction := range directions {
+			cost.remotes = slices.AppendSeq(cost.remotes, maps.Values(set.remotes[direction]))
 		}
-		return 1 + 2*int(bit(direct)) + 4*len(named)
 	}
-	cost.ingress, cost.egress = lookups(policy.Ingress), lookups(policy.Egress)
 	ways := 1 + int(bit(!group.Stateless)) // A stateful rule has a flow for its replies too.
 	for i := range group.Rules {
 		rule := &group.Rules[i]
@@ -54,22 +59,74 @@ func countBlocks(ranges []policy.PortRange) (count int) {
 	return max(count, 1)
 }
 
-// lookups returns the most table lookups that one of a port's verdicts can take.
-func (c *costs) lookups(port *policy.Port) (ingress, egress int) {
-	for _, name := range port.SecurityGroups {
-		cost := c.ofGroup(name)
-		ingress, egress = ingress+cost.ingress, egress+cost.egress
+// search returns the same value for all ports whose packets meet the same rules in the same way.
+func (c *costs) search(port *policy.Port) *search {
+	groups := groupsOf(port)
+	key := fmt.Sprint(strings.Join(groups, "\n"), "\n\n", strings.Join(port.LoggedGroups, "\n"), "\n\n", port.Audit)
+	if c.searches[key] != nil {
+		return c.searches[key]
 	}
-	return ingress, egress
+	s := &search{}
+	for _, name := range groups {
+		for _, set := range c.ofGroup(name).sets {
+			// In audit mode a denial is logged as what it is there.
+			logged := (set.logged || slices.Contains(port.LoggedGroups, name)) && !(port.Audit && denies(set.effect))
+			s.add(try{set, logged})
+		}
+	}
+	slices.SortStableFunc(s.first, func(a, b try) int {
+		return cmp.Compare(effect{a.action, a.helper, a.logged}.rank(), effect{b.action, b.helper, b.logged}.rank())
+	})
+	if port.Audit {
+		s.spend(2)
+	}
+	if !c.index.Stateless(port) {
+		s.takeShortcut()
+	}
+	c.searches[key] = s
+	return s
 }
 
-// memberFlows is one flow by source and one by destination for each of a remote's addresses.
+func (s *search) add(t try) {
+	if t.effect == (effect{}) && !t.logged {
+		s.plain = append(s.plain, t.ruleSet)
+	} else {
+		s.first = append(s.first, t)
+	}
+	lookups := func(direction policy.Direction) int {
+		return 1 + 2*int(bit(t.direct[direction])) + 4*len(t.remotes[direction]) + 3*int(bit(t.logged))
+	}
+	s.ingress, s.egress = s.ingress+lookups(policy.Ingress), s.egress+lookups(policy.Egress)
+}
+
+func (s *search) spend(lookups int) { s.ingress, s.egress = s.ingress+lookups, s.egress+lookups }
+
+// takeShortcut does so only where there is room, as it changes no verdict.
+func (s *search) takeShortcut() {
+	lookups := 2 + 4*len(s.plain)
+	if slices.ContainsFunc(s.plain, (*ruleSet).hasRemotes) && max(s.ingress, s.egress)+lookups <= maxLookups {
+		s.shortcut = true
+		s.spend(lookups)
+	}
+}
+
+// lookups returns the most table lookups that one of a port's verdicts can take.
+func (c *costs) lookups(port *policy.Port) (ingress, egress int) {
+	s := c.search(port)
+	return s.ingress, s.egress
+}
+
+// memberFlows is one flow by source and one by destination for each of a remote's addresses, and those for its label.
 func (c *costs) memberFlows(remote policy.Remote) int {
 	if _, known := c.members[remote]; !known {
-		c.members[remote] = 2 * len(c.index.Members(remote))
+		c.members[remote] = 4 + 2*len(c.index.Members(remote))
 	}
 	return c.members[remote]
 }
 
 // ownFlows is the most that a port needs for itself and its addresses.
-func ownFlows(port *policy.Port) int { return 16 + 8*len(port.Sources()) }
+func ownFlows(port *policy.Port) int {
+	learning := (9 + len(port.AddressPairs)) * int(bit(port.Learn != policy.Learn{}))
+	serving := 7 * int(bit(port.Serves != policy.Serves{}))
+	return 20 + 8*len(port.Sources()) + learning + serving
+}

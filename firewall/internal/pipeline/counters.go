@@ -9,16 +9,34 @@ func drop(reason Reason) flow.Actions {
 	return flow.Do(reasonReg.Set(uint32(reason)), flow.Resubmit(tableDrops))
 }
 
-// countDrops gives each port a flow, and so a counter, for each reason. A flooded copy that a
-// port does not want is no fault, and is not counted.
+// countDrops gives each port a flow, and so a counter, for each reason that it can have. A flooded copy
+// that a port does not want is no fault, and is neither counted nor answered.
 func (c *compiler) countDrops() {
 	for _, f := range c.Filtered {
-		port := f.match().Is(floodingBit, 0)
-		for reason := Spoofed; reason <= NoRule; reason++ {
-			c.add(tableDrops, 50, port.Is(reasonReg, uint32(reason)), flow.Resubmit(tableWatch))
+		port, search, report := f.match().Is(floodingBit, 0), c.costs.search(f.Port), flow.Resubmit(tableWatch)
+		if logsDrops(c.policy, f.Port) {
+			report = flow.Do(droppedBit.Set(1), flow.Resubmit(tableLog), report)
+		}
+		for reason := Spoofed; reason <= LastReason; reason++ {
+			if reason < Denied || reason == Denied && search.uses(denies) || reason == Blocked && len(c.policy.Blocks) > 0 {
+				c.add(tableDrops, 50, port.Is(reasonReg, uint32(reason)), report)
+			}
+		}
+		if search.uses(rejects) {
+			c.add(tableDrops, 60, port.Is(reasonReg, uint32(Denied)).Is(rejectBit, 1), meterReject.copyTo(RejectID, f.OFPort), report)
 		}
 	}
 }
+
+// block comes before conntrack, and before all that needs no rule.
+func (c *compiler) block() {
+	for _, b := range c.policy.Blocks {
+		c.add(TableSource, priorityBlocked, flow.Any.To(b.Prefix), verdictReg.Set(0), drop(Blocked))
+		c.add(TableArrival, priorityBlocked, flow.Any.From(b.Prefix), verdictReg.Set(arrivingBit.With(1)), drop(Blocked))
+	}
+}
+
+const priorityBlocked = 115
 
 // Drops returns the packets dropped, by port number and reason.
 func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
@@ -32,16 +50,16 @@ func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
 		if drops[uint16(port)] == nil {
 			drops[uint16(port)] = map[Reason]uint64{}
 		}
-		drops[uint16(port)][Reason(reason)] = f.Packets
+		drops[uint16(port)][Reason(reason)] += f.Packets
 	}
 	return drops
 }
 
-// Traffic is what a rule has allowed.
+// Traffic is what a rule has decided.
 type Traffic struct{ Packets, Bytes uint64 }
 
-// RuleTraffic returns what each rule has allowed, replies included, by group name and position.
-// A packet that several rules allow counts for one of them.
+// RuleTraffic returns what each rule has decided, replies included, by group name and position.
+// A packet that several rules match counts for one of them.
 func RuleTraffic(p *policy.Policy, dump []flow.Flow) map[string][]Traffic {
 	counted := map[flow.Key]Traffic{}
 	for _, f := range dump {
@@ -52,12 +70,14 @@ func RuleTraffic(p *policy.Policy, dump []flow.Flow) map[string][]Traffic {
 	traffic := map[string][]Traffic{}
 	for i := range p.SecurityGroups {
 		rules := make([]Traffic, len(p.SecurityGroups[i].Rules))
-		ruleFlows(&p.SecurityGroups[i], func(key flow.Key, rule int) bool {
-			rules[rule].Packets += counted[key].Packets
-			rules[rule].Bytes += counted[key].Bytes
-			delete(counted, key)
-			return true
-		})
+		for _, set := range setsOf(&p.SecurityGroups[i]) {
+			ruleFlows(set, func(key flow.Key, rule int) bool {
+				rules[rule].Packets += counted[key].Packets
+				rules[rule].Bytes += counted[key].Bytes
+				delete(counted, key)
+				return true
+			})
+		}
 		traffic[p.SecurityGroups[i].Name] = rules
 	}
 	return traffic

@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"slices"
+
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -74,6 +76,10 @@ func (c *compiler) chooseRules(s side) {
 		errorWithoutTuple = branch{[]flow.Match{
 			unjudged.RelatedToUnknown(flow.IPv4).Unmarked(), unjudged.RelatedToUnknown(flow.IPv6).Unmarked(),
 		}, s.accept}
+		// What is related to a connection with a helper can open either way, so the mark says whose rules judge.
+		helpedIn  = when(unjudged.State(flow.Related, 0).HasMark(helpedIngressMark, true), s.judge(true, asRelated, 0, tablePortGroups))
+		helpedOut = when(unjudged.State(flow.Related, 0).HasMark(helpedEgressMark, true), s.judge(false, asRelated, 0, tablePortGroups))
+
 		errorToOpener   = when(unjudged.State(flow.Related|flow.Reply, 0), otherWay(asRelated))
 		errorFromOpener = when(unjudged.State(flow.Related, flow.Reply), thisWay(asRelated))
 
@@ -93,25 +99,41 @@ func (c *compiler) chooseRules(s side) {
 		invalid = when(unjudged, drop(Invalid))
 	)
 	c.addInOrder(s.table, priorityJudge,
-		errorWithoutTuple, errorToOpener, errorFromOpener,
+		errorWithoutTuple, helpedIn, helpedOut, errorToOpener, errorFromOpener,
 		stillUnsure, reply, request,
 		midStream, answer, unsure, opening,
 		straySYN, invalid)
 }
 
+// The second visit's matches.
+var (
+	judged   = flow.Any.Is(judgedBit, 1)
+	allowed  = judged.Is(allowedBit, 1)
+	unturned = judged.Is(turnedBit, 0)
+)
+
+// validStates are those of which a packet has one, unless it is invalid.
+const validStates = flow.New | flow.Established | flow.Related
+
 // obeyVerdict is the second visit.
 func (c *compiler) obeyVerdict(s side) {
-	const valid = flow.New | flow.Established | flow.Related
-	judged := flow.Any.Is(judgedBit, 1)
-	allowed, unturned := judged.Is(allowedBit, 1), judged.Is(turnedBit, 0)
-	turn := s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn)
 	var (
 		statelessAllowed = when(allowed.Is(zoneField, 0), s.accept)
-		statelessDenied  = when(judged.Is(zoneField, 0), drop(NoRule))
+		statelessDenied  = onlyIf(c.anyRule(denies), when(judged.Is(zoneField, 0).Is(deniedBit, 1), drop(Denied)))
+		statelessNoRule  = when(judged.Is(zoneField, 0), drop(NoRule))
+	)
+	stateless := []branch{statelessAllowed, statelessDenied, statelessNoRule}
+	c.addInOrder(s.table, priorityVerdict, slices.Concat(stateless, c.helperBranches(s), c.allowBranches(s), c.dropBranches(s))...)
+}
 
+func (c *compiler) allowBranches(s side) []branch {
+	commit := func(changes ...flow.Actions) flow.Actions {
+		return flow.Do(flow.Commit(zoneField, flow.Do(changes...)), s.accept)
+	}
+	var (
 		errorAllowed = when(allowed.State(flow.Related, 0), s.accept)
 		turnedRound  = whenIP(allowed.Is(turnedBit, 1), flow.CommitAsOriginator(zoneField), s.accept)
-		tupleInUse   = when(allowed.State(0, valid), drop(Invalid))
+		tupleInUse   = when(allowed.State(0, validStates), drop(Invalid))
 
 		// An answer makes no entry, which would take its sender for the opener. The opener's next packet does.
 		answerPickedUp = when(allowed.Is(senderField, senderAnswers), s.accept)
@@ -119,23 +141,37 @@ func (c *compiler) obeyVerdict(s side) {
 			s.judge(s.arriving, asRequest, senderField.With(senderUnsure), tablePortGroups))
 		// Nor does a reset. It answers a probe, whose sender could then go on to scan through the entry.
 		reset        = whenTCP(allowed.State(flow.New, 0), flow.RST, 0, s.accept)
-		openedUnsure = whenIP(allowed.State(flow.New, 0).Is(senderField, senderUnsure), flow.Commit(zoneField, unsureMark.Set()), s.accept)
+		openedUnsure = whenIP(allowed.State(flow.New, 0).Is(senderField, senderUnsure), commit(unsureMark.Set()))
 
-		healed    = whenIP(allowed.Marked(), flow.Commit(zoneField, flow.ClearMark), s.accept)
-		opened    = whenIP(allowed.State(flow.New, 0), flow.Commit(zoneField, ""), s.accept)
-		continued = when(allowed, s.accept)
-
-		errorDenied   = when(judged.State(flow.Related, 0), drop(Revoked))
-		replyDenied   = branch{[]flow.Match{unturned.State(flow.Reply, 0), unturned.State(0, valid)}, turn}
-		revokedBefore = when(judged.Marked(), drop(Revoked))
-		revokedNow    = whenIP(judged.State(flow.Established, 0), flow.Commit(zoneField, flow.SetMark), drop(Revoked))
+		answered   = onlyIf(c.anyAudit(), whenIP(allowed.Is(answeredBit, 1), commit(flow.ClearMark, answeredMark.Set())))
+		relabelled = whenIP(allowed.Is(relabelBit, 1), commit(flow.ClearMark, labelReg.ToLabel()))
+		healed     = whenIP(allowed.Marked(), commit(flow.ClearMark))
+		opened     = whenIP(allowed.State(flow.New, 0), flow.Commit(zoneField, ""), s.accept)
+		continued  = when(allowed, s.accept)
 	)
-	c.addInOrder(s.table, priorityVerdict,
-		statelessAllowed, statelessDenied,
+	return []branch{
 		errorAllowed, turnedRound, tupleInUse,
 		answerPickedUp, allowedOneWay, reset, openedUnsure,
-		healed, opened, continued,
-		errorDenied, replyDenied, revokedBefore, revokedNow)
+		answered, relabelled, healed, opened, continued,
+	}
+}
+
+func (c *compiler) dropBranches(s side) []branch {
+	turn, mark := s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn), flow.Commit(zoneField, flow.SetMark)
+	byRule, anyDenies := judged.Is(deniedBit, 1), c.anyRule(denies)
+	var (
+		errorDenied = when(judged.State(flow.Related, 0), drop(Revoked))
+
+		// What a rule denies stays cut both ways, and only a SYN can take its tuple over.
+		reopened  = onlyIf(anyDenies, whenTCP(byRule.Is(turnedBit, 0).Is(roleField, asReply), flow.SYN, flow.ACK, turn))
+		deniedNow = onlyIf(anyDenies, whenIP(byRule.State(flow.Established, 0).Unmarked(), mark, drop(Denied)))
+		denied    = onlyIf(anyDenies, when(byRule, drop(Denied)))
+
+		replyDenied   = branch{[]flow.Match{unturned.State(flow.Reply, 0), unturned.State(0, validStates)}, turn}
+		revokedBefore = when(judged.Marked(), drop(Revoked))
+		revokedNow    = whenIP(judged.State(flow.Established, 0), mark, drop(Revoked))
+	)
+	return []branch{errorDenied, reopened, deniedNow, denied, replyDenied, revokedBefore, revokedNow}
 }
 
 // refuseImpostors drops what no rule may allow. It comes after conntrack, which joins fragments.
@@ -157,8 +193,9 @@ func (c *compiler) refuseImpostors(s side) {
 		if len(f.Port.AddressPairs) == 0 {
 			continue
 		}
+		opening = opening.Is(forOwnAddressBit, 0)
 		for _, own := range f.Port.Sources() {
-			c.add(s.table, priorityForged-1, opening.To(own.Prefix), s.judge(true, asRequest, 0, tablePortGroups))
+			c.add(s.table, priorityForged-1, opening.To(own.Prefix), forOwnAddressBit.Set(1), flow.Resubmit(s.table))
 		}
 		for _, pair := range f.Port.AddressPairs {
 			c.add(s.table, priorityForged-2, opening.From(pair.Prefix), drop(Spoofed))

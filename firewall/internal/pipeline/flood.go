@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -53,6 +54,9 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 	positions := map[string]int{}
 	for _, f := range ports {
 		groups := strings.Join(groupsOf(f.Port), "\n") + "\x00" + strings.Join(f.Port.Serves.Words(), "\n")
+		if f.Port.Audit { // Its log needs a copy of its own.
+			groups += fmt.Sprint("\n\n", f.OFPort)
+		}
 		if _, seen := positions[groups]; !seen {
 			positions[groups] = len(alike)
 			alike = append(alike, nil)

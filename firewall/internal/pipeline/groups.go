@@ -1,25 +1,12 @@
 package pipeline
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"maps"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
-
-var allow = allowedBit.Set(1)
-
-// idOf derives an ID from a name, so that it needs no record and survives restarts.
-func idOf(remote policy.Remote) uint64 {
-	if remote.Name == "" {
-		return 0
-	}
-	sum := sha256.Sum256(append([]byte(remote.Name), byte(bit(remote.IsAddressGroup))))
-	return binary.BigEndian.Uint64(sum[:]) | 1
-}
 
 func (c *compiler) id(remote policy.Remote) uint64 {
 	id := idOf(remote)
@@ -30,23 +17,15 @@ func (c *compiler) id(remote policy.Remote) uint64 {
 	return id
 }
 
-func groupsOf(port *policy.Port) []string {
-	names := slices.Clone(port.SecurityGroups)
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
 // portGroups gives each port one flow that tries its groups.
 func (c *compiler) portGroups() {
+	written := map[*search]flow.Actions{}
 	for _, f := range c.Filtered {
-		var tries []flow.Actions
-		for _, name := range groupsOf(f.Port) {
-			if c.groups[name] == "" {
-				c.groups[name] = flow.Do(groupReg.Set(c.id(policy.Remote{Name: name})), flow.Resubmit(tableGroupRemotes))
-			}
-			tries = append(tries, c.groups[name])
+		s := c.costs.search(f.Port)
+		if written[s] == "" {
+			written[s] = c.trySets(s, f.Port.Audit)
 		}
-		c.add(tablePortGroups, 50, f.match(), tries...)
+		c.add(tablePortGroups, 50, f.match(), written[s])
 	}
 	// When a port stops being filtered, its packets that are inside conntrack still come here.
 	for _, open := range c.Open {
@@ -54,35 +33,88 @@ func (c *compiler) portGroups() {
 	}
 }
 
-// rules writes each used group once, and each remote that those groups name once.
+func (c *compiler) trySets(s *search, audit bool) flow.Actions {
+	var tries []flow.Actions
+	for _, t := range s.first {
+		if t.logged {
+			tries = append(tries, c.tryAndLog(t.ruleSet))
+		} else {
+			tries = append(tries, c.try(t.ruleSet, tableGroupRemotes))
+		}
+	}
+	if s.shortcut {
+		tries = append(tries, c.shortcut(s.plain))
+	}
+	for _, set := range s.plain {
+		tries = append(tries, c.try(set, tableGroupRemotes))
+	}
+	if s.shortcut {
+		tries = append(tries, flow.Resubmit(tableLabel))
+	}
+	if audit {
+		tries = append(tries, flow.Resubmit(tableAudit))
+	}
+	return flow.Do(tries...)
+}
+
+// try also notes that the set needs its flows.
+func (c *compiler) try(set *ruleSet, table uint8) flow.Actions {
+	c.sets[set] = true
+	return flow.Do(groupReg.Set(c.id(set.name)), flow.Resubmit(table))
+}
+
+// shortcut tries the rules that name no remote, and then those for the remote that the connection's label
+// recalls. The label is then right as it is.
+func (c *compiler) shortcut(sets []*ruleSet) flow.Actions {
+	direct, recalled := []flow.Actions{remoteReg.Set(0)}, []flow.Actions{flow.Resubmit(tableRecall)}
+	for _, set := range sets {
+		if len(set.direct) > 0 {
+			direct = append(direct, c.try(set, tableFindRule))
+		}
+		if set.hasRemotes() {
+			recalled = append(recalled, c.try(set, tableFindRule))
+		}
+	}
+	return flow.Do(append(slices.Concat(direct, recalled), labelReg.Set(0))...)
+}
+
+// rules writes each set that is tried once, and each remote that those sets name once.
 func (c *compiler) rules() {
-	undecided := flow.Any.Is(allowedBit, 0)
-	remotes := map[uint64]policy.Remote{}
-	for name := range c.groups {
-		group := c.index.Group(name)
-		for _, direction := range []policy.Direction{policy.Ingress, policy.Egress} {
-			direct, named := remotesOf(group, direction)
+	// recalled has, for each remote, the directions in which plain rules name it.
+	recalled := map[policy.Remote]map[policy.Direction]bool{}
+	for set := range c.sets {
+		for _, direction := range directions {
 			var tries []flow.Actions
-			if direct {
+			if set.direct[direction] {
 				tries = append(tries, remoteReg.Set(0), flow.Resubmit(tableFindRule))
 			}
-			for _, id := range slices.Sorted(maps.Keys(named)) {
-				remotes[c.id(named[id])] = named[id]
-				tries = append(tries, remoteReg.Set(id), flow.Resubmit(tableFindPeer))
+			for _, id := range slices.Sorted(maps.Keys(set.remotes[direction])) {
+				remote := set.remotes[direction][id]
+				tries = append(tries, remoteReg.Set(c.id(remote)), flow.Resubmit(tableFindPeer))
+				if recalled[remote] == nil {
+					recalled[remote] = map[policy.Direction]bool{}
+				}
+				if set.effect == (effect{}) && !set.group.Stateless {
+					recalled[remote][direction] = true
+				}
 			}
 			if len(tries) > 0 {
-				c.add(tableGroupRemotes, 50, groupMatch(group, direction).Is(allowedBit, 0), tries...)
+				c.add(tableGroupRemotes, 50, set.match(direction).And(undecided), tries...)
 			}
 		}
-		ruleFlows(group, func(key flow.Key, _ int) bool {
-			c.add(key.Table, key.Priority, key.Match, allow)
+		actions := set.actions()
+		ruleFlows(set, func(key flow.Key, _ int) bool {
+			c.add(key.Table, key.Priority, key.Match, actions)
 			return c.err == nil
 		})
 	}
-	for id, remote := range remotes {
-		c.members(flow.Any.IsWide(remoteReg, id), c.index.Members(remote))
+	for remote, named := range recalled {
+		c.members(remote, named)
 	}
+	c.findPeersAndRules()
+}
 
+func (c *compiler) findPeersAndRules() {
 	for _, ingress := range []bool{false, true} {
 		opener, answerer := uint8(tableDestinations), uint8(tableSources)
 		if ingress {
@@ -93,48 +125,16 @@ func (c *compiler) rules() {
 		c.add(tableFindPeer, 50, rules.Is(roleField, asReply), flow.Resubmit(answerer))
 		c.addForRelated(tableFindPeer, rules, opener)
 	}
-	c.add(tableFindRule, 50, flow.Any.Is(roleField, asRequest), flow.Resubmit(tableRequests))
-	c.add(tableFindRule, 50, flow.Any.Is(roleField, asReply), flow.Resubmit(tableReplies))
-	c.addForRelated(tableFindRule, flow.Any, tableRequests)
+	note := labelReg.CopyFrom(remoteReg)
+	c.add(tableFindRule, 50, undecided.Is(roleField, asRequest), note, flow.Resubmit(tableRequests))
+	c.add(tableFindRule, 50, undecided.Is(roleField, asReply), note, flow.Resubmit(tableReplies))
+	c.addForRelated(tableFindRule, undecided, tableRequests)
 }
 
-// addForRelated judges an ICMP error by the connection that it is about. Only here does the
-// pipeline read conntrack's tuple, which hardware cannot offload.
+// addForRelated judges an ICMP error by the connection that it is about, and a data connection by its
+// control connection. Only here does the pipeline read conntrack's tuple, which hardware cannot offload.
 func (c *compiler) addForRelated(table uint8, match flow.Match, next uint8) {
 	for _, ip := range ipFamilies {
 		c.add(table, 50, match.Is(roleField, asRelated).State(flow.Related, 0).Ethertype(ip), flow.ResubmitAsConnection(next))
 	}
-}
-
-func (c *compiler) members(remote flow.Match, members []policy.Address) {
-	found := flow.Resubmit(tableFindRule)
-	for _, member := range members {
-		from, to := remote.From(member.Prefix), remote.To(member.Prefix)
-		if !member.MAC.IsZero() { // Errors about a connection come from any router on its way.
-			c.add(tableSources, 50, from.Is(roleField, asRelated), found)
-			c.add(tableDestinations, 50, to.Is(roleField, asRelated), found)
-			from, to = from.FromMAC(member.MAC), to.ToMAC(member.MAC)
-		}
-		c.add(tableSources, 50, from, found)
-		c.add(tableDestinations, 50, to, found)
-	}
-}
-
-func groupMatch(group *policy.SecurityGroup, direction policy.Direction) flow.Match {
-	return flow.Any.IsWide(groupReg, idOf(policy.Remote{Name: group.Name})).Is(ingressRulesBit, bit(direction == policy.Ingress))
-}
-
-// remotesOf reports whether any rule names no group, and returns the groups that the others name.
-func remotesOf(group *policy.SecurityGroup, direction policy.Direction) (direct bool, named map[uint64]policy.Remote) {
-	named = map[uint64]policy.Remote{}
-	for i := range group.Rules {
-		switch rule := &group.Rules[i]; {
-		case rule.Direction != direction:
-		case rule.Remote().Name == "":
-			direct = true
-		default:
-			named[idOf(rule.Remote())] = rule.Remote()
-		}
-	}
-	return direct, named
 }

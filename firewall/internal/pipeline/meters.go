@@ -16,6 +16,8 @@ const (
 	meterLeases                    // Copies of the DHCP replies that it gets.
 	meterClaims                    // Copies of those requests, and of its claims to IPv6 addresses.
 	meterDefences                  // Copies of the advertisements that dispute a claim.
+	meterLog                       // Copies for the packet log.
+	meterReject                    // Copies of the packets to answer with a refusal.
 )
 
 // meterUses has each kind's rate in packets a second, and the ports that need it.
@@ -47,7 +49,7 @@ func IsMeterID(id uint32) bool { return id >= firstMeter && id < firstMeter+mete
 
 // Meters returns the rate, by ID, of each meter that the flows of [Compile] may use.
 func Meters(p *policy.Policy, layout Layout) map[uint32]uint32 {
-	rates := map[uint32]uint32{}
+	rates := logMeters(p, layout)
 	for kind, use := range meterUses {
 		for _, f := range layout.Filtered {
 			if use.isNeeded(p, f.Port) {

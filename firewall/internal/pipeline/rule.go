@@ -14,9 +14,10 @@ type portClause struct {
 	ports flow.Block
 }
 
-// ruleFlows yields the flows of a group's rules, each with its rule's position, until yield
+// ruleFlows yields the flows of a set's rules, each with its rule's position in the group, until yield
 // returns false. They overlap freely, as they all have one action.
-func ruleFlows(group *policy.SecurityGroup, yield func(key flow.Key, rule int) bool) {
+func ruleFlows(set *ruleSet, yield func(key flow.Key, rule int) bool) {
+	group := set.group
 	emit := func(c clause, rule int) bool {
 		return yield(flow.Key{Table: tableRequests, Priority: 50, Match: c.request}, rule) &&
 			(c.reply == "" || group.Stateless || yield(flow.Key{Table: tableReplies, Priority: 50, Match: c.reply}, rule))
@@ -26,13 +27,13 @@ func ruleFlows(group *policy.SecurityGroup, yield func(key flow.Key, rule int) b
 		remote    policy.Remote
 	}
 	scopes := map[scope]flow.Match{}
-	withPorts := make(map[portClause]int, len(group.Rules))
+	withPorts := make(map[portClause]int, len(set.positions))
 	widest := uint16(0xffff)
-	for i := range group.Rules {
+	for _, i := range set.positions {
 		rule := &group.Rules[i]
 		s := scope{rule.Direction, rule.Remote()}
 		if scopes[s] == "" {
-			scopes[s] = groupMatch(group, s.direction).IsWide(remoteReg, idOf(s.remote))
+			scopes[s] = set.match(s.direction).IsWide(remoteReg, idOf(s.remote))
 		}
 		for _, c := range clauses(rule, scopes[s]) {
 			if len(rule.Ports) == 0 && !emit(c, i) {

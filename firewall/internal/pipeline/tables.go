@@ -54,6 +54,11 @@ const (
 	tableWindow  = tableTeach + 1 + iota // Has a lease for each port whose connections may be picked up.
 	tableSender                          // Says which side of an unknown TCP connection is speaking.
 	tableCompare                         // Finds out whether a packet's two ports are equal.
+	tableRecall                          // Reads from a connection's label in which remote its peer is.
+	tableLabel                           // Finds the label that says so.
+	tableLogRule                         // Logs the packet if a rule has just decided it.
+	tableAudit                           // Allows what the rules have not.
+	tableLog                             // Copies a packet to the daemon's log.
 
 	lastTable = 215
 )
@@ -69,6 +74,8 @@ var (
 
 	groupReg  flow.Wide = 4 // reg8 and reg9: the group being tried.
 	remoteReg flow.Wide = 5 // reg10 and reg11: the remote being tried, or 0.
+	// reg14 and reg15, while rules are tried: the remote of the last one, and then the label for it.
+	labelReg flow.Wide = 7
 
 	// reg12 is about the packet's way through the bridge.
 	pathReg         = flow.Bits{Register: 12, Width: 32}
@@ -90,6 +97,15 @@ var (
 	arrivingBit      = flow.Bits{Register: 13, Offset: 8, Width: 1} // Which way the packet goes.
 	senderField      = flow.Bits{Register: 13, Offset: 9, Width: 2}
 	windowBit        = flow.Bits{Register: 13, Offset: 11, Width: 1}
+	deniedBit        = flow.Bits{Register: 13, Offset: 12, Width: 1} // By a rule.
+	rejectBit        = flow.Bits{Register: 13, Offset: 13, Width: 1}
+	helperField      = flow.Bits{Register: 13, Offset: 14, Width: 2}
+	relabelBit       = flow.Bits{Register: 13, Offset: 16, Width: 1}
+	auditedBit       = flow.Bits{Register: 13, Offset: 17, Width: 1} // Allowed only by audit mode.
+	answeredBit      = flow.Bits{Register: 13, Offset: 18, Width: 1} // The first answer in such a connection.
+	forOwnAddressBit = flow.Bits{Register: 13, Offset: 21, Width: 1}
+	droppedBit       = flow.Bits{Register: 13, Offset: 20, Width: 1} // Logged as a drop.
+	loggedBit        = flow.Bits{Register: 13, Offset: 19, Width: 1}
 
 	reasonReg       = flow.Bits{Register: 14, Width: 32} // Why the packet is dropped.
 	liveMemberField = flow.Bits{Register: 15, Width: 16} // The bond member whose floods count.
@@ -117,8 +133,14 @@ const (
 	senderUnsure
 )
 
-// unsureMark is set on a connection that either side may have opened, as far as anyone knows.
-const unsureMark flow.MarkBit = 1
+// The bits of ct_mark besides [flow.InvalidMark]. A data connection starts with those of its control connection.
+const (
+	unsureMark        flow.MarkBit = 1 + iota // Either side may have opened it, as far as anyone knows.
+	answeredMark                              // Audit mode has logged its first answer.
+	helpedIngressMark                         // An ingress rule has given it a helper.
+	helpedEgressMark
+	dataMark // It is a data connection.
+)
 
 // Values of bondCheckField.
 const (
@@ -136,9 +158,16 @@ const (
 	Invalid
 	Revoked
 	NoRule
+	Denied
+	Blocked
+
+	// LastReason is for going through them all.
+	LastReason = Blocked
 )
 
-var reasonNames = map[Reason]string{Spoofed: "spoofed", Invalid: "invalid", Revoked: "revoked", NoRule: "no_rule"}
+var reasonNames = map[Reason]string{
+	Spoofed: "spoofed", Invalid: "invalid", Revoked: "revoked", NoRule: "no_rule", Denied: "denied", Blocked: "blocked",
+}
 
 func (r Reason) String() string { return reasonNames[r] }
 

@@ -11,6 +11,7 @@ import (
 	"hash/crc32"
 	"io"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -95,7 +96,7 @@ func (w *Writer) line(value any) {
 
 // Add leaves out a connection that has ended, or cannot be moved.
 func (w *Writer) Add(e ctmark.Entry) {
-	if e.Ended || !Carries(e.Tuple) {
+	if e.Ended || pipeline.IsData(e.Mark) || !Carries(e.Tuple) {
 		return
 	}
 	w.Count++
@@ -182,7 +183,13 @@ func (r *reader) takeHeader(line []byte) error {
 	case kind.Version != version:
 		return fmt.Errorf("the file has format version %d, and this fwctl reads version %d", kind.Version, version)
 	}
-	return damaged(json.Unmarshal(line, &r.Header))
+	if err := json.Unmarshal(line, &r.Header); err != nil {
+		return damaged(err)
+	}
+	if slices.ContainsFunc(r.Learned, func(l policy.Learned) bool { return l.MAC != r.MAC }) {
+		return damaged(errors.New("it has a learned address of another port"))
+	}
+	return nil
 }
 
 func (r *reader) takeTrailer(line []byte) error {
@@ -224,8 +231,5 @@ func (r *reader) takeConnection(line []byte) error {
 }
 
 func damaged(cause error) error {
-	if cause == nil {
-		return nil
-	}
 	return fmt.Errorf("the file is damaged: %.200s", cause.Error())
 }

@@ -1,0 +1,69 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/firewall"
+)
+
+func TestConntrackHelpersServeRealClients(t *testing.T) {
+	h := newHost(t)
+	a, out := h.PlugGuest("a", 1, "tag=5"), h.PlugGuest("out", 100, "tag=5")
+	files := lab.TempDir(t)
+	lab.Must(t, os.Chmod(files, 0o755))
+	lab.Must(t, os.WriteFile(files+"/small", []byte("hello"), 0o644))
+	lab.Must(t, os.WriteFile(files+"/large", nil, 0o644))
+	lab.Must(t, os.Truncate(files+"/large", 1<<40))
+	config := h.WriteFile("vsftpd.conf", "listen=YES\nanonymous_enable=YES\nftp_username=daemon\nseccomp_sandbox=NO\nisolate=NO\nisolate_network=NO\n"+
+		"connect_from_port_20=YES\nanon_max_rate=100000\nanon_root="+files+"\nsecure_chroot_dir="+files+"\n")
+	for _, guest := range []*lab.Guest{a, out} {
+		guest.Start("vsftpd", config)
+		guest.Start("dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--port=0", "--enable-tftp", "--tftp-root="+files)
+		lab.Until(t, "both servers listen", func() bool {
+			return guest.Run("ss -Htln sport :21") != "" && guest.Run("ss -Huln sport :69") != ""
+		})
+	}
+	rules := func(direction, ftp, tftp string) spec {
+		return spec{a: fmt.Sprintf("{direction: %s, protocol: tcp, ports: 21, %s}, {direction: %[1]s, protocol: udp, ports: 69, %[3]s},", direction, ftp, tftp)}
+	}
+	helped := func(direction string) spec { return rules(direction, "helper: ftp", "helper: tftp") }
+	if lab.OnKernel { // The lab's kernel cannot load a module by itself.
+		h.fails(2, "kernel module nf_conntrack_ftp", h.command("apply -f %s", h.file(helped("ingress"))))
+		h.Run("modprobe -d %s -a nf_conntrack_ftp nf_conntrack_tftp", os.Getenv("LAB_CACHE"))
+	}
+
+	curl := []string{"curl", "--silent", "--no-buffer", "--noproxy", "*"}
+	if !lab.OnKernel { // Over IPv4, the userspace datapath reads only the older commands.
+		curl = append(curl, "--disable-epsv", "--disable-eprt")
+	}
+	fetch := func(client, server *lab.Guest, seconds int) (got []string) {
+		for _, way := range [][]string{{"ftp", "--ftp-pasv"}, {"ftp", "--ftp-port", "-"}, {"tftp"}} {
+			command := slices.Concat(curl, []string{"--max-time", fmt.Sprint(seconds), way[0] + "://" + server.IP.String() + "/small"}, way[1:])
+			text, _, _ := client.Try("", command...)
+			got = append(got, text)
+		}
+		return got
+	}
+	h.apply(rules("ingress", "", ""))
+	equal(t, "without helpers", fmt.Sprint(fetch(out, a, 1)), "[  ]")
+	h.apply(helped("egress"))
+	equal(t, "as a client", fmt.Sprint(fetch(a, out, 20)), "[hello hello hello]")
+	h.apply(helped("ingress"))
+	equal(t, "as a server", fmt.Sprint(fetch(out, a, 20)), "[hello hello hello]")
+
+	// The VM opens this data connection itself, and may go on opening any.
+	download := out.Start(append(curl, "--ftp-port", "-", "ftp://"+a.IP.String()+"/large")...)
+	lab.Until(t, "the download runs", func() bool { return download.Stdout.String() != "" })
+	h.apply(spec{a: anyOut + in("tcp", 21)})
+	lab.Until(t, "its packets are dropped", func() bool { return jsonOf[firewall.Counters](h, "counters").Ports[0].Drops["revoked"] > 0 })
+	lab.Drain()
+	size := len(download.Stdout.String())
+	for range 20 {
+		lab.Drain()
+	}
+	equal(t, "bytes since the helper's rule went", len(download.Stdout.String())-size, 0)
+}

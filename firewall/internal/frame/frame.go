@@ -1,0 +1,120 @@
+// Package frame reads the frames that the pipeline copies to a controller, and builds the answers to rejected ones.
+package frame
+
+import (
+	"net/netip"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Frame is the outermost headers of a frame. In a tunnel, those are the ones that were judged.
+type Frame struct {
+	// Packet has no addresses unless the frame is IP.
+	policy.Packet
+	ethernet *layers.Ethernet
+	vlan     *layers.Dot1Q
+	ip       gopacket.NetworkLayer
+	tcp      *layers.TCP
+	// fragment is set for a part of a packet.
+	fragment bool
+}
+
+// Read takes what it can from any bytes.
+func Read(data []byte) (f Frame) {
+	for _, layer := range gopacket.NewPacket(data, layers.LayerTypeEthernet, gopacket.NoCopy).Layers() {
+		if !f.take(layer) {
+			break
+		}
+	}
+	if !f.Source.IsValid() || !f.Destination.IsValid() {
+		f.Packet, f.ip = policy.Packet{}, nil
+	}
+	return f
+}
+
+// take reports whether more headers of interest may follow.
+func (f *Frame) take(layer gopacket.Layer) (more bool) {
+	switch l := layer.(type) {
+	case *layers.Ethernet:
+		f.ethernet = l
+		return true
+	case *layers.Dot1Q:
+		f.vlan = l
+		return true
+	case *layers.IPv4:
+		return f.takeIP(l, l.Protocol)
+	case *layers.IPv6:
+		return f.takeIP(l, l.NextHeader)
+	case *layers.IPv6HopByHop:
+		f.Protocol = uint8(l.NextHeader)
+		return true
+	case *layers.IPv6Destination:
+		f.Protocol = uint8(l.NextHeader)
+		return true
+	case *layers.IPv6Routing:
+		f.Protocol = uint8(l.NextHeader)
+		return true
+	case *layers.IPv6Fragment:
+		f.Protocol, f.fragment = uint8(l.NextHeader), true
+	case *gopacket.Fragment:
+		f.fragment = true
+	case *layers.TCP:
+		f.SourcePort, f.DestinationPort, f.tcp = uint16(l.SrcPort), uint16(l.DstPort), l
+	case *layers.UDP:
+		f.SourcePort, f.DestinationPort = uint16(l.SrcPort), uint16(l.DstPort)
+	case *layers.SCTP:
+		f.SourcePort, f.DestinationPort = uint16(l.SrcPort), uint16(l.DstPort)
+	case *layers.ICMPv4:
+		f.ICMPType, f.ICMPCode = l.TypeCode.Type(), l.TypeCode.Code()
+	case *layers.ICMPv6:
+		f.ICMPType, f.ICMPCode = l.TypeCode.Type(), l.TypeCode.Code()
+	}
+	return false
+}
+
+func (f *Frame) takeIP(ip gopacket.NetworkLayer, protocol layers.IPProtocol) (more bool) {
+	if f.ip != nil {
+		return false
+	}
+	source, destination := ip.NetworkFlow().Endpoints()
+	f.ip, f.Protocol = ip, uint8(protocol)
+	f.Source, _ = netip.AddrFromSlice(source.Raw())
+	f.Destination, _ = netip.AddrFromSlice(destination.Raw())
+	return true
+}
+
+// MACs returns the frame's source and destination, which are zero if it is too short for them.
+func (f Frame) MACs() (from, to policy.MAC) {
+	if f.ethernet != nil {
+		copy(from[:], f.ethernet.SrcMAC)
+		copy(to[:], f.ethernet.DstMAC)
+	}
+	return from, to
+}
+
+// Ethertype is that of what the frame carries, after any VLAN tag.
+func (f Frame) Ethertype() uint16 {
+	switch {
+	case f.vlan != nil:
+		return uint16(f.vlan.Type)
+	case f.ethernet != nil:
+		return uint16(f.ethernet.EthernetType)
+	}
+	return 0
+}
+
+// Opening returns the first packet of the connection in which the frame is a reply.
+func (f Frame) Opening() policy.Packet {
+	p := f.Packet
+	p.Source, p.Destination, p.SourcePort, p.DestinationPort = p.Destination, p.Source, p.DestinationPort, p.SourcePort
+	// Each kind of request has the type just below its reply's, but for IPv4's echo.
+	if p.Protocol == policy.ICMP && p.ICMPType == 0 {
+		p.ICMPType = 8
+	} else if policy.IsICMP(p.Protocol) {
+		p.ICMPType--
+	}
+	return p
+}

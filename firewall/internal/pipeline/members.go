@@ -1,0 +1,57 @@
+package pipeline
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// members writes a remote's flows. Connections in the recalled directions get a label for it.
+func (c *compiler) members(remote policy.Remote, recalled map[policy.Direction]bool) {
+	members, inRemote, found := c.index.Members(remote), flow.Any.IsWide(remoteReg, idOf(remote)), flow.Resubmit(tableFindRule)
+	byAddressAlone := true
+	for _, member := range members {
+		from, to := inRemote.From(member.Prefix), inRemote.To(member.Prefix)
+		if !member.MAC.IsZero() { // Errors about a connection come from any router on its way.
+			c.add(tableSources, 50, from.Is(roleField, asRelated), found)
+			c.add(tableDestinations, 50, to.Is(roleField, asRelated), found)
+			from, to, byAddressAlone = from.FromMAC(member.MAC), to.ToMAC(member.MAC), false
+		}
+		c.add(tableSources, 50, from, found)
+		c.add(tableDestinations, 50, to, found)
+	}
+	if byAddressAlone && len(recalled) > 0 {
+		c.recall(remote, fingerprint(remote, members), recalled)
+	}
+}
+
+// Looking a peer's address up costs a datapath flow for each peer. So a connection's label remembers that
+// its peer is in a remote, and its later packets go straight to that remote's rules, which still judge and
+// count each. The label is a hash of the members: any change makes it unknown, and it can come round
+// again only with the same members, when it is true again.
+func (c *compiler) recall(remote policy.Remote, members uint64, directions map[policy.Direction]bool) {
+	// A packet that is judged the other way round may have another peer in a zone that ports share.
+	plainly := flow.Any.Is(turnedBit, 0).Is(senderField, senderUnsorted)
+	for direction := range directions {
+		ingress := bit(direction == policy.Ingress)
+		label, rules := members&^3|2|uint64(ingress), plainly.Is(ingressRulesBit, ingress)
+		c.add(tableRecall, 50, rules.State(flow.Established, flow.Related).Labelled(label), remoteReg.Set(idOf(remote)))
+		c.add(tableLabel, 50, rules.Is(allowedBit, 1).IsWide(labelReg, idOf(remote)), labelReg.Set(label), relabelBit.Set(1))
+	}
+}
+
+func fingerprint(remote policy.Remote, members []policy.Address) uint64 {
+	slices.SortFunc(members, func(a, b policy.Address) int {
+		return cmp.Or(a.Prefix.Addr().Compare(b.Prefix.Addr()), cmp.Compare(a.Prefix.Bits(), b.Prefix.Bits()))
+	})
+	text := binary.BigEndian.AppendUint64(make([]byte, 0, 8+18*len(members)), idOf(remote))
+	for _, member := range slices.Compact(members) {
+		text, _ = member.Prefix.AppendBinary(append(text, byte(member.Prefix.Addr().BitLen()))) // It cannot fail.
+	}
+	sum := sha256.Sum256(text)
+	return binary.BigEndian.Uint64(sum[:])
+}
