@@ -34,8 +34,11 @@ difference, and neither are descriptions, tests or what is logged.`,
 			return err
 		}
 		a.warn(next.Notices)
-		report := policydiff.Compare(old, next, time.Now())
-		err := a.print(report, func(out page) { printDiff(out, report) })
+		report, err := policydiff.Compare(command.Context(), old, next, time.Now())
+		if err != nil {
+			return err
+		}
+		err = a.print(report, func(out page) { printDiff(out, report) })
 		if err == nil && *exitCode && !report.Same {
 			return errReported
 		}

@@ -60,8 +60,14 @@ func rangesOf(prefixes []netip.Prefix) []netipx.IPRange {
 }
 
 func holds(ranges []netipx.IPRange, ip netip.Addr) bool {
+	rest := from(ranges, ip)
+	return len(rest) > 0 && rest[0].Contains(ip)
+}
+
+// from leaves out the ranges that end before ip.
+func from(ranges []netipx.IPRange, ip netip.Addr) []netipx.IPRange {
 	i, _ := slices.BinarySearchFunc(ranges, ip, func(r netipx.IPRange, ip netip.Addr) int { return r.To().Compare(ip) })
-	return i < len(ranges) && ranges[i].Contains(ip)
+	return ranges[i:]
 }
 
 // A remote is a group's addresses, by the MAC with which they count. Those under the zero MAC count with any,
@@ -101,23 +107,19 @@ func (s *sets) classes(family policy.Family, by []*set) []*class {
 		fmt.Fprint(&key, " ", each.number)
 	}
 	if s.partitions[key.String()] == nil {
-		s.partitions[key.String()] = whole(family).split(lists)
+		s.partitions[key.String()] = split(family, lists)
 	}
 	return s.partitions[key.String()]
 }
 
-func whole(family policy.Family) *class {
-	return &class{[]netipx.IPRange{netipx.RangeOfPrefix(everywhere[family])}}
-}
-
-// split divides a class by lists of ranges, in one pass over the addresses at which a range begins or has ended.
-func (c *class) split(lists [][]netipx.IPRange) []*class {
+// split divides a family's addresses by lists of ranges, in one pass over those at which a range begins or has ended.
+func split(family policy.Family, lists [][]netipx.IPRange) []*class {
 	type edge struct {
 		at   netip.Addr
 		list int
 	}
-	lists = append([][]netipx.IPRange{c.ranges}, lists...)
-	last := c.ranges[len(c.ranges)-1].To()
+	all := netipx.RangeOfPrefix(everywhere[family])
+	lists, last := append([][]netipx.IPRange{{all}}, lists...), all.To()
 	var edges []edge
 	for i, list := range lists {
 		for _, r := range list {
@@ -137,7 +139,7 @@ func (c *class) split(lists [][]netipx.IPRange) []*class {
 		if i+1 < len(edges) {
 			end = edges[i+1].at.Prev()
 		}
-		if inside[0]&1 == 0 || end.Less(e.at) { // Outside the class, or the next edge is at the same address.
+		if end.Less(e.at) { // The next edge is at the same address.
 			continue
 		}
 		part := byLists[string(inside)]
@@ -148,6 +150,25 @@ func (c *class) split(lists [][]netipx.IPRange) []*class {
 		part.ranges = append(part.ranges, netipx.IPRangeFrom(e.at, end))
 	}
 	return classes
+}
+
+// common returns the first addresses, up to so many ranges, that two classes share. It is nil if they share none.
+func (c *class) common(other *class, most int) *class {
+	var shared []netipx.IPRange
+	for _, o := range other.ranges {
+		for _, r := range from(c.ranges, o.From()) {
+			if o.To().Less(r.From()) || len(shared) == most {
+				break
+			}
+			ends := []netip.Addr{r.From(), r.To(), o.From(), o.To()}
+			slices.SortFunc(ends, netip.Addr.Compare)
+			shared = append(shared, netipx.IPRangeFrom(ends[1], ends[2]))
+		}
+	}
+	if shared == nil {
+		return nil
+	}
+	return &class{shared}
 }
 
 var examples = []netip.Addr{netip.MustParseAddr("203.0.113.9"), netip.MustParseAddr("2001:db8::9")}

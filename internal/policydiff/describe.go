@@ -85,38 +85,40 @@ func (e extent) describeRest() string {
 	return "anything but " + strings.Join(lacking, " and ")
 }
 
-func describePeers(d *Difference, p pair) string {
-	var in, out netipx.IPSetBuilder
+// describePeers keeps what it has said, because many ports have the same long list.
+func (c *comparison) describePeers(d *Difference) string {
+	key := ""
 	for _, peers := range d.peers {
+		key += fmt.Sprintf("%p", peers)
+	}
+	if c.described[key] == "" {
+		c.described[key] = describeClasses(d.peers, d.Family)
+	}
+	if mac := d.example.PeerMAC; !mac.IsZero() {
+		return c.described[key] + " at a MAC such as " + mac.String()
+	}
+	return c.described[key]
+}
+
+func describeClasses(classes []*class, family policy.Family) string {
+	var in, out netipx.IPSetBuilder
+	for _, peers := range classes {
 		for _, r := range peers.ranges {
 			in.AddRange(r)
 		}
 	}
 	inside, _ := in.IPSet()
-	out.AddPrefix(everywhere[d.Family])
+	out.AddPrefix(everywhere[family])
 	out.RemoveSet(inside)
-	for _, port := range p.ports { // That nothing comes from the port's own addresses goes without saying.
-		sources, _ := addressesOf(port)
-		for _, r := range sources {
-			if !port.Unfiltered && r.From() == r.To() {
-				out.RemoveRange(r)
-			}
-		}
-	}
 	outside, _ := out.IPSet()
-	var text string
-	switch has, lacks := inside.Ranges(), outside.Ranges(); {
+	has, lacks := inside.Ranges(), outside.Ranges()
+	switch {
 	case len(lacks) == 0:
-		text = "anywhere"
+		return "anywhere"
 	case has[0].From().IsUnspecified() && !has[len(has)-1].To().Next().IsValid():
-		text = "anywhere but " + list(lacks, ", ", formatRange)
-	default:
-		text = list(has, ", ", formatRange)
+		return "anywhere but " + list(lacks, ", ", formatRange)
 	}
-	if mac := d.example.PeerMAC; !mac.IsZero() {
-		text += " at a MAC such as " + mac.String()
-	}
-	return text
+	return list(has, ", ", formatRange)
 }
 
 func formatRange(r netipx.IPRange) string {

@@ -7,6 +7,7 @@ package policydiff
 
 import (
 	"cmp"
+	"context"
 	"net/netip"
 	"slices"
 	"time"
@@ -78,16 +79,21 @@ type comparison struct {
 	sides [2]*side
 	sets  *sets
 	// found has the current port's differences, by what they have in common.
-	found  map[cause]*Difference
-	report *Report
+	found map[cause]*Difference
+	// described has the words for each combination of classes.
+	described map[string]string
+	report    *Report
 }
 
-// Compare takes two valid policies as they would be enforced at a time.
-func Compare(old, next *policy.Policy, now time.Time) *Report {
+// Compare takes two valid policies as they would be enforced at a time. It fails only if ctx ends.
+func Compare(ctx context.Context, old, next *policy.Policy, now time.Time) (*Report, error) {
 	c := newComparison(old, next, now)
 	pairs := c.pairs()
 	c.compareSettings(pairs)
 	for _, p := range pairs {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		c.found = map[cause]*Difference{}
 		first := len(c.report.Differences)
 		for _, direction := range []policy.Direction{policy.Ingress, policy.Egress} {
@@ -96,15 +102,18 @@ func Compare(old, next *policy.Policy, now time.Time) *Report {
 			}
 		}
 		for _, d := range c.report.Differences[first:] {
-			d.Traffic, d.Remote, d.Example = d.services.describe(d.Family), describePeers(d, p), d.example.String()
+			d.Traffic, d.Remote, d.Example = d.services.describe(d.Family), c.describePeers(d), d.example.String()
 		}
 	}
 	c.report.Same = len(c.report.Differences)+len(c.report.Settings) == 0
-	return c.report
+	return c.report, nil
 }
 
 func newComparison(old, next *policy.Policy, now time.Time) *comparison {
-	c := &comparison{sets: newSets(), report: &Report{Differences: []*Difference{}, Settings: []Setting{}}}
+	c := &comparison{
+		sets: newSets(), described: map[string]string{},
+		report: &Report{Differences: []*Difference{}, Settings: []Setting{}},
+	}
 	for i, p := range question.WithStandIns(old.WithoutExpired(now), next.WithoutExpired(now)) {
 		c.sides[i] = &side{p, policy.NewIndex(p), map[policy.Remote]*remote{}}
 	}

@@ -56,7 +56,7 @@ func TestMeaningIsComparedAndNotText(t *testing.T) {
 		{"flood: filter", "flood: pass", "{ flood filter pass}"},
 		{"ports: 80-90", "ports: 80-90, expires: 2999-01-01T00:00:00Z", "{a rules that expire none ingress IPv4 tcp 80-90 until 2999"},
 	} {
-		report := Compare(parse(base), parse(strings.ReplaceAll(base, c.old, c.next)), time.Now())
+		report := want.Got(Compare(t.Context(), parse(base), parse(strings.ReplaceAll(base, c.old, c.next)), time.Now()))(t)
 		got := fmt.Sprintln(report.Settings)
 		for _, d := range report.Differences {
 			got += fmt.Sprintf("%s %s %s>%s %s, %s: %s\n", d.Port, d.Direction, d.Old.Verdict, d.New.Verdict, d.Traffic, d.Remote, d.Example)
@@ -141,7 +141,7 @@ func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
 	for round := range 30 {
 		old := policytest.RandomWithDenials(r)
 		next := edited(t, r, old)
-		report, before, after := Compare(old, next, time.Now()), policy.NewIndex(old), policy.NewIndex(next)
+		report, before, after := want.Got(Compare(t.Context(), old, next, time.Now()))(t), policy.NewIndex(old), policy.NewIndex(next)
 		verdicts := func(n int, direction policy.Direction, packet policy.Packet) [2]string {
 			a, b := before.Judge(&old.Ports[n], direction, packet), after.Judge(&next.Ports[n], direction, packet)
 			return [2]string{outcomeOf(a).Verdict, outcomeOf(b).Verdict}

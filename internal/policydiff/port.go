@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -79,7 +80,8 @@ type view struct {
 	addresses [][]netipx.IPRange
 	// sameFrame is set if only the rules can make a difference.
 	sameFrame bool
-	// locals has an address of each kind that the port's end can have.
+	// kinds divides all addresses by those of the port, and locals has one of each kind for the port's end of a packet.
+	kinds  []*class
 	locals []netip.Addr
 }
 
@@ -98,39 +100,65 @@ func (c *comparison) comparePort(p pair, direction policy.Direction, family poli
 		}
 	}
 	v.sameFrame = frames[0] == frames[1] && slices.EqualFunc(v.addresses[:2], v.addresses[2:], slices.Equal)
+	v.kinds = split(family, v.addresses)
 	v.locals = v.findLocals()
 	for _, mac := range slices.SortedFunc(maps.Keys(macs), func(a, b policy.MAC) int { return slices.Compare(a[:], b[:]) }) {
 		c.comparePeers(v, mac)
 	}
 }
 
+// claims counts the lists of the port's addresses that hold ip.
+func (v *view) claims(ip netip.Addr) (count int) {
+	for _, list := range v.addresses {
+		if holds(list, ip) {
+			count++
+		}
+	}
+	return count
+}
+
+var allHosts = map[policy.Family]netip.Addr{policy.IPv4: netip.MustParseAddr("224.0.0.1"), policy.IPv6: netip.IPv6LinkLocalAllNodes()}
+
 // findLocals puts the addresses that the port has in both policies first, and those that it has in neither last.
-func (v *view) findLocals() []netip.Addr {
-	var locals []netip.Addr
-	for _, kind := range whole(v.family).split(v.addresses) {
-		locals = append(locals, kind.example())
-	}
-	rank := func(ip netip.Addr) (rank int) {
-		for _, list := range v.addresses {
-			if holds(list, ip) {
-				rank--
-			}
-		}
-		return rank
-	}
-	slices.SortStableFunc(locals, func(a, b netip.Addr) int { return rank(a) - rank(b) })
-	for i, ip := range locals {
-		if rank(ip) == 0 && v.direction == policy.Ingress { // A flood is the way to a port for another's address.
-			locals[i] = map[policy.Family]netip.Addr{policy.IPv4: netip.MustParseAddr("224.0.0.1"), policy.IPv6: netip.IPv6LinkLocalAllNodes()}[v.family]
-			if rank(locals[i]) != 0 {
-				locals[i] = ip
-			}
+func (v *view) findLocals() (locals []netip.Addr) {
+	for _, kind := range v.kinds {
+		if flood := allHosts[v.family]; v.direction == policy.Ingress && v.claims(flood) == 0 && holds(kind.ranges, flood) {
+			locals = append(locals, flood) // That is how a packet for none of its addresses reaches a port.
+		} else {
+			locals = append(locals, kind.example())
 		}
 	}
+	slices.SortStableFunc(locals, func(a, b netip.Addr) int { return v.claims(b) - v.claims(a) })
 	if v.direction == policy.Egress { // Some packets may come from no address at all.
 		locals = append(locals, everywhere[v.family].Addr())
 	}
 	return locals
+}
+
+// A sample is a peer to ask about, with addresses that include all those that it stands for.
+type sample struct {
+	peer netip.Addr
+	of   *class
+}
+
+// samples tells the port's own addresses from the rest of a class, because what comes from them is forged.
+// The rest stands for the whole class, which may be a list too long to copy for each port.
+func (v *view) samples(peers *class) (samples []sample) {
+	if v.direction == policy.Egress {
+		return []sample{{peers.example(), peers}}
+	}
+	for _, kind := range v.kinds {
+		switch first := peers.common(kind, 1); {
+		case first == nil:
+		case v.claims(first.example()) > 0:
+			samples = append(samples, sample{first.example(), peers.common(kind, math.MaxInt)})
+		case holds(kind.ranges, peers.example()):
+			samples = slices.Insert(samples, 0, sample{peers.example(), peers})
+		default:
+			samples = slices.Insert(samples, 0, sample{first.example(), peers})
+		}
+	}
+	return samples
 }
 
 // comparePeers looks at the packets whose far end has a MAC. The zero one stands for all that no group names.
@@ -150,33 +178,41 @@ func (c *comparison) comparePeers(v *view, mac policy.MAC) {
 		return
 	}
 	for _, peers := range c.sets.classes(v.family, named) {
-		matching, same := v.matching(peers.ranges[0].From(), mac)
-		if v.sameFrame && same {
+		matching, changed := v.matching(peers.ranges[0].From(), mac)
+		if v.sameFrame && len(changed) == 0 {
 			continue
 		}
-		services, parts := servicesOf(matching, v.family), []*class{peers}
-		if v.direction == policy.Ingress { // A packet from the port's own address is forged.
-			parts = peers.split(v.addresses)
+		services := servicesOf(matching, v.family)
+		if v.sameFrame && !changed[policy.Octet{}] {
+			services = slices.DeleteFunc(services, func(s service) bool { return !changed[policy.Exactly(s.protocols[0])] })
 		}
-		for _, part := range parts {
+		for _, far := range v.samples(peers) {
 			for _, local := range v.locals {
-				c.compareServices(v, part, mac, local, services)
+				c.compareServices(v, far, mac, local, services)
 			}
 		}
 	}
 }
 
-// matching returns the rules of both policies that match a peer, and whether those of each have the same effects.
-func (v *view) matching(peer netip.Addr, mac policy.MAC) (matching []*policy.Rule, same bool) {
-	effects := [2]map[string]bool{{}, {}}
+// matching returns the rules of both policies that match a peer, and the protocols of the effects that only one has.
+func (v *view) matching(peer netip.Addr, mac policy.MAC) (matching []*policy.Rule, changed map[policy.Octet]bool) {
+	effects := [2]map[string]policy.Octet{{}, {}}
 	for i, rules := range v.rules {
 		for _, r := range rules {
 			if holds(r.peersAt(mac).ranges, peer) {
-				matching, effects[i][r.effect] = append(matching, r.Rule), true
+				matching, effects[i][r.effect] = append(matching, r.Rule), r.ProtocolIn(v.family)
 			}
 		}
 	}
-	return matching, maps.Equal(effects[0], effects[1])
+	changed = map[policy.Octet]bool{}
+	for i := range effects {
+		for effect, protocol := range effects[i] {
+			if _, inBoth := effects[1-i][effect]; !inBoth {
+				changed[protocol] = true
+			}
+		}
+	}
+	return matching, changed
 }
 
 // A cause is what the connections of one [Difference] have in common.
@@ -187,13 +223,12 @@ type cause struct {
 	rules     [2]*policy.Rule
 }
 
-func (c *comparison) compareServices(v *view, peers *class, mac policy.MAC, local netip.Addr, services []service) {
-	peer := peers.example()
+func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, local netip.Addr, services []service) {
 	for _, s := range services {
 		packet := s.example()
-		packet.Source, packet.Destination, packet.PeerMAC = peer, local, mac
+		packet.Source, packet.Destination, packet.PeerMAC = far.peer, local, mac
 		if v.direction == policy.Egress {
-			packet.Source, packet.Destination = local, peer
+			packet.Source, packet.Destination = local, far.peer
 		}
 		before, after := c.sides[0].index.Judge(v.ports[0], v.direction, packet), c.sides[1].index.Judge(v.ports[1], v.direction, packet)
 		old, next := outcomeOf(before), outcomeOf(after)
@@ -206,13 +241,13 @@ func (c *comparison) compareServices(v *view, peers *class, mac policy.MAC, loca
 			d = &Difference{Port: v.name, Direction: v.direction, Family: v.family, Old: old, New: next, example: packet}
 			c.found[why], c.report.Differences = d, append(c.report.Differences, d)
 		}
-		d.add(s, peers)
+		d.add(s, far)
 	}
 }
 
-func (d *Difference) add(s service, peers *class) {
-	if len(d.peers) == 0 || d.peers[len(d.peers)-1] != peers {
-		d.peers = append(d.peers, peers)
+func (d *Difference) add(s service, far sample) {
+	if len(d.peers) == 0 || !holds(d.peers[len(d.peers)-1].ranges, far.peer) {
+		d.peers = append(d.peers, far.of)
 	}
 	d.services.add(s)
 }

@@ -55,7 +55,8 @@ func rulesFor(p *policy.Policy, index *policy.Index, needs map[service]map[netip
 		twin := key
 		twin.family = map[policy.Family]policy.Family{policy.IPv4: policy.IPv6, policy.IPv6: policy.IPv4}[key.family]
 		rule := policy.Rule{
-			Direction: key.direction, Family: key.family, Protocol: policy.Exactly(key.protocol), ICMPType: key.icmpType, RemotePrefix: key.prefix,
+			Direction: key.direction, Family: key.family, Protocol: policy.Exactly(key.protocol), ICMPType: key.icmpType,
+			RemotePrefix: key.prefix,
 		}
 		if !policy.IsICMP(key.protocol) && slices.Equal(joined(ranges), joined(ports[twin])) {
 			if key.family == policy.IPv6 {
