@@ -208,7 +208,7 @@ func TestCloudConfigAccessRulesMatchUnderAnyPath(t *testing.T) {
 	t.Parallel()
 	var allowed, refused []string
 	for _, prefix := range []string{"", "/networking", "/openstack/neutron"} {
-		for _, resource := range []string{"ports", "security-groups", "address-groups", "agents"} {
+		for _, resource := range []string{"ports", "security-groups", "address-groups", "agents", "log/logs"} {
 			allowed = append(allowed, prefix+"/v2.0/"+resource)
 		}
 		refused = append(refused, prefix+"/v2.0/networks", prefix+"/v2.0/ports/id", prefix+"/v2.0/routers/ports")

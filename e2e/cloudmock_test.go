@@ -90,7 +90,7 @@ func (m *mockCloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"ports": [{"id": "p1", "mac_address": "%s", "fixed_ips": [], "security_groups": [],
 			"admin_state_up": true, "device_owner": "compute:nova"}]}`, lab.Numbered(1).MAC)
 	default:
-		fmt.Fprintf(w, `{%q: []}`, resource[1:])
+		fmt.Fprintf(w, `{%q: []}`, strings.TrimPrefix(resource[1:], "log/"))
 	}
 }
 

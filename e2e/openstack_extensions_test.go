@@ -3,6 +3,8 @@ package e2e
 import (
 	"encoding/json"
 	"net/netip"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/internal/lab"
@@ -10,7 +12,7 @@ import (
 
 // There is no DHCP agent, so only the extension can give a lease.
 const extensionSettings = `[DEFAULT]
-service_plugins = qos
+service_plugins = qos,log
 enable_traditional_dhcp = false
 [ml2]
 extension_drivers = port_security,qos
@@ -18,7 +20,7 @@ extension_drivers = port_security,qos
 extensions = qos,dhcp
 explicitly_egress_direct = false`
 
-func TestOpenStackWithQoSAndDistributedDHCP(t *testing.T) {
+func TestOpenStackWithQoSLogsAndDistributedDHCP(t *testing.T) {
 	t.Parallel()
 	const dscp = 26
 	o := lab.NewOpenStack(t, string(stockMode), extensionSettings)
@@ -33,6 +35,8 @@ func TestOpenStackWithQoSAndDistributedDHCP(t *testing.T) {
 	server.AwaitActive()
 	contains(t, n.doctor(), "the extension qos works", "the extension dhcp works")
 
+	n.Run("openstack network log create --resource-type security_group --event ALL --resource %s --target %s all", group, server.Port)
+
 	for i, mode := range []firewallMode{watcherMode, driverMode} {
 		n.changeMode(mode)
 		client.Configure()
@@ -45,7 +49,31 @@ func TestOpenStackWithQoSAndDistributedDHCP(t *testing.T) {
 		equal(t, "leaked packets", denied.Arrived(), 0)
 		contains(t, n.Run("ovs-ofctl -OOpenFlow14 dump-flows br-int"), "actions=meter:")
 		n.awaitHealth(true, "")
+		if mode == watcherMode {
+			n.followsNetworkLogs()
+		}
 	}
+}
+
+// followsNetworkLogs wants the lines of the log "all", which is for the port server, and then changes the logs.
+func (n *node) followsNetworkLogs() {
+	logged := func(words ...string) bool {
+		log := strings.NewReplacer(`\`, "", `"`, "").Replace(n.process.Stderr.String())
+		return slices.ContainsFunc(strings.Split(log, "\n"), func(line string) bool {
+			return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) })
+		})
+	}
+	lab.Until(n.t, "the allowed and the dropped stream are logged", func() bool {
+		return logged("port:server", "verdict:allow", "group:streams", "destination_port:5000") &&
+			logged("port:server", "verdict:drop", "destination_port:6000")
+	})
+	equal(n.t, "the other port logs", logged("port:client", "verdict:"), false)
+
+	loggingPorts := func() int { return strings.Count(n.fwctl("export --os-cloud lab"), "log_drops: true") }
+	n.Run("openstack network log set --disable all")
+	equal(n.t, "the ports of a disabled log", loggingPorts(), 0)
+	n.Run("openstack network log create --resource-type security_group --event DROP project")
+	equal(n.t, "the ports of the project's log", loggingPorts(), 2)
 }
 
 // createQoSPolicy makes a policy with a mark, and with limits that the test's traffic stays under.

@@ -32,6 +32,9 @@ type Cloud struct {
 	policy *policy.Policy
 	// verifiedToken is the last token that was found to see every project's resources.
 	verifiedToken string
+	// logs are read again at logsDue.
+	logs    networkLogs
+	logsDue time.Time
 }
 
 // NewCloud reads credentials as the openstack client does: those of a cloud in clouds.yaml, and
@@ -54,6 +57,7 @@ type snapshot struct {
 	remotes       []neutronGroup // Only the names of remote groups that no local port uses.
 	members       []neutronPort
 	addressGroups []neutronAddressGroup
+	logs          networkLogs
 }
 
 // errNoKnownPort is what another region's Neutron gives. To believe it would close every VM.
@@ -73,6 +77,10 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 	now, err := c.read(ctx, portIDs, onlyRules && c.last != nil && slices.Equal(portIDs, c.last.portIDs))
 	if err != nil {
 		return nil, err
+	}
+	if !onlyRules && len(now.ports) > 0 {
+		c.refreshLogs(ctx)
+		now.logs = c.logs
 	}
 	if reflect.DeepEqual(now, c.last) {
 		return c.policy, nil
@@ -133,7 +141,7 @@ func (c *Cloud) readPorts(ctx context.Context, ids []string) ([]neutronPort, err
 }
 
 func (c *Cloud) read(ctx context.Context, portIDs []string, onlyRules bool) (s *snapshot, err error) {
-	s = &snapshot{portIDs: portIDs}
+	s = &snapshot{portIDs: portIDs, logs: c.logs}
 	if onlyRules {
 		s.ports = c.last.ports
 	} else if s.ports, err = c.readPorts(ctx, portIDs); err != nil {
@@ -146,7 +154,7 @@ func (c *Cloud) read(ctx context.Context, portIDs []string, onlyRules bool) (s *
 		}
 	}
 	s.groups, err = list[neutronGroup](ctx, c, "security-groups", "security_groups", "id", sortedKeys(used),
-		"id", "name", "description", "stateful", "security_group_rules")
+		"id", "name", "description", "stateful", "security_group_rules", "project_id")
 	if err != nil {
 		return nil, err
 	}
@@ -245,5 +253,6 @@ func (s *snapshot) policy(settings policy.Settings) *policy.Policy {
 	for _, group := range s.addressGroups {
 		b.addAddressGroup(group)
 	}
+	b.addLogs(s.logs, s.groups)
 	return b.finish()
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -62,7 +63,7 @@ func (f *fakeCloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (f *fakeCloud) list(w http.ResponseWriter, r *http.Request) {
 	const pageSize = 60
-	key, query, page := strings.ReplaceAll(strings.TrimPrefix(r.URL.Path, "/v2.0/"), "-", "_"), r.URL.Query(), []object{}
+	key, query, page := strings.ReplaceAll(path.Base(r.URL.Path), "-", "_"), r.URL.Query(), []object{}
 	for _, item := range f.resources[key] {
 		if id := fmt.Sprint(item["id"]); id > query.Get("marker") && len(page) < pageSize && (!query.Has("id") || slices.Contains(query["id"], id)) {
 			page = append(page, item)

@@ -27,6 +27,7 @@ var (
 	shapes = map[string]shape{
 		"security_groups": {notNull: []string{"id"}, lists: map[string]shape{"security_group_rules": ruleShape}},
 		"address_groups":  {notNull: []string{"id", "addresses"}},
+		"logs":            {notNull: []string{"id", "resource_type", "event", "enabled"}, nullable: []string{"resource_id", "target_id"}},
 		"ports": {
 			notNull:  []string{"id", "fixed_ips", "security_groups", "admin_state_up"},
 			nullable: []string{"mac_address", "device_owner"},

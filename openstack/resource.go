@@ -71,6 +71,7 @@ type neutronGroup struct {
 	Name        value         `json:"name"`
 	Description value         `json:"description"`
 	Stateful    value         `json:"stateful"`
+	Project     value         `json:"project_id"`
 	Rules       []neutronRule `json:"security_group_rules"`
 }
 
