@@ -10,6 +10,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/fleet"
 )
 
 func (a *app) blockCommand() *cobra.Command {
@@ -25,13 +26,14 @@ again replaces the time at which its block ends.`,
 		Args:    cobra.MaximumNArgs(1),
 	}
 	length := command.Flags().Duration("for", 0, "end the block after this `TIME`, such as 90s or 12h (default: never)")
+	cluster := addFleetChoice(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		timed := command.Flags().Changed("for")
 		if timed && (*length <= 0 || len(args) == 0) {
 			return usagef("--for needs an address, and a time above 0")
 		}
 		if len(args) == 0 {
-			return a.listBlocks(command.Context())
+			return a.listBlocks(command.Context(), *cluster)
 		}
 		prefix, err := parseBlocked(args[0])
 		if err != nil {
@@ -40,6 +42,9 @@ again replaces the time at which its block ends.`,
 		block := policy.Block{Prefix: prefix}
 		if timed {
 			block.Until = time.Now().Add(*length).UTC()
+		}
+		if cluster.URLs != nil {
+			return a.blockInFleet(command.Context(), *cluster, block)
 		}
 		ordered, err := firewall.Block(command.Context(), a.config, block.Prefix, block.Until)
 		if err != nil {
@@ -61,10 +66,14 @@ func (a *app) unblockCommand() *cobra.Command {
 		Short: "End the block of an address or prefix",
 		Args:  cobra.ExactArgs(1),
 	}
+	cluster := addFleetChoice(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		prefix, err := parseBlocked(args[0])
 		if err != nil {
 			return err
+		}
+		if cluster.URLs != nil {
+			return a.unblockInFleet(command.Context(), *cluster, prefix)
 		}
 		if _, err := firewall.Unblock(command.Context(), a.config, prefix); err != nil {
 			return err
@@ -91,16 +100,29 @@ func parseBlocked(text string) (netip.Prefix, error) {
 	return prefix, nil
 }
 
-func (a *app) listBlocks(ctx context.Context) error {
+func (a *app) listBlocks(ctx context.Context, cluster fleet.Cluster) error {
+	if cluster.URLs != nil {
+		return withFleet(ctx, cluster, func(admin *fleet.Admin) error {
+			blocks, err := admin.Blocks(ctx)
+			if err != nil {
+				return err
+			}
+			return a.printBlocks("the fleet", blocks)
+		})
+	}
 	p, err := firewall.LastGood(ctx, a.config)
 	if err != nil {
 		return err
 	}
-	blocks := append([]policy.Block{}, p.Blocks...)
+	return a.printBlocks(a.config.Bridge, p.Blocks)
+}
+
+func (a *app) printBlocks(place string, blocks []policy.Block) error {
+	blocks = append([]policy.Block{}, blocks...)
 	slices.SortFunc(blocks, func(x, y policy.Block) int { return x.Prefix.Compare(y.Prefix) })
 	return a.print(blocks, func(out page) {
 		if len(blocks) == 0 {
-			out.linef("%s: nothing is blocked", a.config.Bridge)
+			out.linef("%s: nothing is blocked", place)
 		}
 		out.table([]string{"ADDRESS", "UNTIL", "ON"}, rowsOf(blocks, func(b policy.Block) []string {
 			return []string{policy.FormatPrefix(b.Prefix), blockEnd(b), map[bool]string{false: "this host", true: "the fleet"}[b.Shared]}

@@ -1,5 +1,242 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
 
-func (a *app) fleetCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/fleet"
+	"github.com/ovsfw/ovsfw/internal/source"
+)
+
+func addEtcdFlags(flags *pflag.FlagSet, cluster *fleet.Cluster, purpose string) {
+	flags.StringSliceVar(&cluster.URLs, "etcd", nil, purpose+", in the etcd at `URL[,URL]`")
+	flags.StringVar(&cluster.Prefix, "etcd-prefix", fleet.DefaultPrefix, "the `PREFIX` of the fleet's keys in etcd")
+}
+
+// withFleet runs work on a connection to etcd.
+func withFleet(ctx context.Context, cluster fleet.Cluster, work func(*fleet.Admin) error) error {
+	admin, err := fleet.Open(ctx, cluster)
+	if err == nil {
+		defer admin.Close()
+		err = work(admin)
+	}
+	if errors.As(err, new(fleet.Refusal)) {
+		return usageError{error: err}
+	}
+	return err
+}
+
+func (a *app) fleetCommands() []*cobra.Command {
+	command := &cobra.Command{
+		Use:   "fleet",
+		Short: "Publish one policy to many hosts through etcd, and see who enforces it",
+		Long: `Publish one policy to many hosts through etcd, and see who enforces it.
+
+Each host runs "fwctl daemon --etcd URL". These commands need no switch and no
+root. TLS and login come from ETCDCTL_CACERT, ETCDCTL_CERT, ETCDCTL_KEY,
+ETCDCTL_USER and ETCDCTL_PASSWORD.`,
+		Example: "  fwctl fleet push -f policy.yaml --wait --etcd https://etcd1:2379\n  fwctl fleet status --etcd https://etcd1:2379",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return usagef("fleet needs a command: push, status, rollback or forget")
+		},
+	}
+	cluster := &fleet.Cluster{}
+	addEtcdFlags(command.PersistentFlags(), cluster, "the fleet")
+	command.AddCommand(a.pushCommand(cluster), a.fleetStatusCommand(cluster), a.fleetRollbackCommand(cluster), a.forgetCommand(cluster))
+	return []*cobra.Command{command}
+}
+
+func addWaitFlags(command *cobra.Command) *fleet.Rollout {
+	rollout, flags := &fleet.Rollout{}, command.Flags()
+	flags.BoolVar(&rollout.Wait, "wait", false, "return when every live host enforces the policy")
+	flags.DurationVar(&rollout.Timeout, "timeout", time.Minute, "the longest wait for hosts")
+	command.PreRunE = func(*cobra.Command, []string) error {
+		if rollout.Timeout <= 0 || rollout.CanaryTime < 0 {
+			return usagef("--timeout must be above 0, and no time can be negative")
+		}
+		return nil
+	}
+	return rollout
+}
+
+func (a *app) pushCommand(cluster *fleet.Cluster) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "push -f FILE --etcd URL",
+		Short: "Check a policy, and publish it whole",
+		Long: `Check a policy with its tests, and publish it whole, with the lists that it names.
+
+The exit status is 2 for a bad policy. It is 1 if another push came first, or if
+a host that is waited for refuses the policy, is unhealthy or is late. If that
+host is a canary, the policy is withdrawn.`,
+		Example: "  fwctl fleet push -f policy.yaml --wait --canary hv1,hv2 --etcd https://etcd1:2379",
+		Args:    cobra.NoArgs,
+	}
+	var path string
+	addFileFlag(command, &path)
+	_ = command.MarkFlagRequired("file")
+	rollout, flags := addWaitFlags(command), command.Flags()
+	flags.StringSliceVar(&rollout.Canaries, "canary", nil, "try the policy on `HOST[,HOST]` first")
+	flags.DurationVar(&rollout.CanaryTime, "canary-time", 5*time.Second, "how long the canaries must stay healthy")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if flags.Changed("canary") && len(rollout.Canaries) == 0 { // A script's variable may be empty.
+			return usagef("--canary needs a host")
+		}
+		ctx := command.Context()
+		p, err := source.File(path).Read(ctx, nil)
+		if err == nil {
+			err = firewall.Check(p)
+		}
+		if err != nil {
+			return err
+		}
+		a.warn(p.Notices)
+		return withFleet(ctx, *cluster, func(admin *fleet.Admin) error { return a.printPublished(admin.Push(ctx, p, *rollout)) })
+	}
+	return command
+}
+
+func (a *app) fleetRollbackCommand(cluster *fleet.Cluster) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "rollback --etcd URL",
+		Short: "Publish the policy before",
+		Long: `Publish the policy before the current one. Each use goes back one more, up to five.
+If a push has died and left its canaries behind, this withdraws their policy.`,
+		Example: "  fwctl fleet rollback --wait --etcd https://etcd1:2379",
+		Args:    cobra.NoArgs,
+	}
+	rollout := addWaitFlags(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		ctx := command.Context()
+		return withFleet(ctx, *cluster, func(admin *fleet.Admin) error { return a.printPublished(admin.Rollback(ctx, *rollout)) })
+	}
+	return command
+}
+
+func (a *app) printPublished(result *fleet.Published, err error) error {
+	if result == nil {
+		return err
+	}
+	a.warn(result.Warnings)
+	return errors.Join(err, a.print(result, func(out page) {
+		if len(result.Enforcing) == 0 {
+			out.linef("published policy %s", result.Policy)
+		} else {
+			out.linef("published policy %s, enforced on %s", result.Policy, plural(len(result.Enforcing), "host"))
+		}
+	}))
+}
+
+func (a *app) fleetStatusCommand(cluster *fleet.Cluster) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status --etcd URL",
+		Short: "Show each host's policy, health and last contact, and where each port is",
+		Long: `Show each host's policy, health and last contact, and where each port is.
+The exit status is 1 if a host is behind, unhealthy or gone.`,
+		Example: "  fwctl fleet status --etcd https://etcd1:2379",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return withFleet(command.Context(), *cluster, func(admin *fleet.Admin) error {
+				status, err := admin.Status(command.Context())
+				if err != nil {
+					return err
+				}
+				if err := a.print(status, func(out page) { printFleet(out, status) }); err != nil || status.Healthy {
+					return err
+				}
+				return errReported
+			})
+		},
+	}
+}
+
+func printFleet(out page, status *fleet.Status) {
+	health, published := "unhealthy", "no policy"
+	if status.Healthy {
+		health = "healthy"
+	}
+	if status.Policy != nil {
+		published = fmt.Sprintf("policy %s, pushed %s", status.Policy.Name(), status.Policy.Pushed.Format(time.RFC3339))
+	}
+	out.linef("%s: %s, %s", health, plural(len(status.Hosts), "host"), published)
+	out.table([]string{"HOST", "STATE", "POLICY", "PORTS", "LAST CONTACT", "FWCTL"}, rowsOf(status.Hosts, func(h *fleet.Host) []string {
+		contact := ""
+		if !h.LastContact.IsZero() {
+			contact = fmt.Sprint(max(time.Since(h.LastContact), 0).Truncate(time.Second), " ago")
+		}
+		return []string{h.ID, h.State, h.Policy, fmt.Sprint(len(h.Ports)), contact, h.Version}
+	}))
+	out.table([]string{"PORT", "HOST"}, rowsOf(status.Ports, func(p fleet.Placement) []string {
+		places := slices.Clone(p.Hosts)
+		for _, host := range p.Gone {
+			places = append(places, host+" (gone)")
+		}
+		return []string{p.Name, cmp.Or(strings.Join(places, ", "), "nowhere")}
+	}))
+	for _, problem := range status.Problems {
+		out.linef("%s %s", "problem:", problem)
+	}
+	for _, warning := range status.Warnings {
+		out.linef("%s %s", "warning:", warning)
+	}
+}
+
+func (a *app) forgetCommand(cluster *fleet.Cluster) *cobra.Command {
+	return &cobra.Command{
+		Use:     "forget HOST --etcd URL",
+		Short:   "Delete the records and the learned addresses of a host that has left for good",
+		Example: "  fwctl fleet forget hv7 --etcd https://etcd1:2379",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			return withFleet(command.Context(), *cluster, func(admin *fleet.Admin) error {
+				if err := admin.Forget(command.Context(), args[0]); err != nil {
+					return err
+				}
+				return a.print(map[string]string{"forgotten": args[0]}, func(out page) { out.linef("forgot host %s", args[0]) })
+			})
+		},
+	}
+}
+
+// addFleetChoice lets a command act on the whole fleet, in the place of this host.
+func addFleetChoice(command *cobra.Command) *fleet.Cluster {
+	cluster, flags := &fleet.Cluster{}, command.Flags()
+	addEtcdFlags(flags, cluster, "act on every host of the fleet")
+	command.PreRunE = func(*cobra.Command, []string) error {
+		if len(cluster.URLs) == 0 && (flags.Changed("etcd") || flags.Changed("etcd-prefix")) {
+			return usagef("--etcd needs the URL of a member")
+		}
+		return nil
+	}
+	return cluster
+}
+
+func (a *app) blockInFleet(ctx context.Context, cluster fleet.Cluster, block policy.Block) error {
+	block.Shared = true
+	if err := withFleet(ctx, cluster, func(admin *fleet.Admin) error { return admin.Block(ctx, block.Prefix, block.Until) }); err != nil {
+		return err
+	}
+	return a.print(block, func(out page) {
+		out.linef("the fleet: %s is blocked until %s", policy.FormatPrefix(block.Prefix), blockEnd(block))
+	})
+}
+
+func (a *app) unblockInFleet(ctx context.Context, cluster fleet.Cluster, prefix netip.Prefix) error {
+	if err := withFleet(ctx, cluster, func(admin *fleet.Admin) error { return admin.Unblock(ctx, prefix) }); err != nil {
+		return err
+	}
+	return a.print(map[string]netip.Prefix{"unblocked": prefix}, func(out page) {
+		out.linef("the fleet: %s is unblocked", policy.FormatPrefix(prefix))
+	})
+}

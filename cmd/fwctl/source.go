@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/fleet"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 
@@ -22,6 +24,7 @@ type sourceFlags struct {
 	environment bool
 	cloud       source.Cloud
 	driver      source.Driver
+	fleet       source.Fleet
 
 	// Settings that a file has as keys.
 	flood      string
@@ -43,6 +46,7 @@ func addSourceFlags(command *cobra.Command) *sourceFlags {
 	addFileFlag(command, &s.file)
 	flags.StringVar(&s.cloud.Name, "os-cloud", "", "read Neutron, as the cloud `NAME` in clouds.yaml")
 	flags.BoolVar(&s.environment, "openstack", false, "read Neutron, with the credentials in the OS_* variables")
+	addEtcdFlags(flags, &s.fleet.Cluster, "read the fleet's policy")
 	return s
 }
 
@@ -59,13 +63,14 @@ func addEnforcingFlags(command *cobra.Command) *sourceFlags {
 	return s
 }
 
-// addLinkFlags adds the ways by which Neutron reaches a daemon.
+// addLinkFlags adds what only a daemon needs of a source: the ways by which Neutron reaches it, and its name in a fleet.
 func (s *sourceFlags) addLinkFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&s.driver.Socket, "driver-socket", "", "take the policy from Neutron's agent, on the socket `PATH`")
 	flags.StringVar(&s.driver.Owner, "driver-socket-owner", "", "give that socket to the agent's `USER` (default: root alone)")
 	flags.StringVar(&s.cloud.TransportURL, "transport-url", "", "be woken by Neutron's RabbitMQ at this `URL`, in oslo's syntax")
 	flags.StringVar(&s.cloud.TransportFile, "transport-url-file", "", "the same, from a `FILE` with the URL, or from neutron.conf")
+	flags.StringVar(&s.fleet.ID, "host-id", "", "this host's `ID` in the fleet (default: the switch's system-id, a dot, and the bridge)")
 	command.MarkFlagsMutuallyExclusive("transport-url", "transport-url-file")
 }
 
@@ -80,6 +85,7 @@ func (s *sourceFlags) choose() (source.Source, error) {
 		{s.cloud.Name != "", &s.cloud},
 		{s.environment, &s.cloud},
 		{s.driver.Socket != "", &s.driver},
+		{len(s.fleet.Cluster.URLs) > 0, &s.fleet},
 	} {
 		if flag.given {
 			named = append(named, flag.source)
@@ -89,7 +95,7 @@ func (s *sourceFlags) choose() (source.Source, error) {
 	case len(named) == 1:
 		return named[0], nil
 	case len(named) > 1 || s.required:
-		return nil, usagef("name one source of the policy, such as -f FILE, --os-cloud NAME or --openstack")
+		return nil, usagef("name one source of the policy, such as -f FILE, --os-cloud NAME, --openstack or --etcd URL")
 	}
 	return nil, nil
 }
@@ -104,7 +110,7 @@ func (s *sourceFlags) configure(config *firewall.Config) (source.Source, error) 
 	if chosen != nil {
 		config.Source = chosen.Kind()
 	}
-	hasKeys := config.Source == firewall.File
+	hasKeys := config.Source == firewall.File || config.Source == firewall.Fleet
 	switch {
 	case hasKeys && (s.flood != "" || s.limit != 0 || len(s.ethertypes) > 0):
 		return nil, usagef("with a file, flood, conntrack_limit and permitted_ethertypes are keys in it, not flags")
@@ -112,6 +118,8 @@ func (s *sourceFlags) configure(config *firewall.Config) (source.Source, error) 
 		return nil, usagef("the message bus goes with --os-cloud or --openstack")
 	case s.driver.Owner != "" && s.driver.Socket == "":
 		return nil, usagef("--driver-socket-owner goes with --driver-socket")
+	case config.Source != firewall.Fleet && (s.fleet.ID != "" || cmp.Or(s.fleet.Cluster.Prefix, fleet.DefaultPrefix) != fleet.DefaultPrefix):
+		return nil, usagef("--host-id and --etcd-prefix go with --etcd")
 	case s.newPorts != "" && s.newPorts != "open" && s.newPorts != "closed":
 		return nil, usagef("--new-ports must be open or closed, not %q", s.newPorts)
 	case s.cookie == 1<<64-1 || s.cookie != 0 && s.driver.Socket != "":
@@ -126,6 +134,7 @@ func (s *sourceFlags) configure(config *firewall.Config) (source.Source, error) 
 		return nil, usageError{error: err}
 	}
 	s.cloud.Settings, s.driver.Settings = settings, settings
+	s.fleet.Config, s.fleet.Version = *config, buildVersion()
 	return chosen, nil
 }
 

@@ -1,0 +1,168 @@
+package fleet
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+const (
+	// carryTime is how long the other hosts have to write their addresses into a cluster that lost them.
+	carryTime = time.Minute
+	// reviewInterval is for what changes with time alone, such as an address that has been parked too long.
+	reviewInterval = 15 * time.Second
+)
+
+// An intent is what a host means to enforce. It starts from the last good policy, and so needs no
+// etcd. It keeps each part until etcd has something newer.
+type intent struct {
+	// base is the published policy with the manifest's serial, or nil. Its digest is unknown after a restart.
+	base   *policy.Policy
+	digest string
+	// unreadable is the serial of a manifest whose policy could not be read when it was last tried.
+	unreadable uint64
+	tried      time.Time
+
+	blocks  heldBlocks
+	owned   map[netip.Addr]claim
+	granted []policy.Learned
+	here    local
+	waiting []string
+	// carried is nil once the time to carry has ended.
+	carried          *carried
+	carryUntil       time.Time
+	clusterWasBehind bool
+
+	// stale is set when etcd or the daemon has news, and unclaimed until the host's claims follow it.
+	stale, unclaimed bool
+	reviewed         time.Time
+}
+
+func newIntent(last *policy.Policy) *intent {
+	in := &intent{base: last, owned: map[netip.Addr]claim{}, here: local{plugged: map[policy.MAC]bool{}}}
+	if last == nil {
+		return in
+	}
+	in.blocks.serial, in.granted = last.BlocksSerial, last.Learned
+	in.blocks.blocks = slices.DeleteFunc(slices.Clone(last.Blocks), func(b policy.Block) bool { return !b.Shared })
+	for _, learned := range last.Learned {
+		in.owned[learned.Address] = claim{MAC: learned.MAC, By: learned.By, Until: learned.Until}
+		if !learned.Until.IsZero() { // Until the daemon has seen the bridge, the VMs are where they were.
+			in.here.plugged[learned.MAC] = true
+		}
+	}
+	return in
+}
+
+func (in *intent) serial() uint64 {
+	if in.base == nil {
+		return 0
+	}
+	return in.base.Serial
+}
+
+func (in *intent) adopt(p *policy.Policy, digest string, serial uint64) {
+	if p != in.base || serial != p.Serial {
+		numbered := *p
+		numbered.Serial = serial
+		in.base, in.digest = &numbered, digest
+	}
+}
+
+// distrust is for a new link: the cluster may not be the one that the host knew.
+func (in *intent) distrust(lastInTouch time.Time) {
+	in.carried, in.carryUntil, in.stale = carry(in.owned, lastInTouch), time.Now().Add(carryTime), true
+}
+
+// settleAddresses works out the addresses and the blocks anew if there is cause, and returns what the host
+// has to write. While the daemon is between two states, a missing claim does not mean a released address.
+func (f *follower) settleAddresses(daemonIsSettled bool) (edits claimEdits) {
+	now := time.Now()
+	if f.stale || now.Sub(f.reviewed) > reviewInterval {
+		f.stale, f.unclaimed, f.reviewed = false, true, now
+		if f.link != nil {
+			f.readAddresses(now)
+		}
+		f.granted = grants(f.owned, f.here)
+	}
+	if !f.unclaimed || !daemonIsSettled || f.link == nil || !f.link.mayClaim() || !f.isOffered() {
+		return edits
+	}
+	edits = editClaims(f.ID, f.link.claims, f.owned, f.here, now)
+	f.unclaimed, f.waiting = false, edits.waiting
+	if len(edits.withdraw) > 0 { // The host lets go of an address before another can have it.
+		for _, at := range edits.withdraw {
+			delete(f.link.claims, at)
+		}
+		f.readAddresses(now)
+		f.granted = grants(f.owned, f.here)
+	}
+	return edits
+}
+
+func (f *follower) readAddresses(now time.Time) {
+	clusterIsBehind := f.link.manifest == nil || f.link.manifest.Serial < f.serial()
+	if clusterIsBehind && !f.clusterWasBehind { // The keys can also be deleted under a link.
+		f.carried = carry(f.owned, f.touched)
+	}
+	if clusterIsBehind || f.clusterWasBehind {
+		f.carryUntil = now.Add(carryTime)
+	}
+	f.clusterWasBehind = clusterIsBehind
+	f.blocks, f.owned = f.blocks.after(f.link.blocks, now), owners(f.link.claims)
+	for had := range f.here.ended {
+		if f.carried != nil {
+			f.carried.caughtUp[had.address] = true
+		}
+		if f.link.claims[claimKey{f.ID, had.address}].MAC != had.mac { // It has been withdrawn, and etcd's word counts again.
+			delete(f.here.ended, had)
+		}
+	}
+	if now.After(f.carryUntil) {
+		f.carried = nil
+	}
+	if f.carried != nil {
+		f.owned = f.carried.over(f.owned)
+	}
+}
+
+// withShared returns p with the addresses and the blocks of the intent.
+func (in *intent) withShared(p *policy.Policy) *policy.Policy {
+	whole := *p
+	whole.Learned, whole.Blocks, whole.BlocksSerial = in.granted, in.blocks.blocks, in.blocks.serial
+	return &whole
+}
+
+func sameShared(a, b *policy.Policy) bool {
+	return a.BlocksSerial == b.BlocksSerial && slices.Equal(a.Learned, b.Learned) && slices.Equal(a.Blocks, b.Blocks)
+}
+
+func (f *follower) isOffered() bool {
+	return f.base == nil || f.offered != nil && f.offered.Serial == f.base.Serial && sameShared(f.offered, f.withShared(f.base))
+}
+
+// offer hands the intent to the daemon, if it is new and the daemon is free. So a burst becomes one change.
+func (f *follower) offer(ctx context.Context) (started bool) {
+	if f.busy || f.isOffered() {
+		return false
+	}
+	next := f.withShared(f.base)
+	f.offered, f.busy = next, true
+	go func() { f.answered <- enforce(ctx, f.daemon, next) }()
+	return true
+}
+
+// enforce sees to it that a host which refuses a policy still gets blocks and addresses.
+func enforce(ctx context.Context, daemon Daemon, p *policy.Policy) error {
+	err := daemon.Enforce(ctx, p)
+	if last := daemon.FleetPolicy(); err != nil && last != nil && last.Serial != p.Serial && !sameShared(last, p) {
+		kept := *last
+		kept.Learned, kept.Blocks, kept.BlocksSerial = p.Learned, p.Blocks, p.BlocksSerial
+		_ = daemon.Enforce(ctx, &kept) // The daemon's status says how it went.
+		err = daemon.Enforce(ctx, p)   // It stays on offer, in case the bridge is mended.
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package fleet
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// lookAtDaemon takes note of the daemon's claims, and brings the host's report up to date. Settled says
+// that the daemon was at rest, so that all which was read belongs together.
+func (f *follower) lookAtDaemon() (settled bool) {
+	inForce, macs := f.daemon.FleetPolicy(), f.daemon.PluggedMACs()
+	here, status := local{claims: f.daemon.Claims(), plugged: map[policy.MAC]bool{}}, f.daemon.Status()
+	nothingMoved := macs != nil && slices.Equal(macs, f.daemon.PluggedMACs())
+	settled = !f.busy && status.Daemon.Settled && nothingMoved
+	for _, mac := range macs {
+		here.plugged[mac] = true
+	}
+	if nothingMoved && (!slices.Equal(here.claims, f.here.claims) || !maps.Equal(here.plugged, f.here.plugged)) {
+		f.here, f.stale = f.here.followedBy(here), true
+	}
+
+	next := Report{
+		Version: f.Version, Serial: f.report.Serial, Policy: f.report.Policy, Problems: abridge(status.Problems),
+		Warnings: f.warnings(), Ports: map[string]string{}, BlocksSerial: f.blocks.serial, LostBlocks: f.blocks.lost,
+	}
+	for _, port := range status.Ports {
+		if port.Interface != "" {
+			next.Ports[port.Name] = port.State
+		}
+	}
+	if settled && inForce != nil { // Only now do packets meet it.
+		next.Serial = inForce.Serial
+		if next.Serial == f.serial() && f.digest != "" {
+			next.Policy = shortDigest(f.digest)
+		} else if next.Serial != f.report.Serial {
+			next.Policy = ""
+		}
+	}
+	next.Refused, next.Refusal = f.refusal(inForce, settled)
+	f.report = next
+	return settled
+}
+
+func (f *follower) warnings() []string {
+	warnings := slices.Clone(f.waiting)
+	for _, prefix := range f.blocks.lost {
+		warnings = append(warnings, "it keeps the block of "+policy.FormatPrefix(prefix)+", which etcd has lost; block it again, or unblock it")
+	}
+	return abridge(warnings)
+}
+
+// refusal returns the serial of a manifest whose policy will not come into force by waiting, and why.
+func (f *follower) refusal(inForce *policy.Policy, settled bool) (serial uint64, why string) {
+	// Any other failure may be a switch that is away. It counts once the daemon has come to rest without the policy.
+	refused := errors.As(f.answer, new(*firewall.PolicyError)) || f.answer != nil && settled
+	switch {
+	case f.unreadable != 0 && f.fault != nil:
+		return f.unreadable, f.fault.Error()
+	case refused && !f.busy && f.offered != nil && (inForce == nil || inForce.Serial != f.offered.Serial):
+		return f.offered.Serial, abridge([]string{f.answer.Error()})[0]
+	}
+	return 0, ""
+}

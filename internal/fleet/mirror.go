@@ -1,0 +1,69 @@
+package fleet
+
+import (
+	"net/netip"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+)
+
+// A mirror is a copy of a fleet's shared keys, as they were at one revision.
+type mirror struct {
+	layout   keys
+	revision int64
+
+	// manifest is nil, and manifestErr says why, if there is none that can be read.
+	manifest    *manifest
+	manifestErr error
+	blocks      blockList
+	blocksErr   error
+	claims      map[claimKey]claim
+	// damaged has the host of each key that is not a claim, though it is among them.
+	damaged map[string]string
+}
+
+func newMirror(k keys) *mirror {
+	return &mirror{layout: k, manifestErr: errNoPolicy, claims: map[claimKey]claim{}, damaged: map[string]string{}}
+}
+
+// put skips a key that it does not know. A release that adds one which matters raises the format.
+func (m *mirror) put(record *mvccpb.KeyValue) {
+	key := string(record.Key)
+	m.delete(key)
+	switch at, isClaim := m.claimAt(key); {
+	case key == m.layout.manifest():
+		m.manifest, m.manifestErr = decodeManifest(record.Value)
+	case key == m.layout.blocks():
+		m.blocks, m.blocksErr = decodeBlocks(record.Value)
+	case isClaim:
+		if c, valid := decodeClaim(at, record.Value); valid {
+			c.created = record.CreateRevision
+			m.claims[at] = c
+		} else {
+			m.damaged[key] = at.host
+		}
+	}
+}
+
+func (m *mirror) delete(key string) {
+	switch at, isClaim := m.claimAt(key); {
+	case key == m.layout.manifest():
+		m.manifest, m.manifestErr = nil, errNoPolicy
+	case key == m.layout.blocks():
+		m.blocks, m.blocksErr = blockList{}, nil
+	case isClaim:
+		delete(m.claims, at)
+		delete(m.damaged, key)
+	}
+}
+
+// claimAt leaves the address invalid unless the key spells it in the one usual way.
+func (m *mirror) claimAt(key string) (at claimKey, isClaim bool) {
+	rest, isClaim := strings.CutPrefix(key, m.layout.claims())
+	host, text, _ := strings.Cut(rest, "/")
+	at.host = host
+	if address, err := netip.ParseAddr(text); err == nil && address.String() == text {
+		at.address = address
+	}
+	return at, isClaim
+}

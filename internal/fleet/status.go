@@ -1,0 +1,200 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Status is the state of a fleet.
+type Status struct {
+	// Healthy is set when there are no Problems: every host is live and well, and has its policy.
+	Healthy  bool     `json:"healthy"`
+	Problems []string `json:"problems"`
+	Warnings []string `json:"warnings"`
+	Serial   uint64   `json:"serial"`
+	// Policy is nil if none has been published.
+	Policy *Version    `json:"policy"`
+	Canary *Canary     `json:"canary,omitempty"`
+	Hosts  []*Host     `json:"hosts"`
+	Ports  []Placement `json:"ports"`
+}
+
+// Placement is where one of the policy's ports is plugged.
+type Placement struct {
+	Name string `json:"name"`
+	// Hosts are live. Gone has those that are not, and that had the port when they last reported.
+	Hosts []string `json:"hosts"`
+	Gone  []string `json:"gone_hosts,omitempty"`
+}
+
+var errNoPolicy = errors.New(`etcd has no policy for this fleet; "fwctl fleet push" publishes one`)
+
+// Status fails only if etcd does.
+func (a *Admin) Status(ctx context.Context) (*Status, error) {
+	shared, err := a.readShared(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &Status{Problems: []string{}, Warnings: []string{}, Ports: []Placement{}}
+	if s.Hosts, err = a.readHosts(ctx); err != nil {
+		return nil, err
+	}
+	if err := a.addLastContacts(ctx, s.Hosts); err != nil {
+		return nil, err
+	}
+	for _, err := range []error{shared.manifestErr, shared.blocksErr} {
+		if err != nil {
+			s.Problems = append(s.Problems, err.Error())
+		}
+	}
+	if m := shared.manifest; m != nil {
+		s.Serial, s.Policy, s.Canary = m.Serial, &m.Current, m.Canary
+		switch p, err := a.download(ctx, m.Current); {
+		case errors.Is(err, errDamaged):
+			s.Problems = append(s.Problems, err.Error())
+		case err != nil:
+			return nil, err
+		default:
+			s.placePorts(p)
+		}
+	}
+	s.judge(shared.damaged)
+	return s, nil
+}
+
+func (c *conn) readShared(ctx context.Context) (*mirror, error) {
+	m := newMirror(c.keys)
+	var err error
+	m.revision, err = c.walk(ctx, c.keys.shared(), func(record *mvccpb.KeyValue) { m.put(record) })
+	return m, err
+}
+
+// addLastContacts asks when each live host renewed its lease, which costs etcd no write.
+func (a *Admin) addLastContacts(ctx context.Context, hosts []*Host) error {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, host := range hosts {
+		if !host.Live {
+			continue
+		}
+		group.Go(func() error {
+			lease, err := a.TimeToLive(ctx, host.lease)
+			if err == nil && lease.TTL >= 0 {
+				silence := time.Duration(max(lease.GrantedTTL-lease.TTL-1, 0)) * time.Second
+				host.LastContact = time.Now().Add(-silence).UTC().Truncate(time.Second)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// judge takes the keys of damaged claims, each with its host.
+func (s *Status) judge(damaged map[string]string) {
+	for _, host := range s.Hosts {
+		problemf := func(state, format string, args ...any) {
+			host.State = state
+			said := "host " + host.ID + " " + fmt.Sprintf(format, args...)
+			if host.Live && len(host.Problems) > 0 {
+				said += ": " + strings.Join(host.Problems, "; ")
+			}
+			s.Problems = append(s.Problems, said)
+		}
+		switch {
+		case !host.Live:
+			problemf("gone", "is gone")
+		case host.Serial < s.Serial:
+			problemf("behind", "is behind")
+		case host.Serial > s.Serial:
+			problemf("ahead", "has a newer policy than etcd")
+		case len(host.Problems) > 0:
+			problemf("unhealthy", "is unhealthy")
+		default:
+			host.State = "ok"
+		}
+		for _, warning := range host.Warnings {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("host %s: %s", host.ID, warning))
+		}
+	}
+	for _, host := range slices.Compact(slices.Sorted(maps.Values(damaged))) {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("host %s has damaged records of learned addresses, which are ignored", host))
+	}
+	if s.Canary != nil {
+		s.Warnings = append(s.Warnings, fmt.Sprintf(`policy %s is on trial at %s; if its push has ended, "fwctl fleet rollback" withdraws it`,
+			s.Canary.Name(), strings.Join(s.Canary.Hosts, ", ")))
+	}
+	s.Healthy = len(s.Problems) == 0
+}
+
+// placePorts only warns: a VM that is shut down is nowhere, and one that migrates is in two places.
+func (s *Status) placePorts(p *policy.Policy) {
+	live, gone := map[string][]string{}, map[string][]string{}
+	for _, host := range s.Hosts {
+		for name := range host.Ports {
+			if host.Live {
+				live[name] = append(live[name], host.ID)
+			} else {
+				gone[name] = append(gone[name], host.ID)
+			}
+		}
+	}
+	var nowhere []string
+	for i := range p.Ports {
+		name := p.Ports[i].Label()
+		s.Ports = append(s.Ports, Placement{name, append([]string{}, live[name]...), gone[name]})
+		if len(live[name])+len(gone[name]) == 0 {
+			nowhere = append(nowhere, name)
+		}
+		if len(live[name]) > 1 {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("port %q is in %d places: %s", name, len(live[name]), strings.Join(live[name], ", ")))
+		}
+	}
+	if len(nowhere) > 0 {
+		s.Warnings = append(s.Warnings, "plugged nowhere: "+strings.Join(abridge(nowhere), ", "))
+	}
+}
+
+const (
+	maxLines      = 20
+	maxLineLength = 1000
+)
+
+// abridge bounds a list of texts, for a report or a message.
+func abridge(lines []string) []string {
+	brief := []string{}
+	for _, line := range lines[:min(len(lines), maxLines)] {
+		brief = append(brief, fmt.Sprintf("%.*s", maxLineLength, line))
+	}
+	if len(lines) > maxLines {
+		brief = append(brief, fmt.Sprintf("and %d more", len(lines)-maxLines))
+	}
+	return brief
+}
+
+// Read returns the policy that all hosts but canaries have, with the fleet's addresses and blocks.
+func (a *Admin) Read(ctx context.Context) (*policy.Policy, error) {
+	shared, err := a.readShared(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(shared.manifestErr, shared.blocksErr); err != nil {
+		return nil, err
+	}
+	p, err := a.download(ctx, shared.manifest.Current)
+	if err != nil {
+		return nil, err
+	}
+	p.Serial, p.Learned = shared.manifest.Serial, grants(owners(shared.claims), local{})
+	p.Blocks, p.BlocksSerial = shared.blocks.Blocks, shared.blocks.Serial
+	return p, p.Validate()
+}

@@ -1,0 +1,64 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/internal/fleet"
+)
+
+// Fleet is one policy for many hosts, in etcd.
+type Fleet struct {
+	// Member's ID may be empty. It then comes from the switch that Config names.
+	fleet.Member
+	Config firewall.Config
+}
+
+// Kind implements [Source].
+func (Fleet) Kind() firewall.Source { return firewall.Fleet }
+
+// Check passes a cluster that is away.
+func (f Fleet) Check() error {
+	err := f.Cluster.Check()
+	if err == nil && f.ID != "" {
+		err = fleet.CheckHostID(f.ID)
+	}
+	if err != nil {
+		return InputError{err}
+	}
+	return nil
+}
+
+// Read implements [Source].
+func (f Fleet) Read(ctx context.Context, _ func() ([]string, error)) (*policy.Policy, error) {
+	admin, err := fleet.Open(ctx, f.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	defer admin.Close()
+	return admin.Read(ctx)
+}
+
+// Follow implements [Source].
+func (f Fleet) Follow(ctx context.Context, daemon *firewall.Daemon, reload <-chan os.Signal) error {
+	if f.ID == "" {
+		systemID, err := daemon.SystemID(ctx)
+		if err != nil {
+			return nil //nolint:nilerr // It fails only when ctx ends.
+		}
+		if systemID == "" {
+			return InputError{errors.New("the switch has no external_ids:system-id; name this host with --host-id")}
+		}
+		f.ID = systemID + "." + f.Config.Bridge
+	}
+	if err := fleet.CheckHostID(f.ID); err != nil {
+		return InputError{fmt.Errorf("%w; name this host with --host-id", err)}
+	}
+	f.Config.Log.Info("following the fleet", "prefix", f.Cluster.Prefix, "host_id", f.ID)
+	f.Member.Follow(ctx, daemon, reload)
+	return nil
+}
