@@ -91,7 +91,7 @@ func liveThePackagesLife(s *libvirtSite) {
 	reaches()
 
 	h.Run("dpkg --purge ovsfw; virsh start web1; virsh destroy web1")
-	equal(t, "what is left", h.Run("find /var/lib /etc /usr/lib/systemd -name '*ovsfw*'"), "/etc/ovsfw") // It has the admin's policies.
+	equal(t, "what is left", h.Run("find /var/lib /var/log /etc /usr/lib/systemd -name '*ovsfw*'"), "/etc/ovsfw") // It has the admin's policies.
 	h.Reboot()
 	reaches()
 	equal(t, "failed units", h.Run("systemctl --failed --no-legend"), "")

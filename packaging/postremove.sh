@@ -1,7 +1,7 @@
 #!/bin/sh
 set -e
 if [ "$1" = purge ]; then
-	rm -rf /var/lib/ovsfw
+	rm -rf /var/lib/ovsfw /var/log/ovsfw
 fi
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload

@@ -19,7 +19,9 @@ func (a *app) countersCommand() *cobra.Command {
   spoofed  sent from an address that is not the port's, or as a router or DHCP server
   invalid  fits no connection, such as a SYN-ACK without a SYN
   revoked  belongs to a connection that the rules no longer allow
-  no_rule  no rule allows it`,
+  no_rule  no rule allows it
+  denied   a rule drops or rejects it
+  blocked  from or to an address that "fwctl block" has cut off`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			return a.withPolicy(command.Context(), &sourceFlags{}, func(host *firewall.Host, p *policy.Policy) error {
@@ -32,8 +34,13 @@ func (a *app) countersCommand() *cobra.Command {
 						return []string{r.Group, r.Rule, fmt.Sprint(r.Packets), fmt.Sprint(r.Bytes)}
 					}))
 					out.linef("")
-					out.table([]string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE"}, rowsOf(counters.Ports, func(p firewall.PortCounter) []string {
-						return []string{p.Name, fmt.Sprint(p.Drops["spoofed"]), fmt.Sprint(p.Drops["invalid"]), fmt.Sprint(p.Drops["revoked"]), fmt.Sprint(p.Drops["no_rule"])}
+					header := []string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE", "DENIED", "BLOCKED"}
+					out.table(header, rowsOf(counters.Ports, func(p firewall.PortCounter) []string {
+						row := []string{p.Name}
+						for _, reason := range []string{"spoofed", "invalid", "revoked", "no_rule", "denied", "blocked"} {
+							row = append(row, fmt.Sprint(p.Drops[reason]))
+						}
+						return row
 					}))
 				})
 			})

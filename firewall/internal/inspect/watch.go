@@ -19,6 +19,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
+	"github.com/ovsfw/ovsfw/firewall/internal/frame"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -184,48 +185,23 @@ func (w *watcher) handle(packet openflow.PacketIn) {
 	}
 }
 
-func describeFrame(frame []byte) string {
-	address := func(octets []byte) netip.Addr {
-		ip, _ := netip.AddrFromSlice(octets)
-		return ip
+func describeFrame(data []byte) string {
+	f := frame.Read(data)
+	if f.Source.IsValid() {
+		return f.Packet.String()
 	}
-	var packet policy.Packet
 	text := "a damaged frame"
-	for _, layer := range gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.NoCopy).Layers() {
+	for _, layer := range gopacket.NewPacket(data, layers.LayerTypeEthernet, gopacket.NoCopy).Layers() {
 		switch l := layer.(type) {
 		case *layers.Ethernet:
 			text = fmt.Sprintf("ethertype 0x%04x %s > %s", uint16(l.EthernetType), l.SrcMAC, l.DstMAC)
-			continue
 		case *layers.Dot1Q:
 			text += fmt.Sprint(" vlan ", l.VLANIdentifier)
-			continue
 		case *layers.ARP:
-			return fmt.Sprintf("arp %s at %x > %s", address(l.SourceProtAddress), l.SourceHwAddress, address(l.DstProtAddress))
-		case *layers.IPv4:
-			if !packet.Source.IsValid() { // In a tunnel, the outer header is the one that was judged.
-				packet = policy.Packet{Protocol: uint8(l.Protocol), Source: address(l.SrcIP), Destination: address(l.DstIP)}
-			}
-		case *layers.IPv6:
-			if !packet.Source.IsValid() {
-				packet = policy.Packet{Protocol: uint8(l.NextHeader), Source: address(l.SrcIP), Destination: address(l.DstIP)}
-			}
-		case *layers.TCP:
-			packet.SourcePort, packet.DestinationPort = uint16(l.SrcPort), uint16(l.DstPort)
-		case *layers.UDP:
-			packet.SourcePort, packet.DestinationPort = uint16(l.SrcPort), uint16(l.DstPort)
-		case *layers.SCTP:
-			packet.SourcePort, packet.DestinationPort = uint16(l.SrcPort), uint16(l.DstPort)
-		case *layers.ICMPv4:
-			packet.ICMPType, packet.ICMPCode = l.TypeCode.Type(), l.TypeCode.Code()
-		case *layers.ICMPv6:
-			packet.ICMPType, packet.ICMPCode = l.TypeCode.Type(), l.TypeCode.Code()
+			sender, _ := netip.AddrFromSlice(l.SourceProtAddress)
+			target, _ := netip.AddrFromSlice(l.DstProtAddress)
+			return fmt.Sprintf("arp %s at %x > %s", sender, l.SourceHwAddress, target)
 		}
-		if packet.SourcePort != 0 || packet.DestinationPort != 0 {
-			break
-		}
-	}
-	if packet.Source.IsValid() {
-		return packet.String()
 	}
 	return text
 }
