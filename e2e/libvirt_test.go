@@ -159,6 +159,7 @@ func followTheManual(s *libvirtSite) {
 	contains(t, h.Run("fwctl status -o json"), plugged.String(), plugged6.String())
 
 	h.Reboot()
+	s.says(h, "virsh domstate web1", "running")
 	s.filters(guest.Addresses("eth0"))
 	s.says(h, "fwctl status", "web1")
 	s.connectsToHost(h)
