@@ -9,7 +9,9 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
+	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
 	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // Revision is one of the last policies that a file has given.
@@ -28,6 +30,12 @@ func History(ctx context.Context, config Config) ([]Revision, error) {
 // changes, or until [Host.Apply].
 func Rollback(ctx context.Context, config Config, number int) (Ordered, error) {
 	return carry(ctx, config, amend.Order{Rollback: &number})
+}
+
+// ApplyOnTrial is [Host.Apply] for a policy that gives way to the one before it, unless [Confirm] comes in
+// time. A daemon sees to that, and so does [AwaitConfirmation]. With the time 0 there is no trial.
+func (h *Host) ApplyOnTrial(ctx context.Context, p *policy.Policy, within time.Duration) (*Applied, error) {
+	return asApplied(enforce.ApplyOnTrial(ctx, h.bridge, h.config.place(), h.config.choices().With(p), within))
 }
 
 // Confirm keeps the policy that is on trial.

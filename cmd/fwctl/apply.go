@@ -17,14 +17,28 @@ func (a *app) applyCommand() *cobra.Command {
 
 When apply returns, packets meet the new policy. If the policy or the bundle is
 refused, the old policy stands. Apply again after plugging a port, or run the
-daemon. SOURCE is -f FILE, --os-cloud NAME or --openstack.`,
+daemon. SOURCE is -f FILE, --os-cloud NAME or --openstack.
+
+With --confirm-within, the policy before comes back unless "fwctl confirm" is run
+in time, even if the terminal dies.`,
 		Example: "  fwctl apply -f /etc/ovsfw/policy.yaml --bridge vmbr0",
 		Args:    cobra.NoArgs,
 	}
 	from := addEnforcingFlags(command)
+	within := command.Flags().Duration("confirm-within", 0, `go back unless "fwctl confirm" is run within this `+"`TIME`, such as 60s")
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		if command.Flags().Changed("confirm-within") && (*within <= 0 || from.file == "") {
+			return usagef("--confirm-within needs a time above 0, and a policy from -f FILE")
+		}
 		return a.withPolicy(command.Context(), from, func(host *firewall.Host, p *policy.Policy) error {
-			applied, err := host.Apply(command.Context(), p)
+			if *within > 0 {
+				release, err := a.startGuard(command.Context())
+				if err != nil {
+					return err
+				}
+				defer release()
+			}
+			applied, err := host.ApplyOnTrial(command.Context(), p, *within)
 			if err != nil {
 				return err
 			}
@@ -91,6 +105,7 @@ Other owners' flows stay. Stop the daemon first.`,
 				if err != nil {
 					return err
 				}
+				a.warnIfStranded(command.Context(), host)
 				return a.print(map[string]int{"flows_deleted": deleted}, func(out page) {
 					out.linef("%s: %s deleted; ovsfw filters nothing here", a.config.Bridge, plural(deleted, "flow"))
 				})

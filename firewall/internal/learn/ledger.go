@@ -18,6 +18,8 @@ import (
 const (
 	// claimWait is how long a holder has to defend its address. A guest itself waits for a second.
 	claimWait = 500 * time.Millisecond
+	// lateDefence is for how long after that a holder on a slow link still gets it back.
+	lateDefence = 10 * time.Second
 	// A port's addresses change changeBurst times at once, and then once in changeGap. Later changes
 	// wait, and go out together: so a guest can cause no stream of commits, and loses nothing by it.
 	changeBurst, changeGap = 10, 5 * time.Second
@@ -65,6 +67,8 @@ type entry struct {
 	borrowed bool
 	// silent is set from a probe until the VM answers it.
 	silent bool
+	// safeAt is when a granted claim can no longer be disputed.
+	safeAt time.Time
 }
 
 type request struct {
@@ -136,12 +140,20 @@ func (g *Ledger) Hear(event Event, now time.Time) (probes []netip.Addr) {
 }
 
 func (g *Ledger) hearAdvertisement(event Event, now time.Time) {
+	disputed := func(a *account) { g.complain(a, event.Target, fmt.Errorf("%s says that it has it", event.MAC), now) }
 	if a := g.claimants[event.Target]; a != nil && a.mac != event.MAC {
 		g.endClaim(a, event.Target)
-		g.complain(a, event.Target, fmt.Errorf("%s says that it has it", event.MAC), now)
+		disputed(a)
 	}
-	if a := g.holders[event.Target]; a != nil && a.mac == event.MAC {
-		a.entries[a.find(event.Target)].silent = false
+	a := g.holders[event.Target]
+	if a == nil {
+		return
+	}
+	if e := &a.entries[a.find(event.Target)]; a.mac == event.MAC {
+		e.silent = false
+	} else if now.Before(e.safeAt) {
+		g.take(a, event.Target)
+		disputed(a)
 	}
 }
 
@@ -175,6 +187,14 @@ func (g *Ledger) hearClaim(a *account, ip netip.Addr, now time.Time) (probes []n
 		}
 	}
 	return probes
+}
+
+func (g *Ledger) grant(a *account, ip netip.Addr, now time.Time) {
+	g.endClaim(a, ip)
+	g.complain(a, ip, g.Add(policy.Learned{MAC: a.mac, Address: ip, By: ByDAD}), now)
+	if i := a.find(ip); i >= 0 && a.entries[i].By == ByDAD {
+		a.entries[i].safeAt = now.Add(lateDefence)
+	}
 }
 
 func (g *Ledger) endClaim(a *account, ip netip.Addr) {
@@ -275,8 +295,7 @@ func (g *Ledger) Advance(now time.Time) (changed bool, next time.Time) {
 				soonest(due)
 				continue
 			}
-			g.endClaim(a, ip)
-			g.complain(a, ip, g.Add(policy.Learned{MAC: a.mac, Address: ip, By: ByDAD}), now)
+			g.grant(a, ip, now)
 		}
 		switch {
 		case slices.EqualFunc(a.entries, a.published, func(e entry, l policy.Learned) bool { return Same(e.Learned, l) }):
