@@ -151,7 +151,8 @@ func FuzzParse(f *testing.F) {
 	example, _ := os.ReadFile("../../fixtures/policies/example.yaml")
 	f.Add(example)
 	f.Add([]byte(withRule("<<: &a {protocol: udp}, ports: [1, 2:3], source_ports: 4") + "flood: pass\npermitted_ethertypes: 0x88cc"))
-	located := regexp.MustCompile(`^f:\d+:\d+: `)
+	f.Add([]byte(strings.Replace(everyKey, "file: drop.txt", "addresses: [203.0.113.0/24]", 1)))
+	located := regexp.MustCompile(`^(f|/.+):\d+:\d+: `)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, err := Parse("f", data)
 		if err != nil {
