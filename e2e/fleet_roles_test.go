@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -10,30 +11,34 @@ import (
 	"github.com/ovsfw/ovsfw/e2e/internal/lab"
 )
 
-// recipe returns the manual's block of shell that has the words.
+// recipe returns the manual's block that has the words, with the lab's addresses in it.
 func recipe(t *testing.T, words string) string {
 	page, err := os.ReadFile("../docs/fleet.md")
 	lab.Must(t, err)
-	for _, part := range strings.Split(string(page), "```sh\n")[1:] {
-		if block, _, _ := strings.Cut(part, "```"); strings.Contains(block, words) {
-			return block
+	for _, block := range regexp.MustCompile("(?s)```[a-z]+\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		if strings.Contains(block[1], words) {
+			return strings.NewReplacer("192.0.2.1", lab.MemberIPs[0], "192.0.2.2", lab.MemberIPs[1], "192.0.2.3", lab.MemberIPs[2]).Replace(block[1])
 		}
 	}
 	t.Fatalf("docs/fleet.md has no recipe with %q", words)
 	return ""
 }
 
+// memberSettings is the manual's /etc/default/etcd, with the member's own name and address.
+func memberSettings(t *testing.T, dir string, m *lab.Member) []string {
+	own := strings.NewReplacer("=etcd1\n", "="+m.Name+"\n", "URLS=https://"+lab.MemberIPs[0], "URLS=https://"+m.IP,
+		"/etc/etcd", dir, "/var/lib/etcd/ovsfw", dir+"/"+m.Name)
+	return regexp.MustCompile(`(?m)^ETCD_.*`).FindAllString(own.Replace(recipe(t, "ETCD_NAME")), -1)
+}
+
 func TestFleetHostsWriteOnlyTheirOwnRecords(t *testing.T) {
 	t.Parallel()
 	dir := lab.TempDir(t)
-	certificates := strings.NewReplacer("192.0.2.1", lab.MemberIPs[0], "192.0.2.2", lab.MemberIPs[1], "192.0.2.3", lab.MemberIPs[2]).
-		Replace(recipe(t, "openssl req"))
-	lab.NewNamespace(t).Feed("cd "+dir+"\n"+certificates, "bash", "-e")
+	lab.NewNamespace(t).Feed("cd "+dir+"\n"+recipe(t, "openssl req"), "bash", "-e")
 	as := func(name string) []string {
 		return []string{"ETCDCTL_CACERT=" + dir + "/ca.crt", "ETCDCTL_CERT=" + dir + "/" + name + ".crt", "ETCDCTL_KEY=" + dir + "/" + name + ".key"}
 	}
-	f := farmOn(t, lab.NewFleet(t,
-		"--cert-file", dir+"/etcd.crt", "--key-file", dir+"/etcd.key", "--trusted-ca-file", dir+"/ca.crt", "--client-cert-auth"))
+	f := farmOn(t, lab.NewSecureFleet(t, func(m *lab.Member) []string { return memberSettings(t, dir, m) }))
 	f.Env = append(as("root"), "ETCDCTL_ENDPOINTS="+f.URLs())
 	f.Feed(recipe(t, "auth enable"), "bash", "-e")
 	f.Env = as("root")

@@ -17,6 +17,7 @@ type Fleet struct {
 	Hosts   []*FleetHost
 
 	scheme   string
+	settings func(*Member) []string
 	machines int
 }
 
@@ -31,7 +32,6 @@ type Member struct {
 	Machine
 	*Namespace
 	Server *Process
-	flags  []string
 }
 
 // FleetHost is a switch with an uplink to the others.
@@ -43,17 +43,21 @@ type FleetHost struct {
 // MemberIPs are the addresses that the members of every fleet have.
 var MemberIPs = []string{"10.99.1.2", "10.99.2.2", "10.99.3.2"}
 
-// NewFleet starts etcd, and has no hosts yet. Any flags are for etcd's TLS.
-func NewFleet(t T, tlsFlags ...string) *Fleet {
+// NewFleet starts etcd without TLS, and has no hosts yet.
+func NewFleet(t T) *Fleet { return newFleet(t, "http", nil) }
+
+// NewSecureFleet takes all of each member's settings from outside, as ETCD_* variables.
+func NewSecureFleet(t T, settings func(*Member) []string) *Fleet {
+	return newFleet(t, "https", settings)
+}
+
+func newFleet(t T, scheme string, settings func(*Member) []string) *Fleet {
 	t.Helper()
-	f := &Fleet{Namespace: NewNamespace(t), Dir: TempDir(t), scheme: "http"}
-	if len(tlsFlags) > 0 {
-		f.scheme = "https"
-	}
+	f := &Fleet{Namespace: NewNamespace(t), Dir: TempDir(t), scheme: scheme, settings: settings}
 	f.Sysctl("ipv4/ip_forward", "1")
 	f.Run("ip link add name wire up type bridge")
 	for n := range MemberIPs {
-		m := &Member{Namespace: NewNamespace(t), flags: tlsFlags}
+		m := &Member{Namespace: NewNamespace(t)}
 		m.Machine = f.connect(fmt.Sprint("etcd", n+1), m.Namespace)
 		f.Members = append(f.Members, m)
 	}
@@ -110,10 +114,14 @@ func (m *Member) identity() []string {
 
 // StartServer starts the member, with whatever data it has.
 func (m *Member) StartServer() {
-	command := append([]string{
+	if m.fleet.settings != nil {
+		m.Env = m.fleet.settings(m)
+		m.Server = m.Start("etcd")
+		return
+	}
+	m.Server = m.Start(append([]string{
 		"etcd", "--listen-peer-urls", "http://" + m.IP + ":2380", "--listen-client-urls", m.URL(), "--advertise-client-urls", m.URL(),
-	}, m.identity()...)
-	m.Server = m.Start(append(command, m.flags...)...)
+	}, m.identity()...)...)
 }
 
 // StartEtcd starts all members, and waits until each knows a leader.
