@@ -42,6 +42,8 @@ const (
 	// quietTime is how long a host may be between two members without saying so.
 	quietTime    = 2 * time.Second
 	longestRetry = 3 * time.Second
+	// A cluster that does not answer may be overloaded, and many hosts that hurry back would keep it so.
+	longestRest = 15 * time.Second
 )
 
 // A follower is one loop. Only connecting and enforcing, which can take long, run beside it.
@@ -76,6 +78,7 @@ type follower struct {
 type dialResult struct {
 	link *link
 	err  error
+	took time.Duration
 }
 
 // Follow keeps the daemon at the fleet's policy, and tells the fleet about it, until ctx ends. A value
@@ -92,7 +95,7 @@ func (m Member) Follow(ctx context.Context, daemon Daemon, reload <-chan os.Sign
 		if err != nil {
 			f.lose(ctx, err)
 		}
-		if pause = min(pause+pause/4, longestLook); settled {
+		if pause = min(pause+pause/4, longestLook); settled || f.busy { // The daemon's answer wakes the loop.
 			pause = longestLook
 		}
 		if f.wait(ctx, pause, reload) {
@@ -133,9 +136,10 @@ func (f *follower) wait(ctx context.Context, pause time.Duration, reload <-chan 
 
 func (f *follower) dial(ctx context.Context, pause time.Duration) {
 	sleep(ctx, pause)
+	start := time.Now()
 	l, err := f.Cluster.link(ctx, f.self)
 	select {
-	case f.dialed <- dialResult{l, err}:
+	case f.dialed <- dialResult{l, err, time.Since(start)}:
 	case <-ctx.Done():
 		if l != nil {
 			l.close()
@@ -146,7 +150,11 @@ func (f *follower) dial(ctx context.Context, pause time.Duration) {
 func (f *follower) connected(ctx context.Context, result dialResult) {
 	if result.err != nil {
 		f.absence = result.err
-		go f.dial(ctx, f.retry.NextBackOff())
+		pause := f.retry.NextBackOff()
+		if result.took >= requestTimeout {
+			pause += rand.N(min(time.Since(f.absentSince), longestRest))
+		}
+		go f.dial(ctx, pause)
 		return
 	}
 	f.link, f.nextBeat = result.link, time.Time{}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -57,7 +58,12 @@ func startHost(ctx context.Context, dir string, n int, ports []policy.Port) (*ho
 	return h, nil
 }
 
+// working lets few hosts compile at once. Hundreds would keep the others from reading their sockets in time.
+var working = make(chan struct{}, runtime.GOMAXPROCS(0))
+
 func (h *host) Enforce(ctx context.Context, p *policy.Policy) error {
+	working <- struct{}{}
+	defer func() { <-working }()
 	return h.Daemon.Enforce(ctx, state.Record{Source: state.Fleet, FirstZone: 32768, LastZone: 65535}.With(p))
 }
 

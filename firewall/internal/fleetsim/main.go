@@ -83,6 +83,7 @@ func (s *simulation) run(ctx context.Context, dir string) (err error) {
 		}
 		go fleet.Member{Cluster: s.cluster, ID: fmt.Sprint("hv", len(s.hosts))}.Follow(ctx, h, nil)
 		s.hosts = append(s.hosts, h)
+		time.Sleep(5 * time.Millisecond) // They share this machine's cores with etcd.
 	}
 	if err := s.push(ctx); err != nil {
 		return err
