@@ -26,6 +26,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "A port passes nothing. fwctl status says why."}
+      - alert: OvsfwVMUnfiltered
+        expr: ovsfw_unfiltered_vms > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A VM that the policy does not name is not filtered. fwctl status lists it."}
       - alert: OvsfwConntrackFull
         expr: ovsfw_port_conntrack_full == 1
         for: 2m

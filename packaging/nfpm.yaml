@@ -22,6 +22,7 @@ contents:
   # Everybody edits this file, so any change to it would stop their upgrade with a question.
   - {src: packaging/ovsfw.env, dst: /etc/ovsfw/ovsfw.env, type: config|noreplace, file_info: {mode: 0600}}
   - {src: packaging/logrotate, dst: /etc/logrotate.d/ovsfw, type: config|noreplace}
+  - {src: packaging/fail2ban/ovsfw.conf, dst: /etc/fail2ban/action.d/ovsfw.conf, type: config|noreplace}
   - {dst: /etc/ovsfw/policy.d, type: dir}
   - {dst: /etc/ovsfw/bridges, type: dir}
   - {src: "${STAGE}/man/*", expand: true, dst: /usr/share/man/man8/}

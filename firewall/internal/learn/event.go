@@ -62,7 +62,12 @@ const forever = (1<<32 - 1) * time.Second
 const longestFrame = 2048
 
 // Parse reads a frame. It may have a VLAN tag, and no IPv6 extension header.
-func Parse(frame []byte) Event {
+func Parse(frame []byte) (event Event) {
+	defer func() { _ = recover() }() // A bug in a library's parser must not let a guest end the daemon.
+	return parse(frame)
+}
+
+func parse(frame []byte) Event {
 	if len(frame) > longestFrame {
 		return Event{}
 	}

@@ -62,7 +62,7 @@ func (n *network) plug(macs ...policy.MAC) { n.Follow(n.policy, set(macs...), n.
 
 func (n *network) hear(frames ...[]byte) {
 	for _, frame := range frames {
-		n.probed = append(n.probed, n.Hear(Parse(frame), n.now)...)
+		n.probed = append(n.probed, n.Hear(parse(frame), n.now)...)
 		n.pass(0)
 	}
 }
