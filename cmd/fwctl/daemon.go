@@ -28,9 +28,11 @@ broken or away. It repairs flows that others change. Stopping it leaves the flow
 in place. SIGHUP reads a policy file again. It logs to standard error, in JSON
 with --output json.
 
-SOURCE is -f FILE, --os-cloud NAME, --openstack or --driver-socket PATH.`,
+SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
+--driver-socket PATH.`,
 		Example: `  fwctl daemon -f /etc/ovsfw/policy.d --bridge vmbr0
   fwctl daemon --os-cloud prod --transport-url-file /etc/neutron/neutron.conf
+  fwctl daemon --etcd https://etcd1:2379 --host-id hv1
   fwctl daemon --driver-socket /run/ovsfw/driver.sock`,
 		Args: cobra.NoArgs,
 	}

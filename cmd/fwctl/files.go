@@ -128,7 +128,7 @@ are heard to use, and notes on what it would cut.`,
 	from := addSourceFlags(command)
 	lastGood := command.Flags().Bool("last-good", false, "export the policy that was last enforced")
 	listen := command.Flags().Duration("listen", 5*time.Second, "for a starter, the `TIME` to listen to the VMs")
-	command.MarkFlagsMutuallyExclusive("last-good", "file", "os-cloud", "openstack")
+	command.MarkFlagsMutuallyExclusive("last-good", "file", "os-cloud", "openstack", "etcd")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
 		return a.withSession(ctx, from, func(s *session) (err error) {

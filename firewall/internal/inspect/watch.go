@@ -49,12 +49,8 @@ func (in Inspector) Watch(ctx context.Context, p *policy.Policy, name string, ra
 	} else if lease == "" {
 		return fmt.Errorf("no filtered port on the bridge is called %q", name)
 	}
-	for {
-		err := w.watch(ctx)
-		if ctx.Err() != nil {
-			return nil
-		}
-		if !w.begun {
+	for ctx.Err() == nil {
+		if err := w.watch(ctx); !w.begun && ctx.Err() == nil {
 			return err
 		}
 		select {
@@ -62,6 +58,7 @@ func (in Inspector) Watch(ctx context.Context, p *policy.Policy, name string, ra
 		case <-ctx.Done():
 		}
 	}
+	return nil
 }
 
 type watcher struct {
@@ -188,7 +185,7 @@ func (w *watcher) handle(packet openflow.PacketIn) {
 func describeFrame(data []byte) string {
 	f := frame.Read(data)
 	if f.Source.IsValid() {
-		return f.Packet.String()
+		return f.String()
 	}
 	text := "a damaged frame"
 	for _, layer := range gopacket.NewPacket(data, layers.LayerTypeEthernet, gopacket.NoCopy).Layers() {
