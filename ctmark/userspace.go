@@ -27,13 +27,22 @@ type userspace struct {
 // Userspace returns the conntrack table of a datapath such as netdev@ovs-netdev.
 func Userspace(s Switch, datapath string) Table { return userspace{s, datapath} }
 
+// fewZones are those of one port. Each is asked for alone, which spares the switch printing all the others.
+const fewZones = 3
+
 func (u userspace) Walk(ctx context.Context, filter Filter, visit func(Entry)) error {
-	arguments := []string{u.datapath}
+	if filter.Zones == nil || len(filter.Zones) > fewZones {
+		return u.list(ctx, filter, visit, u.datapath)
+	}
 	for zone := range filter.Zones {
-		if len(filter.Zones) == 1 {
-			arguments = append(arguments, fmt.Sprint("zone=", zone))
+		if err := u.list(ctx, filter, visit, u.datapath, fmt.Sprint("zone=", zone)); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+func (u userspace) list(ctx context.Context, filter Filter, visit func(Entry), arguments ...string) error {
 	if !filter.MarkedOnly {
 		arguments = append([]string{"-s"}, arguments...) // For the time-outs, which a sweep does without.
 	}

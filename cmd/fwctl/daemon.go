@@ -60,7 +60,6 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
 		if f.shadow {
 			return a.newShadow(f, from).Run(command.Context())
 		}
-		collectLessOften() // An edit's garbage is as large as the live heap, and each would pay for a collection.
 		return service.Service{
 			Config: a.config, Options: f.options, Source: from, MetricsAddress: f.metricsAddress, Version: buildVersion(),
 		}.Run(command.Context())

@@ -56,7 +56,6 @@ or credentials. With a SOURCE, that policy judges in place of the flows.`,
 		if *interval < 0 {
 			return usagef("--interval cannot be negative")
 		}
-		collectLessOften() // Nearly all that a sweep allocates is in use until its end.
 		ctx := command.Context()
 		a.streaming = *interval > 0
 		for first := true; ; first = false {

@@ -15,12 +15,7 @@ import (
 // every port in one that drops. Members on other hosts are unbound logical ports.
 func ovnPeer(s *lab.Switch, w *policytest.Workload) peer {
 	startOVN(s)
-	nbctl := func(words ...string) {
-		s.Feed("", append([]string{"ovn-nbctl", "--timeout=240", "--wait=hv"}, words...)...)
-	}
-	setup := strings.Fields("-- pg-add pg_drop")
-	setup = append(setup, "--", "acl-add", "pg_drop", "from-lport", "1001", "inport == @pg_drop && ip", "drop")
-	setup = append(setup, "--", "acl-add", "pg_drop", "to-lport", "1001", "outport == @pg_drop && ip", "drop")
+	setup := dropByDefault()
 	for network := range w.Networks {
 		setup = append(setup, "--", "ls-add", fmt.Sprint("net", network))
 	}
@@ -31,10 +26,10 @@ func ovnPeer(s *lab.Switch, w *policytest.Workload) peer {
 			acls = append(acls, acl(group.Name, rule)...)
 		}
 	}
-	nbctl(setup...)
+	nbctl(s, setup...)
 	ports := len(w.Policy().Ports)
 	for remote := range slices.Chunk(w.Members[ports:], 500) {
-		nbctl(logicalPorts(remote)...)
+		nbctl(s, logicalPorts(remote)...)
 	}
 	return func(c change) time.Duration {
 		added, words := []policytest.Member{c.member}, []string(nil)
@@ -50,12 +45,24 @@ func ovnPeer(s *lab.Switch, w *policytest.Workload) peer {
 				installed += " -- wait-until Interface " + m.Name + " external_ids:ovn-installed=true"
 			}
 		}
-		defer nbctl("sync")
+		defer nbctl(s, "sync")
 		return timed(func() {
-			if nbctl(words...); installed != "" {
+			if nbctl(s, words...); installed != "" {
 				s.Run("ovs-vsctl --timeout=240 %s", installed)
 			}
 		})
+	}
+}
+
+func nbctl(s *lab.Switch, words ...string) {
+	s.Feed("", append([]string{"ovn-nbctl", "--timeout=240", "--wait=hv"}, words...)...)
+}
+
+func dropByDefault() []string {
+	return []string{
+		"--", "pg-add", "pg_drop",
+		"--", "acl-add", "pg_drop", "from-lport", "1001", "inport == @pg_drop && ip", "drop",
+		"--", "acl-add", "pg_drop", "to-lport", "1001", "outport == @pg_drop && ip", "drop",
 	}
 }
 

@@ -29,14 +29,19 @@ var services = []service{
 	{policy.TCP, 2380}, {policy.TCP, 6443}, {policy.TCP, 9100}, {policy.TCP, 10250},
 }
 
-// sweep uses this kernel's conntrack table, in the switch's own namespace. The kernel may lack the
-// openvswitch module, so a dummy datapath goes by the name of the kernel's: traces do not need more.
-func sweep(t *lab.Program) {
-	s, w := lab.NewSwitch(t), policytest.NewWorkload("k8s")
+// newKernelStandIn returns a switch with which fwctl uses this kernel's conntrack table, in the switch's own
+// namespace. The kernel may lack the openvswitch module, so a dummy datapath goes by the name of the kernel's.
+func newKernelStandIn(t *lab.Program) *lab.Switch {
+	s := lab.NewSwitch(t)
 	s.Run("ovs-vsctl del-br br-int")
 	s.Forwarder.Stop(syscall.SIGTERM)
 	s.Forwarder = s.Start("ovs-vswitchd", "--pidfile", "-vconsole:off", "-vsyslog:off", "--enable-dummy=override", "--disable-system")
 	s.Run("ovs-vsctl add-br br-int -- set Bridge br-int fail_mode=secure")
+	return s
+}
+
+func sweep(t *lab.Program) {
+	s, w := newKernelStandIn(t), policytest.NewWorkload("k8s")
 	plug(s, w.Members...)
 	s.StockDriver().Restart(w.Policy())
 	table := s.KernelConntrack()

@@ -144,8 +144,8 @@ type AddressGroup struct {
 	Addresses   []netip.Prefix `json:"addresses,omitempty"`
 	// File is the absolute path of a list, and Listed is what it held. Policies share a Listed for as
 	// long as its file stays the same.
-	File   string         `json:"file,omitempty"`
-	Listed []netip.Prefix `json:"listed,omitempty"`
+	File   string `json:"file,omitempty"`
+	Listed List   `json:"listed,omitempty"`
 	// Except is taken out of Addresses and Listed.
 	Except []netip.Prefix `json:"except,omitempty"`
 }

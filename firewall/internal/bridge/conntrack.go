@@ -2,6 +2,8 @@ package bridge
 
 import (
 	"context"
+	"strconv"
+	"strings"
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
@@ -21,7 +23,51 @@ func (b *Bridge) WalkConnections(ctx context.Context, view *ovsdb.View, filter c
 
 // EmptyZones deletes every connection in the zones.
 func (b *Bridge) EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error {
-	return b.conntrack(view).Empty(ctx, zones)
+	if len(zones) <= 1 {
+		return b.conntrack(view).Empty(ctx, zones)
+	}
+	crowded, err := b.IsCrowded(ctx, view)
+	if err != nil {
+		return err
+	}
+	if !crowded { // For many zones, that lists the table first.
+		return b.conntrack(view).Empty(ctx, zones)
+	}
+	for zone := range zones {
+		if err := b.FlushZone(ctx, zone); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// crowd is how many entries the userspace datapath lists in about 20 ms.
+const crowd = 5000
+
+// IsCrowded reports whether listing the conntrack table would lose packets. The userspace datapath
+// prints it in the thread that forwards.
+func (b *Bridge) IsCrowded(ctx context.Context, view *ovsdb.View) (bool, error) {
+	if !view.Userspace {
+		return false, nil
+	}
+	reply, err := b.Control(ctx, "dpctl/ct-get-nconns", view.Datapath)
+	count, _ := strconv.Atoi(strings.TrimSpace(reply))
+	return count > crowd, err
+}
+
+// CountConnections counts the zones' entries. In a crowded table, it counts those that have come since
+// their zone got its limit.
+func (b *Bridge) CountConnections(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) (map[uint16]uint32, error) {
+	crowded, err := b.IsCrowded(ctx, view)
+	if err != nil {
+		return nil, err
+	}
+	if crowded {
+		found, err := b.readLimits(ctx, view)
+		return found.counts, err
+	}
+	counts := map[uint16]uint32{}
+	return counts, b.WalkConnections(ctx, view, ctmark.Filter{Zones: zones}, func(e ctmark.Entry) { counts[e.Zone]++ })
 }
 
 // SweepMarks runs a sweep over the datapath's conntrack table.

@@ -22,7 +22,8 @@ const zonesPerCall = 200
 // LimitZones gives each zone its limit on connections. A limit of 0 leaves the switch's default.
 func (b *Bridge) LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error {
 	wrong, err := b.wrongLimits(ctx, view, limits)
-	if len(wrong) == 0 && errors.As(err, new(unixctl.CommandError)) {
+	isReal := func(limit uint32) bool { return limit != ovsdb.CountOnly }
+	if !slices.ContainsFunc(slices.Collect(maps.Values(wrong)), isReal) && errors.As(err, new(unixctl.CommandError)) {
 		return nil // A datapath without limits serves a policy without limits.
 	}
 	if err != nil {
@@ -36,19 +37,39 @@ func (b *Bridge) LimitZones(ctx context.Context, view *ovsdb.View, limits map[ui
 	return err
 }
 
-// wrongLimits returns those of the limits that the datapath does not have.
-func (b *Bridge) wrongLimits(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) (map[uint16]uint32, error) {
+// zoneLimits is what the datapath says of the zones that have a limit of their own.
+type zoneLimits struct {
+	limits, counts map[uint16]uint32
+	hasDefault     bool
+}
+
+func (b *Bridge) readLimits(ctx context.Context, view *ovsdb.View) (zoneLimits, error) {
 	listing, err := b.Control(ctx, "dpctl/ct-get-limits", view.Datapath)
-	current := map[uint16]uint32{}
+	z := zoneLimits{limits: map[uint16]uint32{}, counts: map[uint16]uint32{}}
 	for line := range strings.Lines(listing) {
 		var zone uint16
-		var limit uint32
-		if n, _ := fmt.Sscanf(line, "zone=%d,limit=%d", &zone, &limit); n == 2 {
-			current[zone] = limit
+		var limit, count uint32
+		if n, _ := fmt.Sscanf(line, "zone=%d,limit=%d,count=%d", &zone, &limit, &count); n >= 2 {
+			z.limits[zone], z.counts[zone] = limit, count
+		} else if n, _ := fmt.Sscanf(line, "default limit=%d", &limit); n == 1 {
+			z.hasDefault = limit > 0
 		}
 	}
-	wrong := maps.Clone(limits)
-	maps.DeleteFunc(wrong, func(zone uint16, limit uint32) bool { return current[zone] == limit })
+	return z, err
+}
+
+// wrongLimits returns those of the limits that the datapath does not have.
+func (b *Bridge) wrongLimits(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) (map[uint16]uint32, error) {
+	current, err := b.readLimits(ctx, view)
+	wrong := map[uint16]uint32{}
+	for zone, limit := range limits {
+		if limit == ovsdb.CountOnly && current.hasDefault { // Counting must not lift the admin's own limit.
+			limit = 0
+		}
+		if current.limits[zone] != limit {
+			wrong[zone] = limit
+		}
+	}
 	return wrong, err
 }
 

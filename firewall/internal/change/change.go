@@ -41,6 +41,8 @@ type Bridge struct {
 	// Refused and Drained are what earlier commits and sweeps have found out. See [binding.Options].
 	Refused map[string]string
 	Drained map[uint16]bool
+	// Compiled, unless nil, is kept from one change to the next.
+	Compiled *pipeline.Cache
 }
 
 // Change is a policy worked out for a bridge. It is read-only.
@@ -77,7 +79,7 @@ func (b Bridge) Prepare(record *state.Record) (*Change, error) { return b.compil
 
 func (b Bridge) compile(c *Change) (*Change, error) {
 	var err error
-	if c.Flows, err = pipeline.Compile(c.Record.Policy, c.Binding.Layout); err != nil {
+	if c.Flows, err = cmp.Or(b.Compiled, &pipeline.Cache{}).Compile(c.Record.Policy, c.Binding.Layout); err != nil {
 		return nil, &PolicyError{[]string{err.Error()}}
 	}
 	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)

@@ -14,7 +14,7 @@ import (
 
 // Count returns the size of the bundle, and of the pipeline after it.
 func (c *Change) Count() report.FlowCount {
-	return report.FlowCount{Added: len(c.Bundle.Add), Deleted: len(c.Bundle.Delete), Total: len(c.Flows.Flows)}
+	return report.FlowCount{Added: len(c.Bundle.Add), Deleted: len(c.Bundle.Delete), Total: c.Flows.Len()}
 }
 
 // Describe puts into a status what holds once the change is in.
@@ -23,7 +23,7 @@ func (c *Change) Describe(status *report.Status) {
 	if c.View.Userspace {
 		status.Datapath = "userspace"
 	}
-	status.Source, status.Flows = c.Record.Source, len(c.Flows.Flows)
+	status.Source, status.Flows = c.Record.Source, c.Flows.Len()
 	status.Ports, status.Learned, status.Warnings = c.Ports(), c.learned(), c.Warnings()
 	status.Problems = append(status.Problems, c.Problems()...)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // TakesOver reports whether the bundle replaces the flows of Neutron's driver while that is in charge.
-func (c *Change) TakesOver() bool { return c.Before.Replaced != nil && len(c.Flows.Flows) > 0 }
+func (c *Change) TakesOver() bool { return c.Before.Replaced != nil && c.Flows.Len() > 0 }
 
 // Undo returns the bundle that reverses a takeover.
 func (c *Change) Undo() flow.Bundle {

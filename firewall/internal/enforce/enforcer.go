@@ -8,6 +8,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 )
@@ -34,7 +35,8 @@ type Enforcer struct {
 	// meters are those that the switch is known to have, or nil.
 	meters map[uint32]openflow.Meter
 	// refused has the ports that are closed because the switch would not take their flows.
-	refused map[string]string
+	refused  map[string]string
+	compiled pipeline.Cache
 }
 
 // New returns an enforcer that knows nothing yet.

@@ -75,7 +75,7 @@ func renewMeteredFlows(c *change.Change) {
 	for _, f := range c.Bundle.Add {
 		added[f.Key] = true
 	}
-	for key, actions := range c.Flows.Flows {
+	for key, actions := range c.Flows.All() {
 		if !added[key] && pipeline.CopiesThroughMeter(actions) {
 			c.Bundle.Add = append(c.Bundle.Add, flow.Flow{Key: key, Cookie: c.Flows.Cookie, Actions: actions})
 		}

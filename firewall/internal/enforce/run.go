@@ -127,7 +127,7 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 	if request.Record == nil {
 		return bridge.Removal(request.InForce)
 	}
-	bridge.Refused, bridge.Drained = refused, request.Drained
+	bridge.Refused, bridge.Drained, bridge.Compiled = refused, request.Drained, &e.compiled
 	if request.Aside {
 		return bridge.StepAside(request.Record)
 	}

@@ -10,8 +10,10 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ofctl"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 )
 
 // carryOut takes a change through the steps, whose order is what keeps the promise.
@@ -76,6 +78,11 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.C
 			return flags, err
 		}
 	}
+	fields := pipeline.PrefixFields
+	if request.Record == nil || request.Aside {
+		fields = nil
+	}
+	_ = e.bridge.SetPrefixFields(ctx, c.View, fields) // It changes no verdict, and the next transaction tries again.
 	if err := e.claimZones(ctx, c); err != nil {
 		return flags, err
 	}
@@ -137,7 +144,7 @@ func (e *Enforcer) commit(ctx context.Context, c *change.Change) (Outcome, error
 		e.stale, e.settled = true, false
 		return Unknown, fmt.Errorf("the switch did not confirm the bundle: %w", err)
 	}
-	e.survey = e.survey.After(c.Flows, c.Binding.Layout.EntryPriority > 0)
+	e.survey = e.survey.After(c.Flows, c.Bundle, c.Binding.Layout.EntryPriority > 0)
 	e.settled = e.settled && c.Bundle.Len() == 0
 	return Committed, nil
 }
@@ -208,13 +215,19 @@ func (e *Enforcer) setRemainingFlags(ctx context.Context, c *change.Change, flag
 }
 
 func (e *Enforcer) limitZones(ctx context.Context, c *change.Change) error {
-	limits := maps.Clone(c.Binding.Zones.Limits)
+	all := maps.Clone(c.Binding.Zones.Limits)
+	for zone, limit := range all {
+		if limit == 0 && c.View.Userspace && !c.Binding.Zones.Released[zone] {
+			all[zone] = ovsdb.CountOnly
+		}
+	}
+	limits := maps.Clone(all)
 	maps.DeleteFunc(limits, func(_ uint16, limit uint32) bool { return limit == 0 })
 	if e.limits != nil && maps.Equal(limits, e.limits) {
 		return nil
 	}
 	e.limits = nil
-	if err := e.bridge.LimitZones(ctx, c.View, c.Binding.Zones.Limits); err != nil {
+	if err := e.bridge.LimitZones(ctx, c.View, all); err != nil {
 		return fmt.Errorf("cannot set conntrack_limit: %w", err)
 	}
 	e.limits = limits

@@ -19,6 +19,9 @@ func Sweep(ctx context.Context, datapath Datapath, c *change.Change) (cleared in
 	if err != nil {
 		return 0, err
 	}
+	if crowded, err := datapath.IsCrowded(ctx, c.View); crowded || err != nil {
+		return 0, err // Each allowed connection's next packet clears its mark.
+	}
 	j := judge.New(judge.ByPolicy(c.Record.Policy, c.Binding, survey.Ports{Installed: true}))
 	results, err := datapath.SweepMarks(ctx, c.View, ctmark.Sweep{
 		Zones: j.Zones(),
@@ -46,6 +49,9 @@ func DrainedZones(ctx context.Context, datapath Datapath, c *change.Change) (map
 	}
 	if len(inherited) == 0 {
 		return nil, nil
+	}
+	if crowded, err := datapath.IsCrowded(ctx, c.View); crowded || err != nil {
+		return nil, err
 	}
 	err := datapath.WalkConnections(ctx, c.View, ctmark.Filter{Zones: inherited}, func(e ctmark.Entry) {
 		for _, f := range c.Binding.Layout.Filtered {

@@ -26,6 +26,7 @@ type Database interface {
 	CatchUp(ctx context.Context) error
 	Reserve(ctx context.Context, view *ovsdb.View, set map[string]string) error
 	Record(ctx context.Context, set map[string]string, remove []string) error
+	SetPrefixFields(ctx context.Context, view *ovsdb.View, fields map[uint8][]string) error
 	EndRestoreWait(ctx context.Context) error
 }
 
@@ -51,6 +52,7 @@ type Datapath interface {
 	ForgetMACs(ctx context.Context, stale func(port, vlan uint16, mac [6]byte) bool) (forgot bool, err error)
 	LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error
 	EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error
+	IsCrowded(ctx context.Context, view *ovsdb.View) (bool, error)
 	HasHelper(ctx context.Context, view *ovsdb.View, name string, spareZone uint16) (bool, error)
 	ForgetTCP(ctx context.Context, zone uint16) error
 	InsertConnections(ctx context.Context, view *ovsdb.View, entries []ctmark.Entry) error

@@ -270,7 +270,7 @@ func (c *Conn) ForgetMACs(ctx context.Context, stale func(port, vlan uint16, mac
 func (c *Conn) LimitZones(ctx context.Context, _ *ovsdb.View, limits map[uint16]uint32) error {
 	return c.call(ctx, "LimitZones", func(state *State) error {
 		maps.Copy(state.Limits, limits)
-		maps.DeleteFunc(state.Limits, func(_ uint16, limit uint32) bool { return limit == 0 })
+		maps.DeleteFunc(state.Limits, func(_ uint16, limit uint32) bool { return limit == 0 || limit == ovsdb.CountOnly })
 		return nil
 	})
 }

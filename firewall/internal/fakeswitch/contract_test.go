@@ -190,6 +190,18 @@ var contract = map[string]func(session){
 		want.Equal(s, "marks", s.connections(ctmark.Filter{}), map[uint16]uint32{1: 0x10, 2: 0x11, 4: 0x11})
 		want.Equal(s, "marks in a zone", s.connections(ctmark.Filter{Zones: map[uint16]bool{12: true}}), map[uint16]uint32{4: 0x11})
 	},
+	"an inserted connection replaces one that runs the other way, and TCP is left out": func(s session) {
+		s.machine.Send(10, 1)
+		reversed := ctmark.Entry{Zone: 10, Mark: 2, Tuple: ctmark.Tuple{
+			Protocol: policy.UDP, Source: netip.MustParseAddr("10.0.0.2"), Destination: netip.MustParseAddr("10.0.0.1"), SourcePort: 1, DestinationPort: 9,
+		}}
+		stream := reversed
+		stream.Protocol, stream.DestinationPort = policy.TCP, 22
+		want.NoError(s, s.InsertConnections(s.Context(), s.view(), []ctmark.Entry{reversed, stream}))
+		want.NoError(s, s.ForgetTCP(s.Context(), 10))
+		want.Equal(s, "marks", s.connections(ctmark.Filter{}), map[uint16]uint32{9: 2})
+		want.Equal(s, "crowded", want.Got(s.IsCrowded(s.Context(), s.view()))(s), false)
+	},
 	"MACs are forgotten only if one is stale": func(s session) {
 		s.machine.Send(10, 1)
 		forget := func(port uint16) bool {

@@ -70,3 +70,8 @@ func (c *Conn) HasHelper(ctx context.Context, _ *ovsdb.View, name string, _ uint
 	})
 	return found, err
 }
+
+func (c *Conn) IsCrowded(context.Context, *ovsdb.View) (bool, error) { return c.State().Crowded, nil }
+
+// SetPrefixFields has nothing to do, as the fake has no datapath flows.
+func (c *Conn) SetPrefixFields(context.Context, *ovsdb.View, map[uint8][]string) error { return nil }

@@ -36,6 +36,8 @@ type State struct {
 	Silent map[uint16]bool
 	// MissingHelper is one that conntrack lacks.
 	MissingHelper string
+	// Crowded says that conntrack is too full to be listed.
+	Crowded bool
 	// MACs has the port on which each MAC was learned, on VLAN 5.
 	MACs map[policy.MAC]uint16
 

@@ -3,9 +3,11 @@
 package flow
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -28,32 +30,6 @@ type Flow struct {
 	Expires bool
 	Packets uint64
 	Bytes   uint64
-}
-
-// Set is the flows of one owner.
-type Set struct {
-	Cookie uint64
-	Flows  map[Key]Actions
-	// Planted has the cookies of flows that others have put in tables which are ours alone.
-	Planted map[Key]uint64
-}
-
-const strayTag = "stray:"
-
-// AsPrinted returns the actions without the tag that [NewSet] may have given them.
-func (a Actions) AsPrinted() Actions { return Actions(strings.TrimPrefix(string(a), strayTag)) }
-
-// NewSet collects flows from a switch. Those that no Set could hold, for their time-out or their
-// odd cookie, get a tag before their actions, so that a diff replaces or deletes them.
-func NewSet(flows []Flow, cookie uint64) Set {
-	set := Set{Cookie: cookie, Flows: make(map[Key]Actions, len(flows))}
-	for _, f := range flows {
-		if f.Cookie != cookie || f.Expires {
-			f.Actions = strayTag + f.Actions
-		}
-		set.Flows[f.Key] = f.Actions
-	}
-	return set
 }
 
 // Bundle is one atomic change.
@@ -84,9 +60,13 @@ func (b Bundle) Len() int { return len(b.Add) + len(b.Delete) }
 // Diff returns the bundle that turns held into want.
 func Diff(held, want Set) Bundle {
 	var b Bundle
+	if held.Cookie == want.Cookie {
+		held, want = held.withoutPartsOf(want), want.withoutPartsOf(held)
+	}
+	b.Add = slices.Grow(b.Add, max(0, want.Len()-held.Len()))
 	kept := 0
-	for key, actions := range want.Flows {
-		current, found := held.Flows[key]
+	for key, actions := range want.All() {
+		current, found := held.get(key)
 		if found {
 			kept++
 		}
@@ -94,9 +74,9 @@ func Diff(held, want Set) Bundle {
 			b.Add = append(b.Add, Flow{Key: key, Cookie: want.Cookie, Actions: actions})
 		}
 	}
-	if kept < len(held.Flows) {
-		for key := range held.Flows {
-			if _, wanted := want.Flows[key]; !wanted {
+	if kept < held.Len() {
+		for key := range held.All() {
+			if _, wanted := want.get(key); !wanted {
 				b.Delete = append(b.Delete, key)
 			}
 		}
@@ -107,15 +87,16 @@ func Diff(held, want Set) Bundle {
 			b.Purge = append(b.Purge, Flow{Key: Key{Table: key.Table}, Cookie: cookie})
 		}
 	}
-	var ranks [3][]Flow
-	for _, f := range b.Add {
+	slices.SortFunc(b.Add, func(x, y Flow) int { return compareKeys(x.Key, y.Key) })
+	var later [3][]Flow
+	b.Add = slices.DeleteFunc(b.Add, func(f Flow) bool {
 		rank := f.markRank()
-		ranks[rank] = append(ranks[rank], f)
-	}
-	for _, flows := range ranks {
-		slices.SortFunc(flows, func(a, b Flow) int { return compareKeys(a.Key, b.Key) })
-	}
-	b.Add = slices.Concat(ranks[:]...)
+		if rank > 0 {
+			later[rank] = append(later[rank], f)
+		}
+		return rank > 0
+	})
+	b.Add = append(append(b.Add, later[1]...), later[2]...)
 	return b
 }
 
@@ -143,35 +124,42 @@ func compareKeys(a, b Key) int {
 	return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Match, b.Match))
 }
 
-// MarshalText writes the bundle as input for "ovs-ofctl --bundle add-flows".
+// MarshalText returns what [Bundle.Write] writes.
 func (b Bundle) MarshalText() ([]byte, error) {
 	var out bytes.Buffer
+	err := b.Write(&out)
+	return out.Bytes(), err
+}
+
+// Write writes the bundle as input for "ovs-ofctl --bundle add-flows".
+func (b Bundle) Write(to io.Writer) error {
+	out := bufio.NewWriter(to)
 	for _, f := range b.Add {
 		line, err := f.text()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		out.WriteString("add " + line + "\n")
+		fmt.Fprintln(out, "add", line)
 	}
 	for _, key := range b.Delete {
 		line, err := Flow{Key: key, Actions: Drop}.text()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		// A deletion names neither time-out nor actions, which the library always writes last.
-		out.WriteString("delete_strict " + line[:strings.LastIndex(line, ",idle_timeout=")] + "\n")
+		fmt.Fprintln(out, "delete_strict", line[:strings.LastIndex(line, ",idle_timeout=")])
 	}
 	for _, f := range b.Purge {
-		fmt.Fprintf(&out, "delete table=%d,%s\n", f.Table, strings.Join(append(f.Match.words(), fmt.Sprintf("cookie=%#x/-1", f.Cookie)), ","))
+		fmt.Fprintf(out, "delete table=%d,%s\n", f.Table, strings.Join(append(f.Match.words(), fmt.Sprintf("cookie=%#x/-1", f.Cookie)), ","))
 	}
 	for _, lease := range b.Leases {
 		line, err := lease.text()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		fmt.Fprintf(&out, "add hard_timeout=%d,%s\n", lease.Seconds, line)
+		fmt.Fprintf(out, "add hard_timeout=%d,%s\n", lease.Seconds, line)
 	}
-	return out.Bytes(), nil
+	return out.Flush()
 }
 
 func (f Flow) text() (string, error) {

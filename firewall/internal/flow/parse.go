@@ -1,7 +1,10 @@
 package flow
 
 import (
+	"bufio"
 	"fmt"
+	"io"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -21,23 +24,31 @@ var fieldsByName = func() map[string]field {
 	return byName
 }()
 
-// ParseDump reads the output of "ovs-ofctl dump-flows". A match with fields that this package
+// ParseDump is [ReadDump] for a string.
+func ParseDump(dump string) ([]Flow, error) { return ReadDump(strings.NewReader(dump)) }
+
+// ReadDump reads the output of "ovs-ofctl dump-flows". A match with fields that this package
 // does not know is kept as text, so that anyone's flow can be deleted.
-func ParseDump(dump string) ([]Flow, error) {
-	flows := make([]Flow, 0, strings.Count(dump, "\n"))
-	for line := range strings.Lines(dump) {
-		head, actions, found := strings.Cut(strings.TrimSpace(line), "actions=")
+func ReadDump(dump io.Reader) ([]Flow, error) {
+	flows, lines := []Flow{}, bufio.NewScanner(dump)
+	lines.Buffer(nil, math.MaxInt)
+	var last Actions // Most flows have their neighbour's, and no flow should keep its whole line in memory.
+	for lines.Scan() {
+		head, actions, found := strings.Cut(strings.TrimSpace(lines.Text()), "actions=")
 		if !found {
 			continue // A reply's header.
 		}
 		f, err := parseFlow(head)
 		if err != nil {
-			return nil, fmt.Errorf("cannot read the switch's flow %.200q: %w", line, err)
+			return nil, fmt.Errorf("cannot read the switch's flow %.200q: %w", lines.Text(), err)
 		}
-		f.Actions = Actions(actions)
+		if Actions(actions) != last {
+			last = Actions(strings.Clone(actions))
+		}
+		f.Actions = last
 		flows = append(flows, f)
 	}
-	return flows, nil
+	return flows, lines.Err()
 }
 
 func parseFlow(head string) (Flow, error) {

@@ -50,12 +50,10 @@ func newBridge(c *change.Change) *bridge {
 	for _, closed := range c.Binding.Layout.Closed {
 		b.macs[closed.OFPort] = []policy.MAC{closed.MAC}
 	}
-	for key, actions := range c.Flows.Flows {
-		if pipeline.SharesTable(key.Table) {
-			r := newRule(flow.Flow{Key: key, Actions: actions})
-			r.entersPipeline = key.Table == pipeline.TableClassify && actions != flow.Normal
-			b.add(r)
-		}
+	for key, actions := range c.Flows.All(pipeline.TableEntry, pipeline.TableClassify) {
+		r := newRule(flow.Flow{Key: key, Actions: actions})
+		r.entersPipeline = key.Table == pipeline.TableClassify && actions != flow.Normal
+		b.add(r)
 	}
 	for _, f := range c.Before.Foreign {
 		r := newRule(f)

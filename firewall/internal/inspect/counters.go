@@ -32,11 +32,11 @@ type PortCounter struct {
 
 // Counters reads the counters for p, which should be the policy that is enforced.
 func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*Counters, error) {
-	dump, err := in.Bridge.CountedFlows(ctx)
+	dump, err := in.Bridge.CountedFlows(ctx, pipeline.CountedTables...)
 	if err != nil {
 		return nil, err
 	}
-	c, err := in.bind(dump, p)
+	c, err := in.bindOutline(ctx, p)
 	if err != nil {
 		return nil, err
 	}

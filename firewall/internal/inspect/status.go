@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
@@ -136,15 +135,15 @@ func kernelStats(view *ovsdb.View) (*report.DatapathStats, error) {
 }
 
 func (in Inspector) countConnections(ctx context.Context, view *ovsdb.View, ports []report.PortStatus) error {
-	zones, counts := map[uint16]bool{}, map[uint16]int{}
+	zones := map[uint16]bool{}
 	for _, port := range ports {
 		if port.Zone != 0 {
 			zones[port.Zone] = true
 		}
 	}
-	err := in.Bridge.WalkConnections(ctx, view, ctmark.Filter{Zones: zones}, func(e ctmark.Entry) { counts[e.Zone]++ })
+	counts, err := in.Bridge.CountConnections(ctx, view, zones)
 	for i := range ports {
-		ports[i].Connections = counts[ports[i].Zone]
+		ports[i].Connections = int(counts[ports[i].Zone])
 	}
 	return err
 }

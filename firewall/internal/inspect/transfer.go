@@ -12,17 +12,22 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/judge"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/internal/transfer"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// bindOutline is bind with the few flows that say which zones are in use.
+// bindOutline is bind with the few flows that say which zones are in use, and whether Neutron's agent is there.
 func (in Inspector) bindOutline(ctx context.Context, p *policy.Policy) (*change.Change, error) {
 	dump, err := in.outlinePorts(ctx, false)
 	if err != nil {
 		return nil, err
 	}
-	return in.bind(dump, p)
+	canary, err := in.Bridge.Outline(ctx, survey.TableCanary)
+	if err != nil {
+		return nil, err
+	}
+	return in.bind(append(dump, canary...), p)
 }
 
 // Export writes the connections of a port, which may have been unplugged. Revoked ones are among them,

@@ -70,6 +70,7 @@ func (b *Budget) bill(port *policy.Port, paidGroups map[string]bool, paidRemotes
 		due.groups[name] = true
 		cost, label := b.ofGroup(name), b.index.Group(name).Label()
 		due.add(cost.flows, func() string { return fmt.Sprintf("the rules of group %q", label) })
+		due.flows += 3 * len(cost.sets) // One that finds a set's remotes in each direction, and one that logs.
 		for _, remote := range cost.remotes {
 			if !paidRemotes[remote] && !due.remotes[remote] {
 				due.remotes[remote] = true

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -19,24 +20,31 @@ type compiler struct {
 	index  *policy.Index
 	costs  *costs
 	flows  map[flow.Key]flow.Actions
-	// sets are those that filtered ports try, and names is what each ID stands for.
-	sets  map[*ruleSet]bool
+	// names has what each ID stands for.
 	names map[uint64]policy.Remote
 	err   error
 }
 
-// Compile returns every flow that enforces a valid policy. It depends on its arguments alone,
-// and not on the order of anything in them.
-func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
-	layout.Filtered, layout.Open = slices.Clone(layout.Filtered), slices.Clone(layout.Open)
-	slices.SortFunc(layout.Filtered, func(a, b Filtered) int { return cmp.Compare(a.OFPort, b.OFPort) })
-	slices.SortFunc(layout.Open, func(a, b Open) int { return cmp.Compare(a.OFPort, b.OFPort) })
+func newCompiler(p *policy.Policy, layout Layout, expectedFlows int) *compiler {
 	index := policy.NewIndex(p)
-	c := &compiler{
-		Layout: &layout, policy: p, index: index, costs: newCosts(index),
-		flows: make(map[flow.Key]flow.Actions, estimate(p, &layout)),
-		sets:  map[*ruleSet]bool{}, names: map[uint64]policy.Remote{},
+	return &compiler{
+		Layout: &layout, policy: p, index: index, costs: newCosts(index), names: map[uint64]policy.Remote{},
+		flows: make(map[flow.Key]flow.Actions, min(expectedFlows, maxFlows)), // Growing the map would double the time.
 	}
+}
+
+// Compile returns every flow that enforces a valid policy, all in the set's Flows. It depends on its
+// arguments alone, and not on the order of anything in them.
+func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
+	set, err := new(Cache).Compile(p, layout)
+	flows := make(map[flow.Key]flow.Actions, set.Len())
+	maps.Insert(flows, set.All())
+	return flow.Set{Cookie: set.Cookie, Flows: flows}, err
+}
+
+// compilePorts returns all flows but those of rules and members, for which an outline of the policy is enough.
+func compilePorts(in portsInput) (*flow.Part, error) {
+	c := newCompiler(in.outline, in.layout, 300+22*len(in.layout.Filtered)+4*len(in.layout.Open))
 	c.classify()
 	c.checkSources()
 	c.track()
@@ -45,7 +53,7 @@ func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	c.sortSenders()
 	c.turnRound()
 	c.portGroups()
-	c.rules()
+	c.findPeersAndRules()
 	c.handOver()
 	c.flood()
 	c.admitArrivals()
@@ -60,16 +68,7 @@ func Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	if c.Aside {
 		c.stepAside()
 	}
-	return flow.Set{Cookie: layout.Cookie, Flows: c.flows}, c.err
-}
-
-// estimate guesses the number of flows, because growing the map would double a compile's time.
-func estimate(p *policy.Policy, layout *Layout) int {
-	count := 200 + 22*len(layout.Filtered) + 4*len(layout.Open)
-	for _, group := range p.SecurityGroups {
-		count += 2 * (len(group.Rules) + len(group.Members))
-	}
-	return min(count, maxFlows)
+	return flow.NewPart(c.flows), c.err
 }
 
 func (c *compiler) add(table uint8, priority uint16, match flow.Match, actions ...flow.Actions) {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -17,8 +18,8 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden flows")
 
-// compile plugs every port in at a number that its MAC decides.
-func compile(t testing.TB, p *policy.Policy) flow.Set {
+// layOut plugs every port in at a number that its MAC decides.
+func layOut(p *policy.Policy) Layout {
 	layout, index := Layout{Cookie: 1, EntryPriority: 1, SpareZone: 32768, Open: []Open{{OFPort: flow.LocalPort}}}, policy.NewIndex(p)
 	for i := range p.Ports {
 		port := &p.Ports[i]
@@ -32,7 +33,11 @@ func compile(t testing.TB, p *policy.Policy) flow.Set {
 			layout.Filtered = append(layout.Filtered, f)
 		}
 	}
-	flows, err := Compile(p, layout)
+	return layout
+}
+
+func compile(t testing.TB, p *policy.Policy) flow.Set {
+	flows, err := Compile(p, layOut(p))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +67,7 @@ func shuffle[T any](r *rand.Rand, items []T) {
 func TestOrderChangesNoFlow(t *testing.T) {
 	r := rand.New(rand.NewPCG(23, 0))
 	for n := range 200 {
-		p := policytest.Random(r, true)
+		p := policytest.RandomWithDenials(r)
 		wanted := compile(t, p)
 		shuffle(r, p.SecurityGroups)
 		shuffle(r, p.Ports)
@@ -84,7 +89,7 @@ func TestOrderChangesNoFlow(t *testing.T) {
 func TestEditsEndInAFreshCompile(t *testing.T) {
 	s, r, held := ovstest.Start(t), rand.New(rand.NewPCG(25, 0)), flow.Set{}
 	for n := range 40 {
-		fresh := compile(t, policytest.Random(r, true))
+		fresh := compile(t, policytest.RandomWithDenials(r))
 		s.AddFlows(string(want.Got(flow.Diff(held, fresh).MarshalText())(t)))
 		dump := s.Run("ovs-ofctl -OOpenFlow14 --no-names --no-stats dump-flows br-int")
 		held = flow.NewSet(want.Got(flow.ParseDump(dump))(t), fresh.Cookie)
@@ -95,9 +100,9 @@ func TestEditsEndInAFreshCompile(t *testing.T) {
 }
 
 func TestABudgetNeverCountsTooFewFlows(t *testing.T) {
-	r, bare := rand.New(rand.NewPCG(48, 0)), len(compile(t, &policy.Policy{}).Flows)
+	r, bare := rand.New(rand.NewPCG(48, 0)), len(compile(t, &policy.Policy{}).Flows)+40 // Some come with the first use of a key.
 	for n := range 200 {
-		p := policytest.Random(r, true)
+		p := policytest.RandomWithDenials(r)
 		budget := NewBudget(p, policy.NewIndex(p))
 		for i := range p.Ports {
 			want.NoError(t, budget.Admit(&p.Ports[i], 5))
@@ -142,4 +147,45 @@ func BenchmarkCompileAndDiff(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestACachedCompileIsAFreshOne(t *testing.T) {
+	defer func(usual int) { longList = usual }(longList)
+	longList = 2
+	r, cache := rand.New(rand.NewPCG(17, 0)), &Cache{}
+	p, held, reused := policytest.RandomWithDenials(r), flow.Set{}, 0
+	for n := range 400 {
+		// Each edit takes one piece from another policy.
+		next, other, i := *p, policytest.RandomWithDenials(r), r.IntN(policytest.Ports)
+		next.SecurityGroups, next.Ports = slices.Clone(p.SecurityGroups), slices.Clone(p.Ports)
+		switch group := &next.SecurityGroups[i]; r.IntN(8) {
+		case 0:
+			next.AddressGroups = other.AddressGroups
+		case 1:
+			next.AddressGroups = []policy.AddressGroup{p.AddressGroups[0]}
+			next.AddressGroups[0].Except = other.AddressGroups[0].Except
+		case 2:
+			next.Ports[i] = other.Ports[i]
+		case 3:
+			next.Settings = other.Settings
+		case 4:
+			group.Members = other.SecurityGroups[i].Members
+		case 5:
+			group.Rules = group.Rules[:len(group.Rules)*3/4]
+		case 6:
+			next.Blocks = []policy.Block{{Prefix: policy.HostPrefix(policytest.Pick(r, policytest.Outsiders...))}}
+		default:
+			group.Rules = append(slices.Clip(group.Rules), other.SecurityGroups[i].Rules[:min(1, len(other.SecurityGroups[i].Rules))]...)
+		}
+		cached, fresh := want.Got(cache.Compile(&next, layOut(&next)))(t), compile(t, &next)
+		if !maps.Equal(maps.Collect(cached.All()), fresh.Flows) || cached.Len() != len(fresh.Flows) {
+			t.Fatalf("edit %d: the cache gives other flows: %+v", n, flow.Diff(cached, fresh))
+		}
+		if n > 0 {
+			want.Equal(t, "the bundle", flow.Diff(held, cached), flow.Diff(compile(t, p), fresh))
+			reused += int(bit(held.Parts[0] == cached.Parts[0]))
+		}
+		p, held = &next, cached
+	}
+	want.Equal(t, "the ports' flows were often kept", reused > 100, true)
 }

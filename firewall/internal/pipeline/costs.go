@@ -37,7 +37,6 @@ func (c *costs) ofGroup(name string) *groupCost {
 	group := c.index.Group(name)
 	cost := &groupCost{sets: setsOf(group)}
 	for _, set := range cost.sets {
-		cost.flows += 3 // One that finds its remotes in each direction, and one that logs.
 		for _, direction := range directions {
 			cost.remotes = slices.AppendSeq(cost.remotes, maps.Values(set.remotes[direction]))
 		}
@@ -119,7 +118,7 @@ func (c *costs) lookups(port *policy.Port) (ingress, egress int) {
 // memberFlows is one flow by source and one by destination for each of a remote's addresses, and those for its label.
 func (c *costs) memberFlows(remote policy.Remote) int {
 	if _, known := c.members[remote]; !known {
-		c.members[remote] = 4 + 2*len(c.index.Members(remote))
+		c.members[remote] = 4 + 2*c.index.CountMembers(remote)
 	}
 	return c.members[remote]
 }

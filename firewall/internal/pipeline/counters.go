@@ -38,6 +38,9 @@ func (c *compiler) block() {
 
 const priorityBlocked = 115
 
+// CountedTables are those whose flows [Drops] and [RuleTraffic] read.
+var CountedTables = []uint8{tableDrops, tableRequests, tableReplies}
+
 // Drops returns the packets dropped, by port number and reason.
 func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
 	drops := map[uint16]map[Reason]uint64{}

@@ -57,9 +57,7 @@ func (c *compiler) trySets(s *search, audit bool) flow.Actions {
 	return flow.Do(tries...)
 }
 
-// try also notes that the set needs its flows.
 func (c *compiler) try(set *ruleSet, table uint8) flow.Actions {
-	c.sets[set] = true
 	return flow.Do(groupReg.Set(c.id(set.name)), flow.Resubmit(table))
 }
 
@@ -78,11 +76,25 @@ func (c *compiler) shortcut(sets []*ruleSet) flow.Actions {
 	return flow.Do(append(slices.Concat(direct, recalled), labelReg.Set(0))...)
 }
 
-// rules writes each set that is tried once, and each remote that those sets name once.
-func (c *compiler) rules() {
-	// recalled has, for each remote, the directions in which plain rules name it.
+// usedSets returns each set of each group that a filtered port has, once.
+func (c *compiler) usedSets() (sets []*ruleSet) {
+	used := map[string]bool{}
+	for _, f := range c.Filtered {
+		for _, name := range f.Port.SecurityGroups {
+			if !used[name] {
+				used[name], sets = true, append(sets, setsOf(c.index.Group(name))...)
+			}
+		}
+	}
+	return sets
+}
+
+// rules writes the used sets. It returns the remotes that they name, each with the directions in which
+// a connection's label can recall it.
+func (c *compiler) rules() map[policy.Remote]map[policy.Direction]bool {
 	recalled := map[policy.Remote]map[policy.Direction]bool{}
-	for set := range c.sets {
+	for _, set := range c.usedSets() {
+		c.id(set.name)
 		for _, direction := range directions {
 			var tries []flow.Actions
 			if set.direct[direction] {
@@ -108,10 +120,7 @@ func (c *compiler) rules() {
 			return c.err == nil
 		})
 	}
-	for remote, named := range recalled {
-		c.members(remote, named)
-	}
-	c.findPeersAndRules()
+	return recalled
 }
 
 func (c *compiler) findPeersAndRules() {

@@ -10,8 +10,12 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// members writes a remote's flows. Connections in the recalled directions get a label for it.
-func (c *compiler) members(remote policy.Remote, recalled map[policy.Direction]bool) {
+// A membership stands for a remote with all of its members. It is 0 if a peer's address alone does not
+// say whether it is one.
+type membership uint64
+
+// members writes a remote's flows.
+func (c *compiler) members(remote policy.Remote) membership {
 	members, inRemote, found := c.index.Members(remote), flow.Any.IsWide(remoteReg, idOf(remote)), flow.Resubmit(tableFindRule)
 	byAddressAlone := true
 	for _, member := range members {
@@ -24,27 +28,31 @@ func (c *compiler) members(remote policy.Remote, recalled map[policy.Direction]b
 		c.add(tableSources, 50, from, found)
 		c.add(tableDestinations, 50, to, found)
 	}
-	if byAddressAlone && len(recalled) > 0 {
-		c.recall(remote, fingerprint(remote, members), recalled)
+	if !byAddressAlone {
+		return 0
 	}
+	return fingerprint(remote, members)
 }
 
 // Looking a peer's address up costs a datapath flow for each peer. So a connection's label remembers that
 // its peer is in a remote, and its later packets go straight to that remote's rules, which still judge and
 // count each. The label is a hash of the members: any change makes it unknown, and it can come round
 // again only with the same members, when it is true again.
-func (c *compiler) recall(remote policy.Remote, members uint64, directions map[policy.Direction]bool) {
+func (c *compiler) recall(remote policy.Remote, members membership, directions map[policy.Direction]bool) {
+	if members == 0 {
+		return
+	}
 	// A packet that is judged the other way round may have another peer in a zone that ports share.
 	plainly := flow.Any.Is(turnedBit, 0).Is(senderField, senderUnsorted)
 	for direction := range directions {
 		ingress := bit(direction == policy.Ingress)
-		label, rules := members&^3|2|uint64(ingress), plainly.Is(ingressRulesBit, ingress)
+		label, rules := uint64(members)&^1|uint64(ingress), plainly.Is(ingressRulesBit, ingress)
 		c.add(tableRecall, 50, rules.State(flow.Established, flow.Related).Labelled(label), remoteReg.Set(idOf(remote)))
 		c.add(tableLabel, 50, rules.Is(allowedBit, 1).IsWide(labelReg, idOf(remote)), labelReg.Set(label), relabelBit.Set(1))
 	}
 }
 
-func fingerprint(remote policy.Remote, members []policy.Address) uint64 {
+func fingerprint(remote policy.Remote, members []policy.Address) membership {
 	slices.SortFunc(members, func(a, b policy.Address) int {
 		return cmp.Or(a.Prefix.Addr().Compare(b.Prefix.Addr()), cmp.Compare(a.Prefix.Bits(), b.Prefix.Bits()))
 	})
@@ -53,5 +61,5 @@ func fingerprint(remote policy.Remote, members []policy.Address) uint64 {
 		text, _ = member.Prefix.AppendBinary(append(text, byte(member.Prefix.Addr().BitLen()))) // It cannot fail.
 	}
 	sum := sha256.Sum256(text)
-	return binary.BigEndian.Uint64(sum[:])
+	return membership(binary.BigEndian.Uint64(sum[:]) | 2)
 }

@@ -43,7 +43,7 @@ func portsOf(held flow.Set) Ports {
 		OwnZones: map[uint16]uint16{}, ZonesInUse: map[uint16]uint16{},
 	}
 	var aside, neutron bool
-	for key, actions := range held.Flows {
+	for key, actions := range held.All(pipeline.TableClassify, pipeline.TableEgress) {
 		switch key.Table {
 		case pipeline.TableEgress:
 			if own, inherited, found := pipeline.InheritedZone(key, actions.AsPrinted()); found {

@@ -11,7 +11,7 @@ import (
 
 // The agent's tables that matter here.
 const (
-	tableCanary    = 23 // Its one flow carries the agent's cookie.
+	TableCanary    = 23 // Its one flow carries the agent's cookie.
 	tableRateLimit = 58 // This and the next come just before table 60.
 )
 
@@ -77,24 +77,29 @@ func (s *Survey) addForeign(f flow.Flow) {
 	}
 	switch {
 	case f.Match != flow.Any:
-	case f.Table == tableCanary:
+	case f.Table == TableCanary:
 		s.Agent, s.AgentCookie = true, f.Cookie
 	case f.Table == pipeline.TableEntry && (s.CatchAll == nil || f.Priority > s.CatchAll.Priority):
 		s.CatchAll = &f
 	}
 }
 
-// After returns what a survey would find once a commit has left these flows.
-func (s *Survey) After(flows flow.Set, hasEntry bool) *Survey {
+// After returns what a survey would find once a bundle has left these flows.
+func (s *Survey) After(flows flow.Set, bundle flow.Bundle, hasEntry bool) *Survey {
 	next := *s
-	next.Held, next.Ports, next.Forwards = flows, portsOf(flows), s.Forwards || hasEntry
-	next.Replaced = nil
+	next.Held, next.Forwards, next.Replaced = flows, s.Forwards || hasEntry, nil
+	tellsOfPorts := func(key flow.Key) bool {
+		return key.Table == pipeline.TableClassify || key.Table == pipeline.TableEgress
+	}
+	if slices.ContainsFunc(bundle.Delete, tellsOfPorts) || slices.ContainsFunc(bundle.Add, func(f flow.Flow) bool { return tellsOfPorts(f.Key) }) {
+		next.Ports = portsOf(flows)
+	}
 	return &next
 }
 
 // Concerns reports whether a change in the table calls for a new survey.
 func (s *Survey) Concerns(table uint8) bool {
-	return pipeline.OwnsTable(table) || pipeline.SharesTable(table) || table == tableCanary || s.entered[table]
+	return pipeline.OwnsTable(table) || pipeline.SharesTable(table) || table == TableCanary || s.entered[table]
 }
 
 // EntryPriority is where our way into the pipeline goes in table 0: just above the flow that

@@ -36,41 +36,61 @@ func (e *RefusedError) Error() string {
 // Flows returns all of the bridge's flows.
 func (t *Tool) Flows(ctx context.Context) ([]flow.Flow, error) { return t.dump(ctx, "--no-stats") }
 
-// CountedFlows is [Tool.Flows] with each flow's counters.
-func (t *Tool) CountedFlows(ctx context.Context) ([]flow.Flow, error) { return t.dump(ctx, "--stats") }
+// CountedFlows returns the flows of some tables, with their counters.
+func (t *Tool) CountedFlows(ctx context.Context, tables ...uint8) (all []flow.Flow, err error) {
+	for _, table := range tables {
+		flows, err := t.dump(ctx, "--stats", fmt.Sprint("table=", table))
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, flows...)
+	}
+	return all, nil
+}
 
-func (t *Tool) dump(ctx context.Context, option string) ([]flow.Flow, error) {
-	dump, err := t.OFCtl(ctx, nil, option, "dump-flows")
+// dump reads the flows as they are printed, for their text is several times their size.
+func (t *Tool) dump(ctx context.Context, option string, match ...string) ([]flow.Flow, error) {
+	text, out := io.Pipe()
+	p, err := start(ctx, nil, out, append([]string{option, "dump-flows", t.target}, match...)...)
 	if err != nil {
 		return nil, err
 	}
-	return flow.ParseDump(dump)
+	go func() {
+		_, err := p.wait()
+		_ = out.CloseWithError(err)
+	}()
+	defer text.Close()
+	return flow.ReadDump(text)
 }
 
 // Commit makes one atomic change. After any error but [RefusedError], it may or may not be in.
 func (t *Tool) Commit(ctx context.Context, bundle flow.Bundle) error {
+	const fewFlows = 1000
 	if bundle.IsEmpty() {
 		return nil
 	}
-	text, err := bundle.MarshalText()
-	if err != nil {
-		return err
+	if s := t.standby; s != nil && bundle.Len() <= fewFlows {
+		text, err := bundle.MarshalText()
+		if err == nil && len(text) <= s.room {
+			t.standby = nil
+			return s.commit(text)
+		}
 	}
-	if s := t.standby; s != nil && len(text) <= s.room {
-		t.standby = nil
-		return s.commit(text)
-	}
-	_, err = t.OFCtl(ctx, text, "--bundle", "add-flows")
+	_, err := run(ctx, bundle.Write, "--bundle", "add-flows", t.target, "-")
 	return err
 }
 
 // OFCtl runs an ovs-ofctl command on the bridge. Input, unless nil, is the command's file.
 func (t *Tool) OFCtl(ctx context.Context, input []byte, command ...string) (string, error) {
 	arguments := append(command, t.target)
-	if input != nil {
-		arguments = append(arguments, "-")
+	if input == nil {
+		return run(ctx, nil, arguments...)
 	}
-	return run(ctx, input, arguments...)
+	write := func(file io.Writer) error {
+		_, err := file.Write(input)
+		return err
+	}
+	return run(ctx, write, append(arguments, "-")...)
 }
 
 // ForgetTCP deletes a zone's TCP connections. It needs Open vSwitch 3.1.
@@ -94,7 +114,7 @@ func (t *Tool) Meter(ctx context.Context, id, rate int) error {
 	return err
 }
 
-func run(ctx context.Context, input []byte, arguments ...string) (_ string, err error) {
+func run(ctx context.Context, input func(io.Writer) error, arguments ...string) (_ string, err error) {
 	var file *os.File
 	if input != nil {
 		if file, err = wholeInput(input); err != nil {
@@ -102,7 +122,7 @@ func run(ctx context.Context, input []byte, arguments ...string) (_ string, err 
 		}
 		defer file.Close()
 	}
-	p, err := start(ctx, file, arguments...)
+	p, err := start(ctx, file, nil, arguments...)
 	if err != nil {
 		return "", err
 	}
@@ -117,7 +137,8 @@ type process struct {
 	stdout, stderr strings.Builder
 }
 
-func start(ctx context.Context, input *os.File, arguments ...string) (*process, error) {
+// start keeps what the process prints, unless there is an output for it.
+func start(ctx context.Context, input *os.File, output io.Writer, arguments ...string) (*process, error) {
 	p := &process{}
 	p.ctx, p.cancel = context.WithTimeout(ctx, socket.WorkTimeout)
 	p.cmd = exec.CommandContext(p.ctx, "ovs-ofctl", append([]string{"--no-names", "-OOpenFlow14"}, arguments...)...)
@@ -126,6 +147,9 @@ func start(ctx context.Context, input *os.File, arguments ...string) (*process, 
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	if input != nil {
 		p.cmd.Stdin = input
+	}
+	if output != nil {
+		p.cmd.Stdout = output
 	}
 	err := p.cmd.Start()
 	if err == nil {
@@ -158,13 +182,13 @@ func (p *process) wait() (string, error) {
 
 // wholeInput returns a file in memory. With a pipe, ovs-ofctl would take our death half-way
 // through for the end of the bundle, and commit that half.
-func wholeInput(input []byte) (*os.File, error) {
+func wholeInput(input func(io.Writer) error) (*os.File, error) {
 	fd, err := unix.MemfdCreate("bundle", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("memfd_create: %w", err)
 	}
 	file := os.NewFile(uintptr(fd), "bundle")
-	if _, err = file.Write(input); err == nil {
+	if err = input(file); err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
 	if err != nil {

@@ -25,7 +25,7 @@ func (t *Tool) ExpectCommit(ctx context.Context) (done func()) {
 	defer output.Close()
 	s := &standby{input: input}
 	if s.room, err = unix.FcntlInt(output.Fd(), unix.F_GETPIPE_SZ, 0); err == nil {
-		s.process, err = start(ctx, output, "--bundle", "add-flows", t.target, "-")
+		s.process, err = start(ctx, output, nil, "--bundle", "add-flows", t.target, "-")
 	}
 	if err != nil {
 		_ = input.Close()

@@ -33,6 +33,7 @@ type bridgeRow struct {
 	FloodVLANs    []int             `ovsdb:"flood_vlans"`
 	Ports         []string          `ovsdb:"ports"`
 	Mirrors       []string          `ovsdb:"mirrors"`
+	FlowTables    map[int]string    `ovsdb:"flow_tables"`
 	ExternalIDs   map[string]string `ovsdb:"external_ids"`
 	OtherConfig   map[string]string `ovsdb:"other_config"`
 }
@@ -130,7 +131,7 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 		_, err = db.client.Monitor(ctx, db.client.NewMonitor(
 			client.WithTable(root, &root.OtherConfig, &root.ExternalIDs),
 			client.WithTable(br, &br.Name, &br.DatapathType, &br.FailMode, &br.Controller, &br.McastSnooping,
-				&br.Protocols, &br.FloodVLANs, &br.Ports, &br.Mirrors, &br.ExternalIDs, &br.OtherConfig),
+				&br.Protocols, &br.FloodVLANs, &br.Ports, &br.Mirrors, &br.FlowTables, &br.ExternalIDs, &br.OtherConfig),
 			client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag, &port.Trunks, &port.VLANMode,
 				&port.LACP, &port.ActiveMember, &port.OtherConfig),
 			client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.MACInUse, &iface.Status, &iface.ExternalIDs),

@@ -30,7 +30,9 @@ type View struct {
 	IptablesCleaned bool
 	Protocols       []string
 	UnlearnedVLANs  []uint16
-	ExternalIDs     map[string]string
+	// FlowTables has the UUID of the settings of each table that has any.
+	FlowTables  map[int]string
+	ExternalIDs map[string]string
 	// Neighbours has the external_ids of the other bridges by name. They may share a conntrack table.
 	Neighbours map[string]map[string]string
 	// Interfaces are sorted by name.
@@ -89,6 +91,7 @@ func (t *tables) view(name string) (*View, error) {
 	v.Secure, v.HasController = valueOf(row.FailMode) == "secure", len(row.Controller) > 0
 	v.MulticastSnooping, v.Protocols, v.ExternalIDs = row.McastSnooping, row.Protocols, row.ExternalIDs
 	v.UnlearnedVLANs, v.IptablesCleaned = vlans(row.FloodVLANs), row.OtherConfig["iptables_cleaned"] == "true"
+	v.FlowTables = row.FlowTables
 	v.FailsOpen = !v.Secure && t.lacksItsControllers(row)
 	for _, id := range row.Mirrors {
 		if mirror := t.mirrors[id]; mirror != nil && mirror.OutputVLAN != nil {

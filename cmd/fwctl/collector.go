@@ -1,0 +1,23 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// slack is how much garbage may gather between two collections.
+const slack = 32 << 20
+
+// paceCollector gives the heap the same slack whatever its size. A small one is then seldom collected, so
+// that an edit does not pay for it, and one with a long list in it does not double.
+func paceCollector() {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	debug.SetGCPercent(int(min(max(100*slack/(live[0].Value.Uint64()+1), 25), 200)))
+	runtime.AddCleanup(new([64]byte), func(struct{}) { paceCollector() }, struct{}{}) // Again after the next collection.
+}

@@ -1,0 +1,76 @@
+package e2e
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+func TestDatapathFlowsDoNotGrowWithClients(t *testing.T) {
+	h := newHost(t)
+	crowd := lab.NewCrowd(h.Switch)
+	p, clients := crowd.Policy(), 1000
+	tunnels := crowd.Tunnels(p)
+	count := func(what string, packets []lab.Packet, most int) {
+		flows := crowd.DatapathFlows(packets)
+		if t.Logf("%s: %d datapath flows", what, flows); flows > most {
+			t.Errorf("%s: want at most %d", what, most)
+		}
+	}
+	countAll := func(most int) {
+		h.apply(p)
+		h.Run("ovs-appctl dpctl/flush-conntrack")
+		for _, origin := range lab.Origins {
+			count("clients "+origin, crowd.Clients(origin, clients), most)
+		}
+		crowd.Exchange(tunnels)
+		count("established tunnels", tunnels, 100)
+	}
+	countAll(40)
+
+	t.Log("with drop rules, a block and learning")
+	p.Ports[0].Learn = policy.Learn{DHCP: true, IPv6: true}
+	p.AddressGroups = []policy.AddressGroup{{Name: "abusers", Addresses: []netip.Prefix{
+		netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("203.0.113.7/32"), netip.MustParsePrefix("2001:db8::7/128"),
+	}}}
+	p.SecurityGroups[1].Rules = append(p.SecurityGroups[1].Rules,
+		policy.Rule{Direction: policy.Ingress, Family: policy.Both, Action: policy.Drop, RemoteAddressGroup: "abusers"},
+		policy.Rule{Direction: policy.Egress, Family: policy.Both, Action: policy.Drop, Protocol: policy.Exactly(policy.TCP), Ports: []policy.PortRange{{First: 25, Last: 25}}})
+	h.fwctl("block 2001:db8:1::7")
+	countAll(40)
+
+	h.fwctl("remove")
+	equal(t, "tables with settings after remove", strings.TrimSpace(h.Run("ovs-vsctl get Bridge br-int flow_tables")), "{}")
+}
+
+func TestACrowdedTableIsCountedWithoutAListing(t *testing.T) {
+	w := newWorld(t)
+	path := w.file(spec{a: in("udp", 53)})
+	daemon := w.daemon("-f %s --resync 100ms --metrics-address %s", path, lab.MetricsAddress)
+	w.converge(path)
+	var packets []lab.Packet
+	for port := range uint16(6000) {
+		packets = append(packets, udp(w.out, w.a, 1000+port))
+	}
+	zone := w.port("a").Zone
+	w.PlantMarks(zone, packets...)
+	edit := func(port int) {
+		commits := daemon.Commits()
+		w.file(spec{a: in("udp", port)})
+		lab.Until(t, "the edit has settled", func() bool { return daemon.Commits() > commits && w.status().Daemon.Settled })
+	}
+	edit(54)
+
+	w.Run("ovs-appctl vlog/set unixctl:file:dbg")
+	w.Run("ovs-appctl vlog/disable-rate-limit unixctl")
+	edit(55)
+	equal(t, "connections in status", w.port("a").Connections, 6000)
+	_, metrics := w.Scrape("/metrics")
+	contains(t, metrics, `ovsfw_port_connections{interface="a",port="a"} 6000`)
+	log := w.Run("cat %s/ovs-vswitchd.log", w.Dir)
+	contains(t, log, "dpctl/ct-get-nconns")
+	equal(t, "listings", strings.Count(log, "dpctl/dump-conntrack"), 0)
+}
