@@ -16,18 +16,21 @@ CLOUD   := $(NEUTRON) python3-keystone rabbitmq-server mariadb-server-core pytho
 ROUTERS := dnsmasq-base dnsmasq-utils haproxy radvd iptables iputils-arping conntrack busybox-static procps
 SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresources python3-webtest \
            ncat iputils-arping tcpdump
+HELPED  := vsftpd dnsmasq-base curl procps
+ETCD    := etcd-server etcd-client openssl
+LIBVIRT := systemd-container dnsmasq-base
 WHEEL   := python3-build python3-setuptools python3-wheel
 
 # The tests that take minutes each. "make test" leaves them to "make test-labs".
-LABS    := ^Test(OpenStack|NeutronsFunctionalSuite|ResourcesStayFlatOverManyEdits|TheDeb)
+LABS    := ^Test(OpenStack|NeutronsFunctionalSuite|ResourcesStayFlatOverManyEdits|TheDeb|Libvirt|Fleet)
 E2E     := go test -count=1 -timeout=25m -parallel=4
 # Coverage counts the product, and not the packages that exist to test it.
-TESTING := /(e2e|internal/ovstest|internal/policytest|internal/want|firewall/internal/fakeswitch)(/|$$)
+TESTING := /(e2e|internal/ovstest|internal/policytest|internal/want|firewall/internal/(fakeswitch|fleetsim))(/|$$)
 MIN_COVERAGE := 75
 # The labs run on Debian 12 and 13: on this machine, and in a root of the release that it is not.
 OTHER_DEBIAN ?= $(if $(shell grep -x VERSION_CODENAME=trixie /etc/os-release),bookworm,trixie)
 
-.PHONY: build demo check test test-labs test-release bench lint fuzz install package clean
+.PHONY: build demo demo-fleet check test test-labs test-release bench lint fuzz install package clean
 
 build:
 	$(BUILD) -o bin/fwctl ./cmd/fwctl
@@ -37,8 +40,13 @@ demo: build
 	go build -o bin/demo ./e2e/demo
 	@$(AS_ROOT) bin/demo bin/fwctl
 
+demo-fleet: build
+	@$(NEED) $(SWITCH) $(ETCD)
+	go build -o bin/demo-fleet ./e2e/demo/fleet
+	@$(AS_ROOT) bin/demo-fleet bin/fwctl
+
 check:
-	@$(NEED) gcc libc6-dev openvswitch-switch
+	@$(NEED) gcc libc6-dev openvswitch-switch etcd-server
 	@mkdir -p bin
 	go test -race -coverprofile=bin/coverage.out -coverpkg=$$(go list ./... | grep -Ev '$(TESTING)' | paste -sd,) \
 		$$(go list ./... | grep -v /e2e) >bin/check.log; \
@@ -47,23 +55,23 @@ check:
 		printf "coverage: %.1f%% of statements, and the least allowed is $(MIN_COVERAGE)%%\n", total; exit total < $(MIN_COVERAGE) }'
 
 test: build check
-	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON)
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED)
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
 # The labs mostly wait, so all of them start at once.
 test-labs:
-	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) mmdebstrap debian-archive-keyring
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(KERNEL) $(LIBVIRT) $(ETCD) mmdebstrap debian-archive-keyring
 	@$(AS_ROOT) $(E2E) -parallel=8 -run '$(LABS)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) e2e/scripts/in-debian.sh $(OTHER_DEBIAN) make test-release
 
 # Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
 test-release:
-	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL)
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED)
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)|^TestKernelDatapath' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(E2E) -run '^Test(OpenStack|NeutronsFunctionalSuite)' $(TESTFLAGS) ./e2e/...
 
 bench: build
-	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) ovn-central ovn-host time
+	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) $(ETCD) ovn-central ovn-host time
 	CGO_ENABLED=0 go build -o bin/bench ./e2e/bench
 	@$(AS_ROOT) bin/bench -fwctl $(CURDIR)/bin/fwctl $(BENCH)
 
@@ -76,7 +84,7 @@ lint:
 	ruff check .
 	ruff format --check .
 	mypy openstack/driver/ovsfw_neutron e2e/scripts
-	shellcheck -x .ci/run e2e/scripts/*.sh packaging/*.sh
+	shellcheck -x .ci/run e2e/scripts/*.sh packaging/*.sh packaging/examples/*.sh
 
 FUZZTIME ?= 20s
 fuzz:

@@ -82,13 +82,13 @@ func TestAMissingHelperRefusesAnEditAndNamesTheModule(t *testing.T) {
 	p := policytest.TwoVMs(69)
 	p.SecurityGroups[0].Rules[0].Helper = "tftp"
 	_, err := h.try(p)
-	want.Error(t, err, "nf_conntrack_tftp")
+	want.Fails(t, err, "nf_conntrack_tftp")
 	want.Equal(t, "a verdict, and the old policy stands", []bool{errors.As(err, new(*change.PolicyError)), h.enforces(policytest.TwoVMs(53))}, []bool{true, true})
 
 	restored := record(p)
 	result := enforce.New(h.connect(), h.place.Store()).Run(t.Context(), enforce.Request{Record: restored, InForce: restored, BestEffort: true})
 	want.Equal(t, "with no better policy", result.Outcome, enforce.Committed)
-	want.Error(t, result.LimitErr, "nf_conntrack_tftp")
+	want.Fails(t, result.LimitErr, "nf_conntrack_tftp")
 }
 
 func TestACrowdedTableIsNotListedAfterAnEdit(t *testing.T) {

@@ -30,7 +30,7 @@ type Budget struct {
 
 	flows       int
 	paidGroups  map[string]bool
-	paidRemotes map[policy.Remote]bool
+	paidRemotes map[use]bool
 	portsOn     map[uint16]int
 	// receivers has the lookups that a frame to each MAC takes.
 	receivers map[station]int
@@ -40,7 +40,7 @@ type Budget struct {
 func NewBudget(p *policy.Policy, index *policy.Index) *Budget {
 	return &Budget{
 		costs: newCosts(index), passFloods: p.PassFloods,
-		paidGroups: map[string]bool{}, paidRemotes: map[policy.Remote]bool{}, portsOn: map[uint16]int{}, receivers: map[station]int{},
+		paidGroups: map[string]bool{}, paidRemotes: map[use]bool{}, portsOn: map[uint16]int{}, receivers: map[station]int{},
 	}
 }
 
@@ -49,7 +49,7 @@ type bill struct {
 	flows, largestFlows int
 	largest             func() string
 	groups              map[string]bool
-	remotes             map[policy.Remote]bool
+	remotes             map[use]bool
 }
 
 func (b *bill) add(flows int, name func() string) {
@@ -60,8 +60,8 @@ func (b *bill) add(flows int, name func() string) {
 }
 
 // bill leaves out the groups and remotes that are paid for.
-func (b *Budget) bill(port *policy.Port, paidGroups map[string]bool, paidRemotes map[policy.Remote]bool) bill {
-	due := bill{groups: map[string]bool{}, remotes: map[policy.Remote]bool{}}
+func (b *Budget) bill(port *policy.Port, paidGroups map[string]bool, paidRemotes map[use]bool) bill {
+	due := bill{groups: map[string]bool{}, remotes: map[use]bool{}}
 	due.add(ownFlows(port), func() string { return "its own addresses" })
 	for _, name := range port.SecurityGroups {
 		if paidGroups[name] || due.groups[name] {
@@ -74,7 +74,7 @@ func (b *Budget) bill(port *policy.Port, paidGroups map[string]bool, paidRemotes
 		for _, remote := range cost.remotes {
 			if !paidRemotes[remote] && !due.remotes[remote] {
 				due.remotes[remote] = true
-				due.add(b.memberFlows(remote), func() string { return fmt.Sprintf("the members of %q, which group %q names", remote.Name, label) })
+				due.add(b.memberFlows(remote.Remote), func() string { return fmt.Sprintf("the members of %q, which group %q names", remote.Name, label) })
 			}
 		}
 	}

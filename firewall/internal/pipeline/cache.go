@@ -17,7 +17,7 @@ import (
 type Cache struct {
 	ports      *flow.Part
 	portsInput portsInput
-	lists      map[string]*list
+	lists      map[use]*list
 }
 
 type portsInput struct {
@@ -56,17 +56,17 @@ func (k *Cache) Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	}
 	c := newCompiler(p, layout, expected)
 	set, earlier := flow.Set{Cookie: layout.Cookie, Flows: c.flows, Parts: []*flow.Part{k.ports}}, k.lists
-	k.lists = map[string]*list{}
+	k.lists = map[use]*list{}
 	long := longLists(p)
 	for remote, recalled := range c.rules() {
-		group := long[remote]
+		group := long[remote.Remote]
 		if group == nil {
-			c.recall(remote, c.members(remote), recalled)
+			c.recall(remote.Remote, c.members(remote), recalled)
 			continue
 		}
-		l := c.list(group, earlier[group.Name])
-		k.lists[group.Name], set.Parts = l, append(set.Parts, l.flows)
-		c.recall(remote, l.membership, recalled)
+		l := c.list(remote, group, earlier[remote])
+		k.lists[remote], set.Parts = l, append(set.Parts, l.flows)
+		c.recall(remote.Remote, l.membership, recalled)
 	}
 	if set.Len() > maxFlows {
 		c.failf("the policy needs more than %d flows", maxFlows)
@@ -88,14 +88,14 @@ func longLists(p *policy.Policy) map[policy.Remote]*policy.AddressGroup {
 }
 
 // list returns the kept one, which may be nil, if that has the group's prefixes.
-func (c *compiler) list(group *policy.AddressGroup, kept *list) *list {
+func (c *compiler) list(u use, group *policy.AddressGroup, kept *list) *list {
 	key := policy.AddressGroup{Name: group.Name, Addresses: group.Addresses, Listed: group.Listed, Except: group.Except}
 	same := slices.Equal[[]netip.Prefix]
 	if kept != nil && same(kept.group.Addresses, key.Addresses) && same(kept.group.Listed, key.Listed) && same(kept.group.Except, key.Except) {
 		return kept
 	}
 	alone := newCompiler(&policy.Policy{AddressGroups: []policy.AddressGroup{key}}, Layout{}, 2*(len(key.Addresses)+len(key.Listed)))
-	membership := alone.members(policy.Remote{Name: key.Name, IsAddressGroup: true})
+	membership := alone.members(u)
 	c.err = cmp.Or(c.err, alone.err)
 	return &list{key, membership, flow.NewPart(alone.flows)}
 }

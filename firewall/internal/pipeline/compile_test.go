@@ -100,7 +100,7 @@ func TestEditsEndInAFreshCompile(t *testing.T) {
 }
 
 func TestABudgetNeverCountsTooFewFlows(t *testing.T) {
-	r, bare := rand.New(rand.NewPCG(48, 0)), len(compile(t, &policy.Policy{}).Flows)+40 // Some come with the first use of a key.
+	r, bare := rand.New(rand.NewPCG(48, 0)), len(compile(t, &policy.Policy{}).Flows)+60 // Some come with the first use of a key.
 	for n := range 200 {
 		p := policytest.RandomWithDenials(r)
 		budget := NewBudget(p, policy.NewIndex(p))

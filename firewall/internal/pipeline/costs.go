@@ -3,7 +3,6 @@ package pipeline
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -23,7 +22,7 @@ type groupCost struct {
 	sets []*ruleSet
 	// flows are those of its rules, before ranges that overlap are merged.
 	flows   int
-	remotes []policy.Remote
+	remotes []use
 }
 
 func newCosts(index *policy.Index) *costs {
@@ -38,7 +37,9 @@ func (c *costs) ofGroup(name string) *groupCost {
 	cost := &groupCost{sets: setsOf(group)}
 	for _, set := range cost.sets {
 		for _, direction := range directions {
-			cost.remotes = slices.AppendSeq(cost.remotes, maps.Values(set.remotes[direction]))
+			for _, remote := range set.remotes[direction] {
+				cost.remotes = append(cost.remotes, set.use(remote))
+			}
 		}
 	}
 	ways := 1 + int(bit(!group.Stateless)) // A stateful rule has a flow for its replies too.

@@ -91,8 +91,8 @@ func (c *compiler) usedSets() (sets []*ruleSet) {
 
 // rules writes the used sets. It returns the remotes that they name, each with the directions in which
 // a connection's label can recall it.
-func (c *compiler) rules() map[policy.Remote]map[policy.Direction]bool {
-	recalled := map[policy.Remote]map[policy.Direction]bool{}
+func (c *compiler) rules() map[use]map[policy.Direction]bool {
+	recalled := map[use]map[policy.Direction]bool{}
 	for _, set := range c.usedSets() {
 		c.id(set.name)
 		for _, direction := range directions {
@@ -101,8 +101,8 @@ func (c *compiler) rules() map[policy.Remote]map[policy.Direction]bool {
 				tries = append(tries, remoteReg.Set(0), flow.Resubmit(tableFindRule))
 			}
 			for _, id := range slices.Sorted(maps.Keys(set.remotes[direction])) {
-				remote := set.remotes[direction][id]
-				tries = append(tries, remoteReg.Set(c.id(remote)), flow.Resubmit(tableFindPeer))
+				remote := set.use(set.remotes[direction][id])
+				tries = append(tries, remoteReg.Set(c.id(remote.Remote)), flow.Resubmit(remote.findPeer))
 				if recalled[remote] == nil {
 					recalled[remote] = map[policy.Direction]bool{}
 				}
@@ -123,16 +123,23 @@ func (c *compiler) rules() map[policy.Remote]map[policy.Direction]bool {
 	return recalled
 }
 
-func (c *compiler) findPeersAndRules() {
+func (c *compiler) findPeers(in lookup) {
 	for _, ingress := range []bool{false, true} {
-		opener, answerer := uint8(tableDestinations), uint8(tableSources)
+		opener, answerer := in.destinations, in.sources
 		if ingress {
 			opener, answerer = answerer, opener
 		}
 		rules := undecided.Is(ingressRulesBit, bit(ingress))
-		c.add(tableFindPeer, 50, rules.Is(roleField, asRequest), flow.Resubmit(opener))
-		c.add(tableFindPeer, 50, rules.Is(roleField, asReply), flow.Resubmit(answerer))
-		c.addForRelated(tableFindPeer, rules, opener)
+		c.add(in.findPeer, 50, rules.Is(roleField, asRequest), flow.Resubmit(opener))
+		c.add(in.findPeer, 50, rules.Is(roleField, asReply), flow.Resubmit(answerer))
+		c.addForRelated(in.findPeer, rules, opener)
+	}
+}
+
+func (c *compiler) findPeersAndRules() {
+	c.findPeers(forAllowing)
+	if c.anyRule(denies) {
+		c.findPeers(forDenying)
 	}
 	note := labelReg.CopyFrom(remoteReg)
 	c.add(tableFindRule, 50, undecided.Is(roleField, asRequest), note, flow.Resubmit(tableRequests))

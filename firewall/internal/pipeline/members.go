@@ -10,25 +10,49 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// A membership stands for a remote with all of its members. It is 0 if a peer's address alone does not
-// say whether it is one.
+// A lookup is the tables in which a peer's address is looked up. Every packet meets the rules that deny, so
+// their members have tables of their own: the switch reads as much of an address as it takes to tell it
+// from all others in a table.
+type lookup struct{ findPeer, sources, destinations uint8 }
+
+var (
+	forAllowing = lookup{tableFindPeer, tableSources, tableDestinations}
+	forDenying  = lookup{tableFindDenied, tableDeniedSources, tableDeniedDestinations}
+)
+
+// A use is a remote with the tables that have its members.
+type use struct {
+	policy.Remote
+	lookup
+}
+
+func (e effect) use(remote policy.Remote) use {
+	if denies(e) {
+		return use{remote, forDenying}
+	}
+	return use{remote, forAllowing}
+}
+
+// A membership stands for a remote with all of its members. It is 0 if no label is to recall it, as
+// when a peer's address alone does not say whether it is one.
 type membership uint64
 
 // members writes a remote's flows.
-func (c *compiler) members(remote policy.Remote) membership {
+func (c *compiler) members(u use) membership {
+	remote := u.Remote
 	members, inRemote, found := c.index.Members(remote), flow.Any.IsWide(remoteReg, idOf(remote)), flow.Resubmit(tableFindRule)
 	byAddressAlone := true
 	for _, member := range members {
 		from, to := inRemote.From(member.Prefix), inRemote.To(member.Prefix)
 		if !member.MAC.IsZero() { // Errors about a connection come from any router on its way.
-			c.add(tableSources, 50, from.Is(roleField, asRelated), found)
-			c.add(tableDestinations, 50, to.Is(roleField, asRelated), found)
+			c.add(u.sources, 50, from.Is(roleField, asRelated), found)
+			c.add(u.destinations, 50, to.Is(roleField, asRelated), found)
 			from, to, byAddressAlone = from.FromMAC(member.MAC), to.ToMAC(member.MAC), false
 		}
-		c.add(tableSources, 50, from, found)
-		c.add(tableDestinations, 50, to, found)
+		c.add(u.sources, 50, from, found)
+		c.add(u.destinations, 50, to, found)
 	}
-	if !byAddressAlone {
+	if !byAddressAlone || u.lookup == forDenying {
 		return 0
 	}
 	return fingerprint(remote, members)

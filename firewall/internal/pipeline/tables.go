@@ -51,14 +51,17 @@ const (
 
 // More helper tables.
 const (
-	tableWindow  = tableTeach + 1 + iota // Has a lease for each port whose connections may be picked up.
-	tableSender                          // Says which side of an unknown TCP connection is speaking.
-	tableCompare                         // Finds out whether a packet's two ports are equal.
-	tableRecall                          // Reads from a connection's label in which remote its peer is.
-	tableLabel                           // Finds the label that says so.
-	tableLogRule                         // Logs the packet if a rule has just decided it.
-	tableAudit                           // Allows what the rules have not.
-	tableLog                             // Copies a packet to the daemon's log.
+	tableWindow     = tableTeach + 1 + iota // Has a lease for each port whose connections may be picked up.
+	tableSender                             // Says which side of an unknown TCP connection is speaking.
+	tableCompare                            // Finds out whether a packet's two ports are equal.
+	tableRecall                             // Reads from a connection's label in which remote its peer is.
+	tableLabel                              // Finds the label that says so.
+	tableLogRule                            // Logs the packet if a rule has just decided it.
+	tableAudit                              // Allows what the rules have not.
+	tableLog                                // Copies a packet to the daemon's log.
+	tableFindDenied                         // These three are tables 177 to 179 for rules that deny.
+	tableDeniedSources
+	tableDeniedDestinations
 
 	lastTable = 215
 )

@@ -66,7 +66,7 @@ func TestADamagedOrForeignFileIsRefusedWithItsLine(t *testing.T) {
 		"line 5: the file goes on after its last line": version1 + version1,
 	} {
 		_, err := Read(strings.NewReader(text))
-		want.Error(t, err, words)
+		want.Fails(t, err, words)
 	}
 }
 
