@@ -75,7 +75,8 @@ func TestApplyGoesBackUnlessItIsConfirmed(t *testing.T) {
 	rolledBack := func() bool { return strings.Contains(fmt.Sprint(w.status().Warnings), "rolled back") }
 	// The shell kills its whole process group once apply is done, as a terminal that dies would.
 	tryBriefly := func(s spec) {
-		w.Try("", append([]string{"setsid", "--wait", "sh", "-c", `"$@"; kill -KILL 0`, "sh"}, w.command("apply --confirm-within 300ms -f %s", w.file(s))...)...)
+		terminal := []string{"setsid", "--wait", "sh", "-c", `"$@"; kill -KILL 0`, "sh"}
+		w.Try("", append(terminal, w.command("apply --confirm-within 300ms -f %s", w.file(s))...)...)
 		lab.Until(t, "the policy has gone back", func() bool { return rolledBack() && w.status().Healthy })
 	}
 	tryBriefly(spec{})

@@ -121,7 +121,8 @@ func (a *app) startGuard(ctx context.Context) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	guard := exec.CommandContext(context.WithoutCancel(ctx), self, "confirm", "--"+waitFlag, "--bridge="+a.config.Bridge, "--state-dir="+a.config.StateDir)
+	guard := exec.CommandContext(context.WithoutCancel(ctx), self,
+		"confirm", "--"+waitFlag, "--bridge="+a.config.Bridge, "--state-dir="+a.config.StateDir)
 	guard.Env, guard.SysProcAttr = append(os.Environ(), "OVS_RUNDIR="+a.config.RunDir), &syscall.SysProcAttr{Setsid: true}
 	input, err := guard.StdinPipe()
 	if err == nil {

@@ -64,11 +64,13 @@ func TestARecordIsItselfWhileNothingDiffers(t *testing.T) {
 	want.Equal(t, "a policy without the keys", Record(plain, Additions{}, view, noon) == plain, true)
 
 	source := withTemplate(state.File)
-	carried := Additions{Learned: []policy.Learned{lease}, Blocks: []policy.Block{{Prefix: netip.MustParsePrefix("192.0.2.0/24"), Until: noon.Add(time.Hour)}}}
+	block := policy.Block{Prefix: netip.MustParsePrefix("192.0.2.0/24"), Until: noon.Add(time.Hour)}
+	carried := Additions{Learned: []policy.Learned{lease}, Blocks: []policy.Block{block}}
 	first := Record(source, carried, view, noon)
 	stored := want.Got(state.Decode(first.Encode()))(t)
 	want.Equal(t, "once stored", Record(stored, AdditionsOf(stored), view, noon.Add(time.Minute)) == stored, true)
-	want.Equal(t, "the source", []*policy.Policy{source.Policy, Source(first).Policy}, []*policy.Policy{withTemplate("").Policy, withTemplate("").Policy})
+	want.Equal(t, "the source afterwards", source.Policy, withTemplate("").Policy)
+	want.Equal(t, "the source, found again", Source(first).Policy, source.Policy)
 	want.Equal(t, "due", NextDue(first), noon.Add(time.Hour))
 	want.Equal(t, "blocks then", Record(first, AdditionsOf(first), view, noon.Add(time.Hour)).Policy.Blocks, nil)
 }

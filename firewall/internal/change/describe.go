@@ -32,7 +32,7 @@ func (c *Change) Describe(status *report.Status) {
 func (c *Change) Ports() []report.PortStatus {
 	ports := make([]report.PortStatus, 0, len(c.Binding.Ports))
 	for _, p := range slices.Concat(c.Binding.Ports, c.Binding.Unnamed) {
-		if p.Interface == nil && p.Policy.FromTemplate { // Nobody waits for it.
+		if p.Interface == nil && (p.Policy.FromTemplate || c.Record.IsShared()) { // Nobody waits for it, or it is another host's.
 			continue
 		}
 		port := report.PortStatus{

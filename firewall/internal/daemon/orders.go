@@ -95,6 +95,9 @@ func (d *Daemon) amended(record, last *state.Record, view *ovsdb.View) *state.Re
 // replace enforces a record that the host has made of the one in force. There is no better one to
 // keep, so a port that cannot be served is closed.
 func (l *loop) replace(ctx context.Context, next, inForce *state.Record) error {
+	if next != inForce && l.pending() == nil { // For an offer, the round may be expecting one already.
+		defer l.bridge.ExpectCommit(ctx)()
+	}
 	result, err := l.enforce(ctx, enforce.Request{Record: next, InForce: inForce, BestEffort: true})
 	if err == nil {
 		l.auditor.audit(result)

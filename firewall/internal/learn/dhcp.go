@@ -25,9 +25,10 @@ func parseDHCP(from policy.MAC, destination netip.Addr, udp *layers.UDP) Event {
 	switch kind := m.MessageType(); {
 	case udp.DstPort == dhcpv4.ServerPort && event.MAC == from: // A guest speaks only for itself.
 		event.Kind = Request
-		if kind == dhcpv4.MessageTypeRelease {
+		switch kind {
+		case dhcpv4.MessageTypeRelease:
 			event.Leases = []Lease{{Address: address4(m.ClientIPAddr)}}
-		} else if kind == dhcpv4.MessageTypeDecline {
+		case dhcpv4.MessageTypeDecline:
 			event.Leases = []Lease{{Address: address4(m.RequestedIPAddress())}}
 		}
 		return event

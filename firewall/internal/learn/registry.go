@@ -62,7 +62,7 @@ func (r *Registry) Check(l policy.Learned) error {
 	switch {
 	case port == nil:
 		return fmt.Errorf("no port with the MAC %s learns its addresses", l.MAC)
-	case !(l.By == ByDHCP && ip.Is4() && port.Learn.DHCP) && !((l.By == ByDHCPv6 || l.By == ByDAD) && ip.Is6() && port.Learn.IPv6):
+	case !learnsSo(port.Learn, l):
 		return fmt.Errorf("the port does not learn it by %.16q", l.By)
 	case ip.Is4In6() || ip.Zone() != "" || !ip.IsGlobalUnicast() && !ip.IsLinkLocalUnicast():
 		return errors.New("it is no address for a VM")
@@ -82,6 +82,13 @@ func (r *Registry) Check(l policy.Learned) error {
 		}
 	}
 	return nil
+}
+
+func learnsSo(from policy.Learn, l policy.Learned) bool {
+	if l.Address.Is4() {
+		return from.DHCP && l.By == ByDHCP
+	}
+	return from.IPv6 && (l.By == ByDHCPv6 || l.By == ByDAD)
 }
 
 // Admitted returns those of a list that may stand together. Of two that clash, the earlier does.
