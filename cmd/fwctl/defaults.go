@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -30,20 +29,23 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 	settings, err := unitenv.Main()
 	service := serviceFlags(settings, err, a.warn)
 	a.settings, a.config.RunDir = settings, cmp.Or(settings.Get("OVS_RUNDIR"), a.config.RunDir)
-	given, bridge := command.Flags(), cmp.Or(service["bridge"], settings.Bridge())
+	given, bridge := command.Flags(), cmp.Or(service["bridge"], settings.Variable("FWCTL_BRIDGE"), "br-int")
 	if !given.Changed("bridge") {
-		a.config.Bridge = cmp.Or(os.Getenv("FWCTL_BRIDGE"), bridge)
+		a.config.Bridge = cmp.Or(settings.Override("FWCTL_BRIDGE"), bridge)
+	}
+	stateDir := cmp.Or(settings.Override("FWCTL_STATE_DIR"), service["state-dir"], settings.Variable("FWCTL_STATE_DIR"))
+	// The main service's bridge is br-int until somebody edits it, so an instance's files count first.
+	instance, err := unitenv.Instance(a.config.Bridge)
+	if own := serviceFlags(instance, err, a.warn); len(own) > 0 {
+		service, stateDir = own, cmp.Or(instance.Override("FWCTL_STATE_DIR"), own["state-dir"], instance.Variable("FWCTL_STATE_DIR"))
+	} else if a.config.Bridge != bridge {
+		service = nil
 	}
 	if !given.Changed("state-dir") {
-		a.config.StateDir = cmp.Or(os.Getenv("FWCTL_STATE_DIR"), service["state-dir"], settings.Get("FWCTL_STATE_DIR"), a.config.StateDir)
+		a.config.StateDir = cmp.Or(stateDir, a.config.StateDir)
 	}
 	if !slices.Contains(takeServicePolicy, command.CommandPath()) || slices.ContainsFunc(sourceNames, given.Changed) {
 		return nil
-	}
-	// The main service's bridge is br-int until somebody edits it, so an instance's files count first.
-	instance, err := unitenv.Instance(a.config.Bridge)
-	if own := serviceFlags(instance, err, a.warn); len(own) > 0 || a.config.Bridge != bridge {
-		service = own
 	}
 	if service["file"] == "" {
 		return nil

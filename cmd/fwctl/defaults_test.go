@@ -36,6 +36,13 @@ func TestCommandsFindTheServicesBridgeAndPolicy(t *testing.T) {
 	t.Setenv("FWCTL_BRIDGE", "br1")
 	h.expect("apply", 0, "br1: ")
 
+	// As in the unit's ExecReload, where the environment is the file's.
+	h.write("ovsfw.env", "FWCTL_BRIDGE=br1\nFWCTL_ARGS=-f x --bridge br0\n")
+	h.expect("status -o json", 0, `"br0"`)
+	h.write("bridges/br1.env", "FWCTL_ARGS=-f x --state-dir "+h.stateDir+"\n")
+	t.Setenv("FWCTL_STATE_DIR", "")
+	h.expect("status --bridge br1", 0)
+
 	h.write("ovsfw.env", "FWCTL_ARGS=-f 'unfinished\n")
 	h.expect("status", 0, "ovsfw.env: FWCTL_ARGS")
 }

@@ -57,8 +57,17 @@ func read(path string) (Settings, error) {
 // Get returns a variable from this process's environment, or else from the file.
 func (s Settings) Get(name string) string { return cmp.Or(os.Getenv(name), s.variables[name]) }
 
-// Bridge is the service's own, whatever this process's environment says.
-func (s Settings) Bridge() string { return cmp.Or(s.variables["FWCTL_BRIDGE"], "br-int") }
+// Variable returns a variable from the file alone.
+func (s Settings) Variable(name string) string { return s.variables[name] }
+
+// Override returns a variable of this process's environment, unless it only repeats the file, as it
+// does in a unit's own commands. The service's flags then beat it, as they do in the daemon.
+func (s Settings) Override(name string) string {
+	if value := os.Getenv(name); value != s.variables[name] {
+		return value
+	}
+	return ""
+}
 
 // Arguments are those of "fwctl daemon".
 func (s Settings) Arguments() ([]string, error) {
