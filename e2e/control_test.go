@@ -146,6 +146,7 @@ func TestDifferencesFromNeutron(t *testing.T) {
 		{name: "RARP from an IPv6-only port", onlyIPv6: true, packet: outward(rarp(a, up)), ovsfwPasses: true},
 		{name: "duplicate address detection", packet: outward(sourced(discovery(a, up, 135), "::")), ovsfwPasses: true},
 		{name: "MLD report", packet: outward(discovery(a, up, 143)), ovsfwPasses: true},
+		{name: "IGMP report", packet: outward(packet(a, up, 2, 0, 0)), ovsfwPasses: true},
 		{name: "stateless group", rules: spec{a: in("udp", 53), groupA: "stateful: false"}, before: spec{a: in("udp", 53), groupA: "stateful: false"},
 			opener: udp(up, a, 53), packet: outward(udp(up, a, 53).Reply())},
 		{name: "broadcast frame", packet: inward(flooded(udp(up, a, 22)))},
@@ -153,6 +154,7 @@ func TestDifferencesFromNeutron(t *testing.T) {
 			sameSince: 22},
 		{name: "reply after revocation", before: spec{a: in("udp", 53)}, opener: udp(up, a, 53), packet: outward(udp(up, a, 53).Reply())},
 		{name: "tunnel turns round", before: spec{a: ipipIn + anyOut}, rules: spec{a: anyOut}, opener: tunnel, packet: outward(tunnel.Reply()), ovsfwPasses: true},
+		{name: "unknown connection, from its server", rules: spec{a: anyOut}, packet: outward(midStream(up, a, 40000, 23).Reply())},
 		{name: "inward from the port's own address", rules: all, packet: inward(sourced(udp(up, a, 53), "10.0.0.1"))},
 		{name: "from an access port that Neutron does not know", packet: sent{out, a, udp(out, a, 22)}},
 	} {
