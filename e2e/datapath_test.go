@@ -49,7 +49,7 @@ func TestDatapathFlowsDoNotGrowWithClients(t *testing.T) {
 func TestACrowdedTableIsCountedWithoutAListing(t *testing.T) {
 	w := newWorld(t)
 	path := w.file(spec{a: in("udp", 53)})
-	daemon := w.daemon("-f %s --resync 100ms --metrics-address %s", path, lab.MetricsAddress)
+	daemon := w.daemon("-f %s --resync 1s --metrics-address %s", path, lab.MetricsAddress)
 	w.converge(path)
 	var packets []lab.Packet
 	for port := range uint16(6000) {
@@ -57,20 +57,15 @@ func TestACrowdedTableIsCountedWithoutAListing(t *testing.T) {
 	}
 	zone := w.port("a").Zone
 	w.PlantMarks(zone, packets...)
-	edit := func(port int) {
-		commits := daemon.Commits()
-		w.file(spec{a: in("udp", port)})
-		lab.Until(t, "the edit has settled", func() bool { return daemon.Commits() > commits && w.status().Daemon.Settled })
-	}
-	edit(54)
 
 	w.Run("ovs-appctl vlog/set unixctl:file:dbg")
 	w.Run("ovs-appctl vlog/disable-rate-limit unixctl")
-	edit(55)
+	requests := func(command string) int { return strings.Count(w.Run("cat %s/ovs-vswitchd.log", w.Dir), "request "+command) }
+	commits := daemon.Commits()
+	w.file(spec{a: in("udp", 54)})
+	lab.Until(t, "the edit is in, and two sweeps were due", func() bool { return daemon.Commits() > commits && requests("dpctl/ct-get-nconns") >= 2 })
 	equal(t, "connections in status", w.port("a").Connections, 6000)
 	_, metrics := w.Scrape("/metrics")
 	contains(t, metrics, `ovsfw_port_connections{interface="a",port="a"} 6000`)
-	log := w.Run("cat %s/ovs-vswitchd.log", w.Dir)
-	contains(t, log, "dpctl/ct-get-nconns")
-	equal(t, "listings", strings.Count(log, "dpctl/dump-conntrack"), 0)
+	equal(t, "listings", requests("dpctl/dump-conntrack"), 0)
 }

@@ -56,7 +56,7 @@ func TestKernelDatapath(t *testing.T) {
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	tests := "^Test(Conntrack|Sweep|Incident|Random|TakeoverKeeps|Watch|Datapath|Flood(Reaches|Needs)|Learning)"
+	tests := "^Test(Conntrack|Sweep|Incident|Random|TakeoverKeeps|Watch|Datapath|Flood(Reaches|Needs)|Learning|AddressesCannot)"
 	if chosen := os.Getenv("OVSFW_KERNEL_TESTS"); chosen != "" {
 		tests = chosen
 	}

@@ -160,7 +160,11 @@ func handOut(p *policy.Policy) []policy.Learned {
 	p.Ports = slices.Clone(p.Ports)
 	for i := range p.Ports {
 		if port := &p.Ports[i]; port.Learn != (policy.Learn{}) {
-			port.LearnedIPs = byMAC[port.MAC]
+			for _, ip := range byMAC[port.MAC] {
+				if !slices.Contains(port.FixedIPs, ip) {
+					port.LearnedIPs = append(port.LearnedIPs, ip)
+				}
+			}
 		}
 	}
 	return admitted

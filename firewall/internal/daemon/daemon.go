@@ -114,7 +114,7 @@ func New(ctx context.Context, config Config) (*Daemon, error) {
 		d.inForce, d.source, d.confirmed = record, amend.Source(record), record.Accepted
 		_ = d.store.History().Begin(d.source) // The first offer reports a failing disk.
 	}
-	d.learner = newLearner(record, config.Log)
+	d.learner = newLearner(config.Log)
 	if err := d.occupyStateDir(ctx); err != nil && !state.IsDiskFault(err) {
 		d.leaveHome()
 		return nil, err

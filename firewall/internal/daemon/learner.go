@@ -17,7 +17,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
 	"github.com/ovsfw/ovsfw/firewall/internal/learn"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
-	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -36,11 +35,8 @@ type learner struct {
 	timer   *time.Timer
 }
 
-func newLearner(last *state.Record, log *slog.Logger) *learner {
+func newLearner(log *slog.Logger) *learner {
 	l := &learner{learnedChanged: newSignal(), claimsChanged: newSignal(), ledger: learn.NewLedger(nil)}
-	if last != nil && !last.IsShared() { // A fleet's come with the first commit, when it is known what is plugged.
-		l.ledger = learn.NewLedger(last.Policy.Learned)
-	}
 	l.ledger.Refused = func(port string, ip netip.Addr, why error) {
 		log.Warn("an address was not learned", "port", port, "address", ip, "reason", why)
 	}
@@ -112,6 +108,11 @@ func (l *learner) follow(c *change.Change) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.plugged == nil && !c.Record.IsShared() { // The first commit has what was learned before, under any source.
+		refused := l.ledger.Refused
+		l.ledger = learn.NewLedger(c.Record.Policy.Learned)
+		l.ledger.Refused = refused
+	}
 	before, moved := l.ledger.Learned(), l.plugged == nil || !maps.Equal(plugged, l.plugged)
 	l.places, l.plugged, l.shared = places, plugged, c.Record.IsShared()
 	if l.shared {

@@ -31,12 +31,18 @@ func ApplyOnTrial(ctx context.Context, bridge Switch, place state.Place, offered
 	if last = amend.EndTrial(last, now); last != nil {
 		_ = history.Begin(amend.Source(last)) // If the disk is failing, Keep will say so.
 	}
+	enforcer := New(bridge, store)
+	if within > 0 && last == nil {
+		if found, err := enforcer.readBridge(ctx); err != nil || found.Survey.Installed {
+			return Result{}, 0, cmp.Or(err, errors.New("the bridge is filtered, and its policy is not stored, so there is none to go back to"))
+		}
+	}
 	if within > 0 {
 		entries, _ := history.List()
 		record = amend.OnTrial(offered, last, state.NumberInForce(last, entries), now.Add(within))
 	}
 	request := Request{Record: amend.Record(record, carried, view, now), BestEffort: record.CoversAllPorts()}
-	return New(bridge, store).runOnce(ctx, request, func() error { return history.Add(amend.Source(offered), last) })
+	return enforcer.runOnce(ctx, request, func() error { return history.Add(amend.Source(offered), last) })
 }
 
 // Carry is the transaction for an order, while no daemon runs.

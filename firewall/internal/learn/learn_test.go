@@ -153,13 +153,13 @@ func TestAnAddressThatOthersHoldIsRefused(t *testing.T) {
 	n.claim(a, "::ffff:10.0.0.2")
 	n.lease(at(a, "10.0.0.1"))
 	n.lease(at(a, "10.0.0.50"))
-	n.has("beside a router's wide pair", "1=10.0.0.50 2=10.0.0.60")
+	n.has("beside a router's wide pair", "1=10.0.0.1 1=10.0.0.50 2=10.0.0.60")
 
 	n.claim(b, "fd00::b")
 	n.plug(a)
 	n.claim(a, "fd00::b")
 	n.lease(at(a, "10.0.0.60"))
-	n.has("a stopped VM's addresses go by a lease, and not by a claim", "1=10.0.0.50 1=10.0.0.60 2=fd00::b")
+	n.has("a stopped VM's addresses go by a lease, and not by a claim", "1=10.0.0.1 1=10.0.0.50 1=10.0.0.60 2=fd00::b")
 }
 
 func TestAClaimIsGrantedUnlessItIsDisputed(t *testing.T) {

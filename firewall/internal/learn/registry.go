@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -15,7 +16,7 @@ const MaxAddresses = 32
 // router's address pair, holds every VM's address, and so cannot keep them from it.
 const networkBits = 8
 
-// errHasIt is no refusal to speak of: the port has the address without learning it.
+// errHasIt is no refusal to speak of: the port has the address as a pair, or by its MAC.
 var errHasIt = errors.New("the policy gives the port that address")
 
 // A Registry knows which ports learn, and which addresses a policy has given away.
@@ -66,6 +67,9 @@ func (r *Registry) Check(l policy.Learned) error {
 		return fmt.Errorf("the port does not learn it by %.16q", l.By)
 	case ip.Is4In6() || ip.Zone() != "" || !ip.IsGlobalUnicast() && !ip.IsLinkLocalUnicast():
 		return errors.New("it is no address for a VM")
+	}
+	if slices.Contains(port.FixedIPs, ip) { // It is noted all the same, so that it outlasts its line in the policy.
+		return nil
 	}
 	for bits := ip.BitLen(); bits > ip.BitLen()-networkBits; bits-- {
 		prefix := netip.PrefixFrom(ip, bits).Masked()
