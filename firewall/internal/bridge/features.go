@@ -32,8 +32,8 @@ func checkVersion(ctx context.Context, runDir string) error {
 	defer client.Close()
 	version, _ := askVersion(ctx, client)
 	var major, minor int
-	if n, _ := fmt.Sscanf(version, "%d.%d", &major, &minor); n == 2 && slices.Compare([]int{major, minor}, []int{2, 17}) < 0 {
-		return fmt.Errorf("this is Open vSwitch %s, and ovsfw needs 2.17 or later", version)
+	if n, _ := fmt.Sscanf(version, "%d.%d", &major, &minor); n == 2 && slices.Compare([]int{major, minor}, []int{2, 10}) < 0 {
+		return fmt.Errorf("this is Open vSwitch %s, and ovsfw needs 2.10 or later", version)
 	}
 	return nil
 }
