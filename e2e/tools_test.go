@@ -65,9 +65,9 @@ func TestApplySendsOneOrderedBundleOrNothing(t *testing.T) {
 	applied := w.apply(spec{a: in("tcp", 22)})
 	changes := received("OFPT_FLOW_MOD")
 	equal(t, "bundles", len(received("COMMIT_REQUEST")), 1)
-	equal(t, "flow changes", len(changes), applied.Flows.Added+1)
+	equal(t, "flow changes", len(changes), applied.Flows.Added+1+2) // One deletion, and each port's window.
 	equal(t, "flow changes in the bundle", len(received("BUNDLE_ADD")), len(changes))
-	firstMark := slices.IndexFunc(changes, func(change string) bool { return strings.Contains(change, "ct_mark=0x1") })
+	firstMark := slices.IndexFunc(changes, func(change string) bool { return strings.Contains(change, "ct_mark=0x1/0x1") })
 	for _, change := range changes[firstMark : len(changes)-1] {
 		if !strings.Contains(strings.ToLower(change), "ct_mark") {
 			t.Errorf("after the flows about marks comes %s", change)

@@ -48,8 +48,9 @@ type Config struct {
 // Daemon keeps a bridge at the latest good policy that it has been offered. One goroutine owns the
 // loop, the store and the home. The methods besides Run are safe for concurrent use, and only wake it.
 type Daemon struct {
-	// takeovers is for the loop alone.
-	takeovers enforce.Takeovers
+	// takeovers and unrecorded are for the loop alone, and outlast its connection.
+	takeovers  enforce.Takeovers
+	unrecorded *succession
 
 	config  Config
 	store   *state.Store

@@ -249,7 +249,8 @@ func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observat
 	}
 	l.note(policyTrouble, nil)
 	l.setOffered(offered.record)
-	l.note(historyTrouble, l.store.History().Add(amend.Source(offered.record), amend.EndTrial(inForce, time.Now())))
+	l.unrecorded = &succession{amend.Source(offered.record), amend.EndTrial(inForce, time.Now())}
+	l.recordHistory()
 	if err == nil {
 		l.answer(offered, nil)
 		l.auditor.audit(result)
@@ -305,5 +306,21 @@ func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Re
 func (l *loop) keepState() {
 	if record := l.InForce(); record != nil {
 		l.note(storeTrouble, l.store.Keep(record))
+	}
+	l.recordHistory()
+}
+
+// A succession is a source's policy that has come into force, after another or none.
+type succession struct{ source, before *state.Record }
+
+// recordHistory tries again in each round, until the disk takes it.
+func (l *loop) recordHistory() {
+	if l.unrecorded == nil {
+		return
+	}
+	err := l.store.History().Add(l.unrecorded.source, l.unrecorded.before)
+	l.note(historyTrouble, err)
+	if err == nil {
+		l.unrecorded = nil
 	}
 }

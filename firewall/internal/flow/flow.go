@@ -41,7 +41,7 @@ type Bundle struct {
 	// given. It ends leases, and repeats some deletions: a match written in OpenFlow 1.0, such as
 	// vlan_tci=0, can have no exact spelling in 1.4, and then a strict deletion misses it.
 	Purge []Flow
-	// Leases go in last.
+	// Leases go in first, as they only allow.
 	Leases []Lease
 }
 
@@ -134,6 +134,13 @@ func (b Bundle) MarshalText() ([]byte, error) {
 // Write writes the bundle as input for "ovs-ofctl --bundle add-flows".
 func (b Bundle) Write(to io.Writer) error {
 	out := bufio.NewWriter(to)
+	for _, lease := range b.Leases {
+		line, err := lease.text()
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "add hard_timeout=%d,%s\n", lease.Seconds, line)
+	}
 	for _, f := range b.Add {
 		line, err := f.text()
 		if err != nil {
@@ -151,13 +158,6 @@ func (b Bundle) Write(to io.Writer) error {
 	}
 	for _, f := range b.Purge {
 		fmt.Fprintf(out, "delete table=%d,%s\n", f.Table, strings.Join(append(f.Match.words(), fmt.Sprintf("cookie=%#x/-1", f.Cookie)), ","))
-	}
-	for _, lease := range b.Leases {
-		line, err := lease.text()
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "add hard_timeout=%d,%s\n", lease.Seconds, line)
 	}
 	return out.Flush()
 }
