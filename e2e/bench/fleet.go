@@ -80,7 +80,7 @@ func fleetScale(t *lab.Program) {
 			lab.Must(t, err)
 			t.Cleanup(func() { _ = os.RemoveAll(dir) })
 			f := lab.NewFleet(t)
-			fmt.Print(f.Run("nice %s -etcd %s -hosts %d -dir %s", simulator, f.URLs(), hosts, dir))
+			fmt.Print(f.Run("%s -etcd %s -hosts %d -dir %s", simulator, f.URLs(), hosts, dir))
 		})
 	}
 }

@@ -35,10 +35,11 @@ type Member struct {
 }
 
 const (
-	beatInterval = 3 * time.Second
+	// beatInterval sets what an idle fleet costs etcd, and how soon a host notices a partition.
+	beatInterval = 5 * time.Second
 	// The daemon is looked at often while a change is under way, and less and less often after that.
 	shortestLook = 5 * time.Millisecond
-	longestLook  = time.Second
+	longestLook  = 2 * time.Second
 	// quietTime is how long a host may be between two members without saying so.
 	quietTime    = 2 * time.Second
 	longestRetry = 3 * time.Second
@@ -222,7 +223,7 @@ func (f *follower) readPolicy(ctx context.Context, again bool) error {
 	case m.Serial < f.serial():
 		f.fault = errors.New(`etcd has an older policy than this host, as after a restore from a backup; "fwctl fleet push" goes on from here`)
 		return nil
-	case m.Serial == f.unreadable && (!again || time.Since(f.tried) < 10*beatInterval):
+	case m.Serial == f.unreadable && (!again || time.Since(f.tried) < 6*beatInterval):
 		return nil
 	}
 	version, p := m.versionFor(f.ID), f.base

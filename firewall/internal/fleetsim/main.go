@@ -83,7 +83,10 @@ func (s *simulation) run(ctx context.Context, dir string) (err error) {
 		}
 		go fleet.Member{Cluster: s.cluster, ID: fmt.Sprint("hv", len(s.hosts))}.Follow(ctx, h, nil)
 		s.hosts = append(s.hosts, h)
-		time.Sleep(5 * time.Millisecond) // They share this machine's cores with etcd.
+		// The hosts share this machine's cores with etcd, so they start in turn. Each first says that there is no policy.
+		for h.Status().Daemon.LastError == "" {
+			time.Sleep(time.Millisecond)
+		}
 	}
 	if err := s.push(ctx); err != nil {
 		return err
