@@ -91,7 +91,14 @@ func (c *conn) upload(ctx context.Context, v Version, packed []byte) error {
 
 // download fails with [errDamaged] if the fault is in what etcd holds, and not on the way to it.
 func (c *conn) download(ctx context.Context, v Version) (*policy.Policy, error) {
-	var packed []byte
+	packed, err := c.fetch(ctx, v)
+	if err != nil {
+		return nil, err
+	}
+	return unpack(v, packed)
+}
+
+func (c *conn) fetch(ctx context.Context, v Version) (packed []byte, err error) {
 	for n := range v.Chunks {
 		chunk, _, err := c.get(ctx, c.keys.chunk(v.Digest, n))
 		if err != nil {
@@ -99,7 +106,7 @@ func (c *conn) download(ctx context.Context, v Version) (*policy.Policy, error) 
 		}
 		packed = append(packed, chunk...)
 	}
-	return unpack(v, packed)
+	return packed, nil
 }
 
 // dropChunks deletes the versions that m does not name, such as those of pushes that broke off.

@@ -32,6 +32,16 @@ type Member struct {
 	ID      string
 	// Version is that of fwctl.
 	Version string
+	// Turns, unless nil, is a semaphore for unpacking policies. It is for members that share one process.
+	Turns chan struct{}
+}
+
+func (m Member) unpack(v Version, packed []byte) (*policy.Policy, error) {
+	if m.Turns != nil {
+		m.Turns <- struct{}{}
+		defer func() { <-m.Turns }()
+	}
+	return unpack(v, packed)
 }
 
 const (
@@ -228,14 +238,13 @@ func (f *follower) readPolicy(ctx context.Context, again bool) error {
 	}
 	version, p := m.versionFor(f.ID), f.base
 	if version.Digest != f.digest {
-		var err error
-		p, err = f.link.download(ctx, version)
-		if errors.Is(err, errDamaged) {
-			f.fault, f.unreadable, f.tried = err, m.Serial, time.Now()
-			return nil
-		}
+		packed, err := f.link.fetch(ctx, version)
 		if err != nil {
 			return err
+		}
+		if p, f.fault = f.unpack(version, packed); f.fault != nil {
+			f.unreadable, f.tried = m.Serial, time.Now()
+			return nil //nolint:nilerr // The link is not at fault.
 		}
 	}
 	f.fault, f.unreadable = nil, 0

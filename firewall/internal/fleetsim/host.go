@@ -58,7 +58,7 @@ func startHost(ctx context.Context, dir string, n int, ports []policy.Port) (*ho
 	return h, nil
 }
 
-// working lets few hosts compile at once. Hundreds would keep the others from reading their sockets in time.
+// working lets few hosts unpack or compile at once. Hundreds would keep the others from reading their sockets in time.
 var working = make(chan struct{}, runtime.GOMAXPROCS(0))
 
 func (h *host) Enforce(ctx context.Context, p *policy.Policy) error {

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	portsPerHost  = 4
+	portsPerHost  = 2
 	portsPerGroup = 40
 	patience      = 3 * time.Minute
 )
@@ -81,7 +81,7 @@ func (s *simulation) run(ctx context.Context, dir string) (err error) {
 		if err != nil {
 			return err
 		}
-		go fleet.Member{Cluster: s.cluster, ID: fmt.Sprint("hv", len(s.hosts))}.Follow(ctx, h, nil)
+		go fleet.Member{Cluster: s.cluster, ID: fmt.Sprint("hv", len(s.hosts)), Turns: working}.Follow(ctx, h, nil)
 		s.hosts = append(s.hosts, h)
 		// The hosts share this machine's cores with etcd, so they start in turn. Each first says that there is no policy.
 		for h.Status().Daemon.LastError == "" {
