@@ -31,11 +31,11 @@ func fleetPush(t *lab.Program) {
 		path := writePolicy(f.Hosts[0].Switch, w.Policy())
 		return func() { f.Run("%s fleet push --wait -f %s --etcd %s", *fwctl, path, f.URLs()) }
 	}
-	prepare()()
-	lab.Until(t, "all hosts are well", func() bool {
+	lab.Until(t, "all hosts are live", func() bool {
 		stdout, _, _ := f.Try("", *fwctl, "fleet", "status", "--etcd", f.URLs())
-		return strings.HasPrefix(stdout, "healthy: 3 hosts")
+		return strings.Contains(stdout, ": 3 hosts")
 	})
+	prepare()()
 	var obeyed, returned sample
 	for range 20 {
 		_, rule := w.AddRule()

@@ -23,6 +23,9 @@ func carry(owned map[netip.Addr]claim, since time.Time) *carried {
 func (c *carried) over(owned map[netip.Addr]claim) map[netip.Addr]claim {
 	merged := make(map[netip.Addr]claim, len(owned))
 	for address, owner := range owned {
+		if had := c.owned[address]; had.MAC == owner.MAC && !owner.Until.IsZero() && had.Until.After(owner.Until) {
+			owner.Until = had.Until // It was renewed while etcd was away.
+		}
 		if c.caughtUp[address] || c.owned[address].MAC == owner.MAC || owner.Since.After(c.since) {
 			merged[address], c.caughtUp[address] = owner, true
 		}

@@ -187,7 +187,7 @@ func editClaims(host string, claims map[claimKey]claim, owned map[netip.Addr]cla
 		case isWanted || owned[at.address].MAC != written.MAC: // Another VM's claim must start at the back of the queue.
 			edits.withdraw = append(edits.withdraw, at)
 		case written.Parked.IsZero() && !here.plugged[written.MAC]:
-			written.Parked = now.UTC()
+			written.Parked, written.Until = now.UTC(), owned[at.address].Until
 			edits.write = append(edits.write, written)
 		case written.Parked.IsZero(), handedOver[at.address], hasEnded(cmp.Or(written.Until, written.Parked.Add(parkingTime)), now):
 			edits.withdraw = append(edits.withdraw, at)

@@ -205,3 +205,16 @@ func FuzzClaim(f *testing.F) {
 		}
 	})
 }
+
+func TestALeaseRenewedWithoutEtcdOutlivesARestart(t *testing.T) {
+	l := newLedger()
+	l.settle(t, "a", holding(lease(vm1, 1)))
+	l.now = noon.Add(2 * time.Hour)
+	restarted := newIntent(&policy.Policy{Learned: []policy.Learned{lease(vm1, 9)}})
+	restarted.distrust(time.Time{})
+	owned := restarted.carried.over(owners(l.claims))
+	want.Equal(t, "before the daemon has seen the bridge", grants(owned, restarted.here), []policy.Learned{lease(vm1, 9)})
+	l.apply(editClaims("a", l.claims, owned, local{}, l.now))
+	l.settle(t, "a", local{})
+	want.Equal(t, "while the VM has yet to start", owners(l.claims)[ip4].Until, lease(vm1, 9).Until)
+}

@@ -220,7 +220,7 @@ func TestAPushGetsPastAFastClockAndADamagedReport(t *testing.T) {
 func TestOnlyTheKeptVersionsStayInEtcd(t *testing.T) {
 	s := newScene(t)
 	for port := range keptVersions + 4 {
-		want.NoError(t, s.push(policytest.TwoVMs(port+1)))
+		want.Fails(t, s.push(policytest.TwoVMs(port+1)), "no host is live")
 	}
 	chunks := want.Got(s.Get(t.Context(), s.keys.policies(), etcd.WithPrefix(), etcd.WithCountOnly()))(t)
 	want.Equal(t, "chunks", chunks.Count, keptVersions+1)

@@ -100,7 +100,7 @@ func (a *Admin) publish(ctx context.Context, rollout Rollout, change func(*push)
 		result.Warnings = append(result.Warnings, fmt.Sprintf("host %s is gone, and gets the policy when it is back", host))
 	}
 	if err == nil && len(progress.enforcing) == 0 {
-		result.Warnings = append(result.Warnings, "no host is live")
+		err = errors.New("no host is live, so none is known to enforce the policy")
 	}
 	return result, err
 }
