@@ -102,9 +102,9 @@ func (a *Admin) addLastContacts(ctx context.Context, hosts []*Host) error {
 // judge takes the keys of damaged claims, each with its host.
 func (s *Status) judge(damaged map[string]string) {
 	for _, host := range s.Hosts {
-		problemf := func(state, format string, args ...any) {
+		problem := func(state, what string) {
 			host.State = state
-			said := "host " + host.ID + " " + fmt.Sprintf(format, args...)
+			said := "host " + host.ID + " " + what
 			if host.Live && len(host.Problems) > 0 {
 				said += ": " + strings.Join(host.Problems, "; ")
 			}
@@ -112,13 +112,13 @@ func (s *Status) judge(damaged map[string]string) {
 		}
 		switch {
 		case !host.Live:
-			problemf("gone", "is gone")
+			problem("gone", "is gone")
 		case host.Serial < s.Serial:
-			problemf("behind", "is behind")
+			problem("behind", "is behind")
 		case host.Serial > s.Serial:
-			problemf("ahead", "has a newer policy than etcd")
+			problem("ahead", "has a newer policy than etcd")
 		case len(host.Problems) > 0:
-			problemf("unhealthy", "is unhealthy")
+			problem("unhealthy", "is unhealthy")
 		default:
 			host.State = "ok"
 		}
