@@ -22,7 +22,9 @@ LIBVIRT := systemd-container dnsmasq-base
 WHEEL   := python3-build python3-setuptools python3-wheel
 
 # The tests that take minutes each. "make test" leaves them to "make test-labs".
-LABS    := ^Test(OpenStack|NeutronsFunctionalSuite|ResourcesStayFlatOverManyEdits|TheDeb|Libvirt|Fleet)
+CLOUD_LABS := ^Test(OpenStack|NeutronsFunctionalSuite)
+HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|ResourcesStayFlatOverManyEdits|EditsOfDropRules)
+LABS    := $(CLOUD_LABS)|$(HOST_LABS)
 E2E     := go test -count=1 -timeout=25m -parallel=4
 # Coverage counts the product, and not the packages that exist to test it.
 TESTING := /(e2e|internal/ovstest|internal/policytest|internal/want|firewall/internal/(fakeswitch|fleetsim))(/|$$)
@@ -58,17 +60,18 @@ test: build check
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED)
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
-# The labs mostly wait, so all of them start at once.
+# The labs mostly wait, so they start in two batches. In one, Neutron's agents would starve.
 test-labs:
 	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(KERNEL) $(LIBVIRT) $(ETCD) mmdebstrap debian-archive-keyring
-	@$(AS_ROOT) $(E2E) -parallel=8 -run '$(LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(E2E) -run '$(HOST_LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) e2e/scripts/in-debian.sh $(OTHER_DEBIAN) make test-release
 
 # Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
 test-release:
 	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED)
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)|^TestKernelDatapath' $(TESTFLAGS) ./e2e/...
-	@$(AS_ROOT) $(E2E) -run '^Test(OpenStack|NeutronsFunctionalSuite)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
 
 bench: build
 	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) $(ETCD) ovn-central ovn-host time
