@@ -52,7 +52,15 @@ func (b *binder) shareZones(zones map[string]uint16, taken map[uint16]bool) {
 	recorded := RecordedZones(b.view.ExternalIDs)
 	shares, zoneOf := b.keepShares(recorded, zones)
 	for _, vlan := range slices.Sorted(maps.Keys(byVLAN)) {
-		for port := range sharers(byVLAN[vlan]) {
+		sharing := sharers(byVLAN[vlan])
+		for _, port := range byVLAN[vlan] {
+			if !sharing[port] {
+				continue
+			}
+			if b.held.ZonesInUse[port.OwnZone] == port.OwnZone && b.inheritedZone(port) != 0 { // It can search only one more zone.
+				b.Doubts = append(b.Doubts, fmt.Sprintf("port %q shares an address, but no zone until its connections from before the takeover have ended", port.Label()))
+				continue
+			}
 			if shares[vlan].members == nil {
 				shares[vlan] = share{vlan, map[uint16]bool{}}
 			}

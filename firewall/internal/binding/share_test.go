@@ -90,3 +90,15 @@ func TestASharedZoneHasTheSumOfItsLimits(t *testing.T) {
 	b = s.bind()
 	want.Equal(t, "with one each", []int{int(b.Zones.Limits[b.Ports[0].Zone]), len(b.Doubts)}, []int{15, 0})
 }
+
+func TestSharingWaitsForInheritedConnections(t *testing.T) {
+	s := newScene()
+	own := s.commit().Ports[0].Zone
+	s.found.InheritedZones[own] = 5
+	s.pair(0, "10.0.0.2/32")
+	b := s.commit()
+	want.Equal(t, "its zones, and the warnings", []int{int(b.Ports[0].Zone), int(b.Ports[0].InheritedZone), len(b.Doubts)}, []int{int(own), 5, 1})
+	s.options.Drained = map[uint16]bool{own: true}
+	b = s.commit()
+	want.Equal(t, "it shares once they have ended", []any{shares(b), b.Ports[0].InheritedZone}, []any{true, own})
+}
