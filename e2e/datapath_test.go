@@ -60,7 +60,9 @@ func TestACrowdedTableIsCountedWithoutAListing(t *testing.T) {
 
 	w.Run("ovs-appctl vlog/set unixctl:file:dbg")
 	w.Run("ovs-appctl vlog/disable-rate-limit unixctl")
-	requests := func(command string) int { return strings.Count(w.Run("cat %s/ovs-vswitchd.log", w.Dir), "request "+command) }
+	requests := func(command string) int {
+		return strings.Count(w.Run("cat %s/ovs-vswitchd.log", w.Dir), "request "+command)
+	}
 	commits := daemon.Commits()
 	w.file(spec{a: in("udp", 54)})
 	lab.Until(t, "the edit is in, and two sweeps were due", func() bool { return daemon.Commits() > commits && requests("dpctl/ct-get-nconns") >= 2 })

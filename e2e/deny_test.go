@@ -231,3 +231,26 @@ func TestConntrackLogNamesEachRuleOrReason(t *testing.T) {
 	})
 	equal(t, "lines in the old file", len(readLog(t, log+".1")), len(want))
 }
+
+func TestConntrackFragmentsEscapeNoDropRule(t *testing.T) {
+	w := newWorld(t)
+	rules := anyIn + "{direction: ingress, action: drop, protocol: udp, ports: 161}, {direction: ingress, action: reject, protocol: icmp, icmp_type: 8},"
+	fragmented := func(p *lab.Packet) { p.Padding = 2000 }
+	for i, group := range []string{"", "stateful: false"} {
+		w.apply(spec{a: rules, groupA: group})
+		port := uint16(40000 + i)
+		w.drops(w.out, w.a, packet(w.out, w.a, policy.UDP, port, 161).With(fragmented))
+		w.passes(w.out, w.a, packet(w.out, w.a, policy.UDP, port, 53))
+		w.passes(w.out, w.a, packet(w.out, w.a, 47, 0, 0).With(fragmented))
+		equal(t, "healthy", w.status().Healthy, true)
+	}
+}
+
+func TestConntrackOneSharersRuleOpensNoOther(t *testing.T) {
+	w := newWorld(t)
+	const pair = "allowed_address_pairs: [10.0.0.250]"
+	w.apply(spec{a: anyOut, portA: pair, b: in("udp", 53), portB: pair})
+	inTheNameOfA := fromMAC(packet(w.a, w.out, policy.UDP, 161, 53), w.out.MAC)
+	w.passes(w.out, w.b, toMAC(inTheNameOfA, w.b.MAC))
+	w.drops(w.out, w.a, packet(w.out, w.a, policy.UDP, 53, 161))
+}

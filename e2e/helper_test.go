@@ -55,15 +55,20 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 	h.apply(helped("ingress"))
 	equal(t, "as a server", fmt.Sprint(fetch(out, a, 20)), "[hello hello hello]")
 
-	// The VM opens this data connection itself, and may go on opening any.
+	// The VM opens this data connection itself, so without the helper it needs an egress rule.
 	download := out.Start(append(curl, "--ftp-port", "-", "ftp://"+a.IP.String()+"/large")...)
 	lab.Until(t, "the download runs", func() bool { return download.Stdout.String() != "" })
+	revoked := func() uint64 { return jsonOf[firewall.Counters](h, "counters").Ports[0].Drops["revoked"] }
 	h.apply(spec{a: anyOut + in("tcp", 21)})
-	lab.Until(t, "its packets are dropped", func() bool { return jsonOf[firewall.Counters](h, "counters").Ports[0].Drops["revoked"] > 0 })
+	before := len(download.Stdout.String())
+	lab.Until(t, "it goes on under a plain rule", func() bool { return len(download.Stdout.String()) > before+200_000 })
+	earlier := revoked()
+	h.apply(spec{a: in("tcp", 21)})
+	lab.Until(t, "its packets are dropped", func() bool { return revoked() > earlier })
 	lab.Drain()
 	size := len(download.Stdout.String())
 	for range 20 {
 		lab.Drain()
 	}
-	equal(t, "bytes since the helper's rule went", len(download.Stdout.String())-size, 0)
+	equal(t, "bytes since its last rule went", len(download.Stdout.String())-size, 0)
 }

@@ -135,6 +135,8 @@ func (m Match) libraryField(f field, value, mask string) ovs.Match {
 		return ovs.ConnectionTrackingState(signed(stateNames, number, numberMask)...)
 	case f == tcpFlags:
 		return ovs.TCPFlags(signed(flagNames, number, numberMask)...)
+	case f == fragment && number != 0:
+		return ovs.IPFrag(ovs.IPFragFlagYes)
 	case f == fragment:
 		return ovs.IPFrag(ovs.IPFragFlagNo)
 	case f == ipProtocol:

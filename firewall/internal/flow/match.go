@@ -270,6 +270,9 @@ func (m Match) ports(f field, block Block) Match {
 // unfragmented guards a match on 0, which is what the switch reads in every fragment.
 func (m Match) unfragmented() Match { return m.withNumber(fragment, 0, 1) }
 
+// Fragmented matches every fragment, the first one too.
+func (m Match) Fragmented() Match { return m.withNumber(fragment, 1, 1) }
+
 // ICMP matches an ICMP type, or for [IPv6] an ICMPv6 type.
 func (m Match) ICMP(ethertype uint16, messageType uint8) Match {
 	protocol := uint8(1)

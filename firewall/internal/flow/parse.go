@@ -112,6 +112,8 @@ func (m Match) parseTerm(name, text string) (parsed Match, ok bool) {
 		return m.parseSigned(f, stateNames, text)
 	case f == tcpFlags:
 		return m.parseSigned(f, flagNames, text)
+	case f == fragment && text == "yes":
+		return m.Fragmented(), true
 	case f == fragment:
 		return m.unfragmented(), text == "no"
 	case f == inPort && (text == portNames[LocalPort]):

@@ -70,7 +70,7 @@ func (c *costs) search(port *policy.Port) *search {
 	for _, name := range groups {
 		for _, set := range c.ofGroup(name).sets {
 			// In audit mode a denial is logged as what it is there.
-			logged := (set.logged || slices.Contains(port.LoggedGroups, name)) && !(port.Audit && denies(set.effect))
+			logged := (set.logged || slices.Contains(port.LoggedGroups, name)) && (!port.Audit || !denies(set.effect))
 			s.add(try{set, logged})
 		}
 	}

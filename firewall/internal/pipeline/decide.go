@@ -41,7 +41,7 @@ const (
 	priorityImpostor  = 130
 	priorityStateless = 120
 	priorityInherit   = 110
-	priorityForged    = 99
+	priorityForged    = 100
 	priorityJudge     = 96
 	priorityVerdict   = 80
 )
@@ -190,7 +190,8 @@ func (c *compiler) refuseImpostors(s side) {
 		for _, ip := range append(f.Port.OwnIPs(), f.Port.LinkLocal()) {
 			c.add(s.table, priorityForged, opening.From(policy.HostPrefix(ip)), drop(Spoofed))
 		}
-		if len(f.Port.AddressPairs) == 0 {
+		sharesZone := uint32(f.Zone) != f.ownZone()
+		if len(f.Port.AddressPairs) == 0 && !sharesZone {
 			continue
 		}
 		opening = opening.Is(forOwnAddressBit, 0)
@@ -199,6 +200,10 @@ func (c *compiler) refuseImpostors(s side) {
 		}
 		for _, pair := range f.Port.AddressPairs {
 			c.add(s.table, priorityForged-2, opening.From(pair.Prefix), drop(Spoofed))
+		}
+		// What is for another address makes no entry, whose replies could open a port that shares the zone.
+		if sharesZone {
+			c.add(s.table, priorityForged-3, opening, zoneField.Set(0), s.judge(true, asRequest, 0, tablePortGroups))
 		}
 	}
 }

@@ -15,19 +15,21 @@ var helpers = map[string]struct {
 }{"ftp": {1, policy.TCP}, "tftp": {2, policy.UDP}}
 
 // helperBranches gives a control connection its helper, and admits the data connections for as long as a
-// rule with a helper allows that control connection.
+// rule with a helper allows that control connection. After that, they are judged by their own headers.
 func (c *compiler) helperBranches(s side) []branch {
 	var (
-		// An ICMP error is related too, but is neither new nor established.
-		orphaned  = branch{then: drop(Revoked)}
-		dataOpens = onlyIf(c.anyRule(helps) || c.anyAudit(),
-			whenIP(allowed.State(flow.Related|flow.New, 0), flow.Commit(zoneField, dataMark.Set()), s.accept))
+		orphanedRequest = branch{then: s.judge(s.arriving, asRequest, 0, tablePortGroups)}
+		orphanedReply   = branch{then: s.judge(!s.arriving, asReply, 0, tablePortGroups)}
+		dataOpens       = whenIP(allowed.State(flow.Related|flow.New, 0), flow.Commit(zoneField, dataMark.Set()), s.accept)
 	)
 	for _, mark := range []flow.MarkBit{helpedIngressMark, helpedEgressMark} {
-		unhelped := judged.HasMark(mark, true).Is(helperField, 0).Is(auditedBit, 0)
-		orphaned.when = append(orphaned.when, unhelped.State(flow.Related|flow.New, 0), unhelped.State(flow.Related|flow.Established, 0))
+		// An ICMP error is related too, but is neither new nor established.
+		unhelped := judged.HasMark(mark, true).Is(roleField, asRelated).Is(helperField, 0).Is(auditedBit, 0)
+		orphanedRequest.when = append(orphanedRequest.when,
+			unhelped.State(flow.Related|flow.New, flow.Reply), unhelped.State(flow.Related|flow.Established, flow.Reply))
+		orphanedReply.when = append(orphanedReply.when, unhelped.State(flow.Related|flow.Established|flow.Reply, 0))
 	}
-	branches, mark := []branch{orphaned, dataOpens}, helpedEgressMark
+	branches, mark := []branch{orphanedRequest, orphanedReply, dataOpens}, helpedEgressMark
 	if s.arriving {
 		mark = helpedIngressMark
 	}
@@ -56,3 +58,8 @@ func Helpers(p *policy.Policy, layout Layout) (names []string) {
 
 // IsData reports whether an entry with this mark is a helper's data connection, which no rule need allow.
 func IsData(mark uint32) bool { return mark&(1<<dataMark) != 0 }
+
+// IsHelped reports whether an entry with this mark is a control connection with a helper, or a data connection.
+func IsHelped(mark uint32) bool {
+	return mark&(1<<helpedIngressMark|1<<helpedEgressMark|1<<dataMark) != 0
+}

@@ -35,6 +35,11 @@ func ruleFlows(set *ruleSet, yield func(key flow.Key, rule int) bool) {
 		if scopes[s] == "" {
 			scopes[s] = set.match(s.direction).IsWide(remoteReg, idOf(s.remote))
 		}
+		for _, c := range fragmentClauses(rule, scopes[s]) {
+			if !emit(c, i) {
+				return
+			}
+		}
 		for _, c := range clauses(rule, scopes[s]) {
 			if len(rule.Ports) == 0 && !emit(c, i) {
 				return
@@ -82,6 +87,20 @@ func clauses(rule *policy.Rule, scope flow.Match) []clause {
 		for _, block := range blocks(rule.SourcePorts) {
 			all = append(all, clause{c.request.FromPorts(block), c.reply.ToPorts(block)})
 		}
+	}
+	return all
+}
+
+// fragmentClauses widens a rule that denies some ports, or an ICMP type, to all fragments of its protocol.
+// The switch cannot read those fields in a fragment, so a padded packet would otherwise escape the rule.
+func fragmentClauses(rule *policy.Rule, scope flow.Match) []clause {
+	if rule.Action == policy.Allow || len(rule.Ports)+len(rule.SourcePorts) == 0 && !rule.ICMPType.Set {
+		return nil
+	}
+	widened := policy.Rule{Direction: rule.Direction, Family: rule.Family, Protocol: rule.Protocol, RemotePrefix: rule.RemotePrefix}
+	all := clauses(&widened, scope)
+	for i, c := range all {
+		all[i] = clause{c.request.Fragmented(), c.reply.Fragmented()}
 	}
 	return all
 }

@@ -134,7 +134,6 @@ func (s *search) uses(is func(effect) bool) bool {
 
 func denies(e effect) bool  { return e.action != policy.Allow }
 func rejects(e effect) bool { return e.action == policy.Reject }
-func helps(e effect) bool   { return e.helper != "" }
 func logs(e effect) bool    { return e.logged }
 
 func groupsOf(port *policy.Port) []string {

@@ -94,9 +94,10 @@ func (w *Writer) line(value any) {
 	_, _ = w.out.Write(append(text, '\n'))
 }
 
-// Add leaves out a connection that has ended, or cannot be moved.
+// Add leaves out a connection that has ended, or cannot be moved. An import would not give a control
+// connection its helper, and pick-up does.
 func (w *Writer) Add(e ctmark.Entry) {
-	if e.Ended || pipeline.IsData(e.Mark) || !Carries(e.Tuple) {
+	if e.Ended || pipeline.IsHelped(e.Mark) || !Carries(e.Tuple) {
 		return
 	}
 	w.Count++

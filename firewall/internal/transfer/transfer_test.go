@@ -31,7 +31,9 @@ func TestWritingLeavesOutWhatCannotGoOn(t *testing.T) {
 	w := NewWriter(&text, Header{Port: "web1", MAC: policy.MAC{0x52, 0x54, 0, 0, 0, 1}})
 	ended, association := entries[0], entries[0]
 	ended.Ended, association.Protocol = true, policy.SCTP
-	for _, entry := range append([]ctmark.Entry{ended, association}, entries...) {
+	helped := entries[0]
+	helped.Mark = 1 << 3
+	for _, entry := range append([]ctmark.Entry{ended, association, helped}, entries...) {
 		w.Add(entry)
 	}
 	want.Equal(t, "the count", want.Got(w.Close())(t), 2)
