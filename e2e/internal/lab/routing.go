@@ -38,7 +38,12 @@ func (o *OpenStack) StartRouting() {
 	if o.Hostname == firstHost {
 		mode, agents = "dvr_snat", append(agents, "dhcp")
 	}
-	Must(o.t, os.WriteFile(o.root+"/etc/routing.conf", []byte("[DEFAULT]\nagent_mode = "+mode), 0o600))
+	settings := "[DEFAULT]\nagent_mode = " + mode
+	// Two threads of a privsep daemon can meet at one of eventlet's locks, and then hang for good.
+	for _, daemon := range []string{"privsep", "privsep_namespace", "privsep_link", "privsep_conntrack", "privsep_dhcp_release"} {
+		settings += "\n[" + daemon + "]\nthread_pool_size = 1"
+	}
+	Must(o.t, os.WriteFile(o.root+"/etc/routing.conf", []byte(settings), 0o600))
 	Must(o.t, os.Chmod(o.root, 0o755)) // dnsmasq reads its leases as nobody.
 	o.Host.Start(append([]string{Source(o.t, "e2e/scripts/neutron-agents.sh"), o.root}, agents...)...)
 }
