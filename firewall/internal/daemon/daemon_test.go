@@ -400,3 +400,19 @@ func TestAnOfferIsAnsweredOnlyOnceThePortThatItsSourceSawIsFiltered(t *testing.T
 		want.Equal(h.t, "enforced", h.enforces(p), true)
 	})
 }
+
+func TestTheDaemonRestsBetweenComparisonsThatOutlastTheirPeriod(t *testing.T) {
+	bubble(t, func(h *host) {
+		h.config.Resync = 500 * time.Millisecond
+		h.start()
+		want.NoError(h.t, h.enforce(policytest.TwoVMs(53)))
+		h.Lag(time.Second)
+		h.pass(10 * time.Second)
+		rested := false
+		for range 200 {
+			h.pass(100 * time.Millisecond)
+			rested = rested || h.daemon.Status().Daemon.Settled
+		}
+		want.Equal(h.t, "settled at some time", rested, true)
+	})
+}

@@ -83,8 +83,12 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	defer resync.Stop()
 	for {
 		d.beginRound()
+		comparing := l.resyncing
 		if err := l.round(ctx); err != nil {
 			return err
+		}
+		if comparing { // Otherwise one that outlasts the period would never let the daemon rest.
+			resync.Reset(d.config.Resync)
 		}
 		l.keepState()
 		d.note(switchTrouble, nil)
