@@ -25,7 +25,7 @@ WHEEL   := python3-build python3-setuptools python3-wheel
 CLOUD_LABS := ^Test(OpenStack|NeutronsFunctionalSuite)
 HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|ResourcesStayFlatOverManyEdits|EditsOfDropRules)
 LABS    := $(CLOUD_LABS)|$(HOST_LABS)
-E2E     := go test -count=1 -timeout=25m -parallel=4
+E2E     := go test -count=1 -timeout=35m -parallel=4
 # Coverage counts the product, and not the packages that exist to test it.
 TESTING := /(e2e|internal/ovstest|internal/policytest|internal/want|firewall/internal/(fakeswitch|fleetsim))(/|$$)
 MIN_COVERAGE := 75

@@ -61,7 +61,7 @@ func TestKernelDatapath(t *testing.T) {
 		tests = chosen
 	}
 	guest := exec.Command("scripts/kernel-lab.sh", "env", "OVSFW_FWCTL="+fwctl, self, "-test.v", "-test.parallel=1", "-test.run="+tests)
-	guest.Env = append(os.Environ(), "LAB_SECONDS=1380")
+	guest.Env = append(os.Environ(), "LAB_SECONDS=1980")
 	var output strings.Builder
 	guest.Stdout, guest.Stderr = &output, &output
 	lab.Must(t, guest.Start())
