@@ -79,11 +79,13 @@ bench: build
 	@$(AS_ROOT) bin/bench -fwctl $(CURDIR)/bin/fwctl $(BENCH)
 
 # golangci-lint, ruff and mypy must be on PATH; .ci/run shows one way to get them.
+# Each checkout has its own cache: a shared one holds findings under the paths of other checkouts,
+# and once those are gone, no exclusion or nolint matches them.
 lint:
 	@$(NEED) shellcheck
 	go build ./...
 	go vet -tags=kernel ./...
-	golangci-lint run
+	GOLANGCI_LINT_CACHE="$(CURDIR)/bin/lint-cache" golangci-lint run
 	ruff check .
 	ruff format --check .
 	mypy openstack/driver/ovsfw_neutron e2e/scripts
