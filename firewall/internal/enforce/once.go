@@ -122,7 +122,14 @@ func Remove(ctx context.Context, bridge Switch, place state.Place) (deleted int,
 
 // StepAside is the transaction that makes room for Neutron's driver, under the last good policy.
 func StepAside(ctx context.Context, bridge Switch, place state.Place) error {
-	unlock, err := lock(ctx, bridge, place, "fwctl step-aside")
+	return withLastPolicy(ctx, bridge, place, "fwctl step-aside", func(store *state.Store, last *state.Record) error {
+		return New(bridge, store).Run(ctx, Request{Record: last, InForce: last, BestEffort: true, Aside: true, Wait: true}).Err
+	})
+}
+
+// withLastPolicy holds the locks for work that cannot do without the last good policy.
+func withLastPolicy(ctx context.Context, bridge Switch, place state.Place, holder string, work func(*state.Store, *state.Record) error) error {
+	unlock, err := lock(ctx, bridge, place, holder)
 	if err != nil {
 		return err
 	}
@@ -132,7 +139,7 @@ func StepAside(ctx context.Context, bridge Switch, place state.Place) error {
 	if last == nil {
 		return cmp.Or(err, state.ErrNoPolicy)
 	}
-	return New(bridge, store).Run(ctx, Request{Record: last, InForce: last, BestEffort: true, Aside: true, Wait: true}).Err
+	return work(store, last)
 }
 
 // lock takes both of the bridge's locks, and then learns what the last holder has recorded.

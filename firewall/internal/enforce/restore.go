@@ -1,7 +1,6 @@
 package enforce
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -14,28 +13,20 @@ import (
 // Like a daemon that starts, it closes a port that cannot be served rather than leave the bridge bare.
 // A policy on trial goes back at once: after a reboot, nobody is left to see to that.
 func Restore(ctx context.Context, bridge Switch, place state.Place) error {
-	unlock, err := lock(ctx, bridge, place, "fwctl restore")
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	store := place.Store()
-	last, err := store.Load()
-	if last == nil {
-		return cmp.Or(err, state.ErrNoPolicy)
-	}
-	view, err := bridge.View()
-	if err != nil {
-		return err
-	}
-	record := last
-	if last.Trial != nil {
-		record = amend.EndTrial(last, last.Trial.Until)
-	}
-	record = amend.Record(record, amend.AdditionsOf(last), view, time.Now())
-	result := New(bridge, store).Run(ctx, Request{Record: record, InForce: record, BestEffort: true, Wait: true})
-	if result.Outcome != Committed {
-		return result.Err
-	}
-	return errors.Join(result.Err, store.Keep(record))
+	return withLastPolicy(ctx, bridge, place, "fwctl restore", func(store *state.Store, last *state.Record) error {
+		view, err := bridge.View()
+		if err != nil {
+			return err
+		}
+		record := last
+		if last.Trial != nil {
+			record = amend.EndTrial(last, last.Trial.Until)
+		}
+		record = amend.Record(record, amend.AdditionsOf(last), view, time.Now())
+		result := New(bridge, store).Run(ctx, Request{Record: record, InForce: record, BestEffort: true, Wait: true})
+		if result.Outcome != Committed {
+			return result.Err
+		}
+		return errors.Join(result.Err, store.Keep(record))
+	})
 }
