@@ -73,6 +73,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--per-port", action="store_true", help="set openflow_processed_per_port")
     configure(parser.parse_args().per_port)
+    # Newer releases print to standard output, so the answers get it to themselves.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     server = Server()
     agent: Any = None
     while line := eventlet.tpool.execute(sys.stdin.readline):  # The OVSDB client runs meanwhile.
@@ -87,7 +90,7 @@ def main() -> None:
         agent.security_groups_rule_updated(request["rules"])
         agent.security_groups_member_updated(request["members"])
         agent.setup_port_filters(set(request["new"]), set())
-        print(time.monotonic() - start, flush=True)
+        print(time.monotonic() - start, file=answers, flush=True)
 
 
 if __name__ == "__main__":
