@@ -10,6 +10,7 @@ NEED    := e2e/scripts/need.sh
 NFPM    := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 SWITCH  := openvswitch-switch iproute2 ethtool
+SERVERS := openvswitch-switch etcd-server
 KERNEL  := qemu-system-x86 busybox-static cpio kmod conntrack iputils-ping
 NEUTRON := python3-neutron python3-openstackclient
 CLOUD   := $(NEUTRON) python3-keystone rabbitmq-server mariadb-server-core python3-pymysql curl jq iputils-ping
@@ -26,13 +27,14 @@ CLOUD_LABS := ^Test(OpenStack|NeutronsFunctionalSuite)
 HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|ResourcesStayFlatOverManyEdits|EditsOfDropRules)
 LABS    := $(CLOUD_LABS)|$(HOST_LABS)
 E2E     := go test -count=1 -timeout=35m -parallel=4
+UNITS   := $$(go list ./... | grep -v /e2e)
 # Coverage counts the product, and not the packages that exist to test it.
 TESTING := /(e2e|internal/ovstest|internal/policytest|internal/want|firewall/internal/(fakeswitch|fleetsim))(/|$$)
 MIN_COVERAGE := 75
 # The labs run on Debian 12 and 13: on this machine, and in a root of the release that it is not.
 OTHER_DEBIAN ?= $(if $(shell grep -x VERSION_CODENAME=trixie /etc/os-release),bookworm,trixie)
 
-.PHONY: build demo demo-fleet check test test-labs test-release bench lint fuzz install package clean
+.PHONY: build demo demo-fleet check check-race test test-labs test-release bench lint fuzz install package clean
 
 build:
 	$(BUILD) -o bin/fwctl ./cmd/fwctl
@@ -48,15 +50,20 @@ demo-fleet: build
 	@$(AS_ROOT) bin/demo-fleet bin/fwctl
 
 check:
-	@$(NEED) gcc libc6-dev openvswitch-switch etcd-server
+	@$(NEED) $(SERVERS)
 	@mkdir -p bin
-	go test -race -coverprofile=bin/coverage.out -coverpkg=$$(go list ./... | grep -Ev '$(TESTING)' | paste -sd,) \
-		$$(go list ./... | grep -v /e2e) >bin/check.log; \
+	go test -coverprofile=bin/coverage.out -coverpkg=$$(go list ./... | grep -Ev '$(TESTING)' | paste -sd,) \
+		$(UNITS) >bin/check.log; \
 		status=$$?; sed -E 's/[[:space:]]coverage: .*//' bin/check.log; exit $$status
 	@go tool cover -func=bin/coverage.out | awk '/^total:/ { total = $$3 + 0 } END { \
 		printf "coverage: %.1f%% of statements, and the least allowed is $(MIN_COVERAGE)%%\n", total; exit total < $(MIN_COVERAGE) }'
 
-test: build check
+# Apart from the coverage, whose counters make the race detector several times slower.
+check-race:
+	@$(NEED) gcc libc6-dev $(SERVERS)
+	go test -race $(UNITS)
+
+test: build check check-race
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED)
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
