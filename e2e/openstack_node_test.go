@@ -255,6 +255,11 @@ func (r *region) migrateGuests(to *node) {
 
 // changeModesUnderTraffic wants no packet through either router lost, and none leaked.
 func (r *region) changeModesUnderTraffic(onNetwork, onCompute firewallMode) {
+	// Whenever a link of its host changes, as when a router is plugged in, the userspace datapath
+	// reads its routes anew and drops what crosses a tunnel meanwhile. That loss is not the firewall's.
+	for _, n := range r.nodes() {
+		n.AwaitIdleRouters()
+	}
 	allowed, denied := map[string]*lab.Datagrams{}, map[string]*lab.Datagrams{}
 	stream := func(from, to *lab.Namespace, address netip.Addr, offset uint16) *lab.Datagrams {
 		r.lastPort++

@@ -11,6 +11,12 @@ set -euo pipefail
 dir=$1
 shift
 mount -t tmpfs netns /run/netns
+# Each gratuitous ARP waits a second for no answer, and must not hold privsep's one thread meanwhile.
+install -D /dev/stdin "$dir/bin/arping" <<-END
+	#!/bin/sh
+	$(command -v arping) "\$@" >/dev/null 2>&1 &
+END
+PATH=$dir/bin:$PATH
 for agent in "$@"; do
 	TMPDIR=$dir/tmp /usr/bin/python3 "$(dirname "$0")/neutron_program.py" "neutron-$agent-agent" \
 		--config-file "$dir/etc/neutron.conf" --config-file "$dir/etc/routing.conf" >>"$dir/log/$agent.log" 2>&1 &

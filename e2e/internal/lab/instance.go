@@ -102,6 +102,7 @@ func (i *Instance) Migrate(to *OpenStack) {
 	from, bindings := i.On, "ports/"+i.Port+"/bindings"
 	to.Request("POST", bindings, `{"binding": {"host": %q}}`, to.Hostname)
 	to.Call("PUT", "port", i.Port, `"binding:profile": {"migrating_to": %q}`, to.Hostname)
+	to.AwaitIdleRouters() // The time that Nova takes to copy memory, Neutron has for a distributed router.
 	from.Host.Run("ovs-vsctl --timeout=60 del-port %s", i.Name)
 	from.Host.Run("ip link set %s netns %d", i.Name, to.Host.thread)
 	to.Host.Run("ip link set %s up", i.Name)

@@ -3,10 +3,14 @@ package lab
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
+	"time"
 )
 
 // RoutingSettings are what [NewOpenStack] needs for DHCP, metadata, and routers of both kinds.
@@ -62,6 +66,24 @@ func (o *OpenStack) AwaitRouting() {
 			return len(reply.Agents) == 1 && reply.Agents[0].Alive
 		})
 	}
+}
+
+var routerUpdate = regexp.MustCompile(`(Starting|Finished a) router (?:update|delete) for ([-\w]+)`)
+
+// AwaitIdleRouters waits until the host's L3 agent has had nothing to do for two seconds.
+func (o *OpenStack) AwaitIdleRouters() {
+	o.t.Helper()
+	lastWork, seen := time.Now(), 0
+	UntilCloud(o.t, "the L3 agent on "+o.Hostname+" is idle", func() bool {
+		updates, busy := routerUpdate.FindAllStringSubmatch(o.Log("l3"), -1), map[string]bool{}
+		for _, update := range updates {
+			busy[update[2]] = update[1] == "Starting"
+		}
+		if len(updates) > seen || slices.Contains(slices.Collect(maps.Values(busy)), true) {
+			lastWork, seen = time.Now(), len(updates)
+		}
+		return time.Since(lastWork) > 2*time.Second
+	})
 }
 
 func (o *OpenStack) mockNova() {
