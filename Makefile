@@ -4,8 +4,11 @@ ARCHS   ?= amd64 arm64
 DIST    ?= dist
 
 export PATH := $(PATH):/usr/sbin:/sbin:/usr/local/go/bin
+# The release's settings hold for lint and tests too, so that each package is compiled once.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env --set-home) env 'PATH=$(PATH)'
-BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD   := go build -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 NEED    := e2e/scripts/need.sh
 NFPM    := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
@@ -61,7 +64,7 @@ check:
 # Apart from the coverage, whose counters make the race detector several times slower.
 check-race:
 	@$(NEED) gcc libc6-dev $(SERVERS)
-	go test -race $(UNITS)
+	CGO_ENABLED=1 go test -race $(UNITS)
 
 test: build check check-race
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED)
@@ -82,7 +85,7 @@ test-release:
 
 bench: build
 	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) $(ETCD) ovn-central ovn-host time
-	CGO_ENABLED=0 go build -o bin/bench ./e2e/bench
+	go build -o bin/bench ./e2e/bench
 	@$(AS_ROOT) bin/bench -fwctl $(CURDIR)/bin/fwctl $(BENCH)
 
 # golangci-lint, ruff and mypy must be on PATH; .ci/run shows one way to get them.
