@@ -242,3 +242,15 @@ func TestCloudConfigTroubleIsShownAndEnforcementGoesOn(t *testing.T) {
 	h.awaitHealth(true, "")
 	equal(t, "times that the password is logged", daemon.Stderr.Count("hunter2"), 0)
 }
+
+func TestReloadAsksNeutronAtOnce(t *testing.T) {
+	h := newHost(t)
+	h.Plug("a", 1, "tag=5 "+lab.AsPort("a", "p1"))
+	cloud := newMockCloud(h)
+	h.Env = append(h.Env, "OS_AUTH_URL="+cloud.url+"/identity", "OS_USER_ID=u", "OS_PASSWORD=hunter2")
+	h.daemon("--openstack --poll-interval 1h")
+	h.awaitHealth(true, "")
+	contains(t, h.fwctl("reload"), "is enforced")
+	cloud.setKnowsPort(false)
+	h.fails(1, "knows none of the bridge's ports", h.command("reload"))
+}

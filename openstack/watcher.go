@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -31,6 +32,8 @@ type WatchOptions struct {
 	// Bus, unless nil, says when to fetch. While it is up, polls are about SafetyNet apart; 0 is 1 min.
 	Bus       *Bus
 	SafetyNet time.Duration
+	// Reload, unless nil, asks for a fetch at once, or after the pause that a failure calls for.
+	Reload <-chan os.Signal
 	// Log may be nil.
 	Log *slog.Logger
 }
@@ -59,6 +62,11 @@ func (c *Cloud) Watch(ctx context.Context, options WatchOptions, sink Sink) {
 	retry := newBackoff(options.Interval / 2)
 	cause := woken
 	for limiter.Wait(ctx) == nil {
+		select {
+		case <-options.Reload: // It came during a pause, and this fetch answers it.
+			cause = reloaded
+		default:
+		}
 		err := w.fetch(ctx, cause)
 		if err == nil {
 			retry.Reset()
@@ -98,12 +106,16 @@ const (
 	polled cause = iota
 	ruleChanged
 	woken
+	reloaded
 )
 
 func (w *watcher) fetch(ctx context.Context, why cause) error {
 	ids := w.sink.PortIDs()
 	if ids == nil {
 		return nil
+	}
+	if why == reloaded {
+		w.logsDue = time.Time{}
 	}
 	p, err := w.load(ctx, ids, why == ruleChanged)
 	switch {
@@ -136,6 +148,8 @@ func (w *watcher) wait(ctx context.Context) cause {
 			return polled
 		case <-w.sink.PortsChanged():
 			return woken
+		case <-w.Reload:
+			return reloaded
 		case <-w.listener.missed:
 			return woken
 		case event := <-w.listener.events:

@@ -5,8 +5,10 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -124,6 +126,35 @@ func TestWatchBacksOffAndKeepsThePolicy(t *testing.T) {
 				t.Fatalf("after the outage: %d offers, %v", len(got.offers), got.failure)
 			}
 			earlier = len(got.failures)
+		}
+	})
+}
+
+// The daemon answers a reload only with a word that came after the request left the channel.
+func TestWatchTakesAReloadAtOnceOrAfterItsBackoff(t *testing.T) {
+	withoutNetwork(t, func(t *testing.T, f *fakeCloud, c *Cloud, sink *fakeSink) {
+		reload := make(chan os.Signal, 1)
+		sink.plug("p000")
+		go c.Watch(t.Context(), WatchOptions{Interval: time.Minute, Reload: reload}, sink)
+		sink.after(time.Second)
+		f.set(func() { f.resources["security_groups"][0]["security_group_rules"] = []object{} })
+		reload <- syscall.SIGHUP
+		if got := sink.after(0); len(got.offers) != 2 || len(reload) > 0 {
+			t.Fatalf("after a reload: %d offers, and %d requests wait", len(got.offers), len(reload))
+		}
+
+		f.set(func() { f.resources["logs"] = []object{networkLog("DROP", "g", nil)} })
+		reload <- syscall.SIGHUP
+		if got := sink.after(0).offers; !got[len(got)-1].Ports[0].LogDrops {
+			t.Fatal("a reload left the network logs for later")
+		}
+
+		f.failWith(http.StatusTooManyRequests, "20")
+		for want := 1; want <= 2; want++ {
+			reload <- syscall.SIGHUP
+			if got := sink.after(15 * time.Second); len(got.failures) != want || len(reload) > 0 {
+				t.Fatalf("reload %d in an outage: %d failures, and %d requests wait", want, len(got.failures), len(reload))
+			}
 		}
 	})
 }

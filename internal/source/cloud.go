@@ -85,14 +85,15 @@ func (c *Cloud) Read(ctx context.Context, portIDs func() ([]string, error)) (*po
 }
 
 // Follow implements [Source].
-func (c *Cloud) Follow(ctx context.Context, daemon *firewall.Daemon, _ <-chan os.Signal) error {
+func (c *Cloud) Follow(ctx context.Context, daemon *firewall.Daemon, reload <-chan os.Signal) error {
 	client, err := c.open()
 	if err != nil {
 		return err
 	}
 	options := c.Watch
+	options.Reload = reload
 	if options.Bus, err = c.readBus(); err != nil {
-		options.Bus = c.pollUntilBusIsMended(ctx, client, daemon, err)
+		options.Bus = c.pollUntilBusIsMended(ctx, client, options, daemon, err)
 	}
 	client.Watch(ctx, options, daemon)
 	return nil
@@ -100,14 +101,14 @@ func (c *Cloud) Follow(ctx context.Context, daemon *firewall.Daemon, _ <-chan os
 
 // pollUntilBusIsMended follows Neutron without the bus, whose settings have a fault, and says so in
 // each policy. It returns nil only when ctx ends.
-func (c *Cloud) pollUntilBusIsMended(ctx context.Context, client *openstack.Cloud, sink openstack.Sink, fault error) *openstack.Bus {
+func (c *Cloud) pollUntilBusIsMended(ctx context.Context, client *openstack.Cloud, options openstack.WatchOptions, sink openstack.Sink, fault error) *openstack.Bus {
 	const trouble = "the message bus cannot be used; polling instead"
-	if log := c.Watch.Log; log != nil {
+	if log := options.Log; log != nil {
 		log.Warn(trouble, "error", fault)
 	}
 	ctx, stopPolling := context.WithCancel(ctx)
 	var polling sync.WaitGroup
-	polling.Go(func() { client.Watch(ctx, c.Watch, noticeSink{sink, fmt.Sprintf("%s: %v", trouble, fault)}) })
+	polling.Go(func() { client.Watch(ctx, options, noticeSink{sink, fmt.Sprintf("%s: %v", trouble, fault)}) })
 	defer polling.Wait()
 	defer stopPolling()
 	bus, _ := backoff.Retry(ctx, c.readBus, backoff.WithBackOff(backoff.NewConstantBackOff(busRetry)), backoff.WithMaxElapsedTime(0))
