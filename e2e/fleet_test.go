@@ -59,6 +59,23 @@ func TestFleetPushesAndRollsBack(t *testing.T) {
 	traffic.kept()
 }
 
+// The host's own state has the older policy, so only etcd can give these answers.
+func TestFleetIsASourceForTheCommandsThatRead(t *testing.T) {
+	f := newFarm(t)
+	h := f.hv[0]
+	f.daemons[0].Stop(syscall.SIGTERM)
+	f.push(fleetPolicy{open: 100}, "--wait")
+	flows := h.Flows()
+
+	const question = "explain --from b --to a --protocol udp --port 100"
+	contains(t, h.fwctl(question), "drop: udp")
+	f.says(0, f.admin(question), "allow: udp")
+	f.says(0, f.admin("export"), "100", "name: c")
+	contains(t, h.fwctl("plan --etcd %s", f.URLs()), "100")
+	contains(t, h.fwctl("doctor --etcd %s", f.URLs()), "3 ports", "ovsfw can run here")
+	h.sameFlows(flows)
+}
+
 func TestFleetPublishesTheLargestFileWithItsList(t *testing.T) {
 	f := newFarm(t)
 	traffic, stranger := f.traffic(f.ring()...), f.hv[0].Plug("stranger", 9, "tag=5")

@@ -169,7 +169,7 @@ func TestWatchLogsDropsAtABoundedRate(t *testing.T) {
 		lab.Drain()
 	}
 	equal(t, "exit status", watcher.Stop(syscall.SIGINT), 0)
-	if log := watcher.Stdout.String(); strings.Count(log, "\n") > 250 || strings.Contains(log, ":23") {
+	if log := watcher.Stdout.String(); strings.Count(log, "\n") > 250 || strings.Contains(log, "10.0.0.2:23") {
 		t.Errorf("the log has too much:\n%s", log)
 	}
 	w.sameFlows(flows)
