@@ -306,7 +306,7 @@ func (c *cloud) wayBack() {
 // Case 63.
 func (h *host) hasNoFlowOfOurs() {
 	h.t.Helper()
-	ours := regexp.MustCompile(`(table[=:]|resubmit\(\w*,)1([78]\d|9[0-6])\b|(?i:reg12)`)
+	ours := regexp.MustCompile(`(table[=:]|resubmit\(\w*,)(1[789]\d|20\d|21[0-5])\b|(?i:reg12)`)
 	for _, flow := range h.Flows() {
 		if ours.MatchString(flow) {
 			h.t.Errorf("a flow of ovsfw's remains: %s", flow)

@@ -144,7 +144,7 @@ func TestWatchingGivesTheDaemonNoWork(t *testing.T) {
 	h.write("p.yaml", strings.Replace(whole, "ports: 53", "ports: 55", 1))
 	ovstest.Until(t, "the edit is in", func() bool {
 		_, reply := ask(h.stateDir+"/br-int.sock", "GET", "/v1/policy", "")
-		return strings.Contains(reply, "55") && !strings.Contains(reply, ":53") && settled()
+		return strings.Contains(reply, `"first":55`) && settled()
 	})
 	log := readFixture(t, h.Dir, "ovs-vswitchd.log")
 	want.Contains(t, log, "table:189")
@@ -169,6 +169,19 @@ func TestSteppingAsideEmptiesNeutronsTablesAndRemoveSparesItsFlows(t *testing.T)
 }
 
 const stockForA = "cookie=8,table=60,priority=100,in_port=1,actions=resubmit(,71)\ncookie=8,table=71,priority=0,actions=drop"
+
+func TestNoOrderTakesBackABridgeThatNeutronsDriverHas(t *testing.T) {
+	h := newHost(t)
+	path := h.write("p.yaml", whole)
+	for _, cleanUp := range []string{"", "delete\n" + agentsFlows} {
+		h.expect("apply -f "+path, 0)
+		h.AddFlows(cleanUp + stockFlows)
+		before := h.flows()
+		h.expect("block 192.0.2.1", 1, `"fwctl remove" ends the way back`)
+		want.Equal(t, "flows", h.flows(), before)
+		h.expect("status", 1, `"fwctl remove" ends the way back`)
+	}
+}
 
 func TestRemoveSparesTheFlowsOfADriverThatStartedTooEarly(t *testing.T) {
 	h := newHost(t)

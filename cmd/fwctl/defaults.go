@@ -47,7 +47,10 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 	if !slices.Contains(takeServicePolicy, command.CommandPath()) || slices.ContainsFunc(sourceNames, given.Changed) {
 		return nil
 	}
-	if service["file"] == "" {
+	if service["file"] == "" { // Other sources may need the unit's environment.
+		if i := slices.IndexFunc(sourceNames, func(name string) bool { return service[name] != "" }); i >= 0 {
+			a.untriedSource = "--" + sourceNames[i]
+		}
 		return nil
 	}
 	for _, name := range policyFlags {

@@ -47,6 +47,16 @@ func TestCommandsFindTheServicesBridgeAndPolicy(t *testing.T) {
 	h.expect("status", 0, "ovsfw.env: FWCTL_ARGS")
 }
 
+func TestDoctorSaysThatItHasNotTriedTheServicesSource(t *testing.T) {
+	h := newHost(t)
+	t.Setenv("FWCTL_CONFIG_DIR", h.Dir)
+	for _, flag := range []string{"--os-cloud", "--driver-socket", "--etcd"} {
+		h.write("ovsfw.env", "FWCTL_ARGS="+flag+" x\n")
+		h.expect("doctor", 0, "the service's source ("+flag+") was not tried")
+	}
+	want.Equal(t, "it says so with a source", strings.Contains(h.expect("doctor -f "+h.write("p.yaml", whole), 0), "not tried"), false)
+}
+
 // Case 83.
 func TestRestoreAndUninstallLeaveAWorkingBridge(t *testing.T) {
 	h := newHost(t)

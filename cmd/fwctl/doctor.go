@@ -32,7 +32,7 @@ The exit status is 1 if any finding is a failure, and 0 otherwise.`,
 		if err != nil {
 			return err
 		}
-		report := doctor.Doctor{Config: a.config, Source: chosen, AgentConfig: *agentConfig}.Examine(command.Context())
+		report := doctor.Doctor{Config: a.config, Source: chosen, UntriedSource: a.untriedSource, AgentConfig: *agentConfig}.Examine(command.Context())
 		if err := a.print(report, func(out page) { printReport(out, report) }); err != nil || report.Ready {
 			return err
 		}

@@ -130,7 +130,7 @@ func TestDoctorWorksWithoutOpenStackAndChangesNothing(t *testing.T) {
 func TestDoctorComparesVerdictsBeforeATakeover(t *testing.T) {
 	h, policy := underStock(t)
 	h.expect("doctor -f "+policy+h.agentConfig(""), 0, "warning: verdicts", "--shadow")
-	h.expect("doctor -f "+h.write("p.yaml", groups+"ports:\n"+portB)+h.agentConfig(""), 0, "interface a is filtered now, and would not be")
+	h.expect("doctor -f "+h.write("p.yaml", groups+"ports:\n"+portB)+h.agentConfig(""), 1, `port "a" would lose its filter`)
 }
 
 func TestDoctorReadsTheAgentsSettings(t *testing.T) {
@@ -176,5 +176,17 @@ func TestDoctorSaysWhatItCouldNotCheckAndWhatWouldBeDeleted(t *testing.T) {
 	h := newHost(t)
 	h.Run("ovs-vsctl clear Interface a external_ids -- clear Interface b external_ids -- clear Interface out external_ids")
 	h.AddFlows("priority=100,ip,actions=NORMAL\ntable=72,actions=drop")
-	h.expect("doctor", 0, "flows were not checked", "would delete 1 flows")
+	h.expect("doctor", 0, "flows were not checked", "would delete 1 flows from its tables 71-73, 81, 82 and 170-215")
+}
+
+func TestDoctorAppliesTheTemplate(t *testing.T) {
+	h, _ := underStock(t)
+	policy := h.write("p.yaml", groups+"unknown_ports: {security_groups: [dns], learn: [dhcp]}\nports: []\n")
+	h.expect("doctor -f "+policy+h.agentConfig(""), 0, "filter 3, close 0")
+}
+
+func TestDoctorDoesNotAskToMoveWhatNeutronsDriverHasOnADrainedHost(t *testing.T) {
+	h := newHost(t)
+	h.AddFlows(agentsFlows + "cookie=7,table=71,priority=0,actions=drop")
+	want.Equal(t, "it warns", strings.Contains(h.expect("doctor"+h.agentConfig(""), 0), "would delete"), false)
 }

@@ -28,6 +28,8 @@ type Doctor struct {
 	Config firewall.Config
 	// Source may be nil.
 	Source source.Source
+	// UntriedSource, unless empty, is the flag of a source that the service has and the doctor was not given.
+	UntriedSource string
 	// AgentConfig are the files that Neutron's agent reads, in its order. Without any, the usual
 	// places are tried if the bridge has an agent.
 	AgentConfig []string
@@ -51,6 +53,9 @@ func (d Doctor) Examine(ctx context.Context) *Report {
 	r.examineStateDir(d.Config.StateDir)
 	if besideAgent || len(d.AgentConfig) > 0 {
 		d.examineAgent(r)
+	}
+	if d.UntriedSource != "" {
+		r.add("policy", Warning, "give the doctor the flags and variables that the service has", "the service's source (%s) was not tried", d.UntriedSource)
 	}
 	switch from := d.Source.(type) {
 	case *source.Cloud:

@@ -15,6 +15,19 @@ import (
 
 const awaitCleanUp = `wait until the agent has logged "Cleaning stale br-int flows"`
 
+// OnTheWayBack returns an error for a bridge that ovsfw has left to Neutron's driver, wholly or in part.
+// A stored policy that nobody updates must not take it over again.
+func (b Bridge) OnTheWayBack() error {
+	const mend = `"fwctl remove" ends the way back`
+	switch b.Survey.Charge {
+	case survey.SteppedAside:
+		return errors.New("ovsfw has stepped aside for Neutron's driver, and follows no change; " + mend)
+	case survey.ByNeutron, survey.Shared:
+		return errors.New("the bridge has the flows of Neutron's driver, and ovsfw follows no change; " + mend)
+	}
+	return nil
+}
+
 // StepAside returns the change that goes on enforcing a policy, and makes room for Neutron's driver.
 func (b Bridge) StepAside(record *state.Record) (*Change, error) {
 	if b.Survey.Replaced != nil || b.Survey.Charge == survey.Shared {

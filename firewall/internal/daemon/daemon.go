@@ -218,6 +218,15 @@ func (d *Daemon) answer(o *offer, err error) {
 	}
 }
 
+// withdraw keeps an offer from being tried again.
+func (d *Daemon) withdraw(o *offer) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.offer == o {
+		d.offer = nil
+	}
+}
+
 // Report tells the daemon that its source failed or, with nil, that it has nothing new.
 func (d *Daemon) Report(err error) {
 	d.note(sourceTrouble, err)

@@ -177,6 +177,10 @@ func (l *loop) reconcile(ctx context.Context, ordered bool) error {
 		err := l.accept(ctx, offered, seen)
 		if enforce.IsTakeoverRefused(err) {
 			l.declined, l.refusal = offered, err
+			// The agent asks again by itself. If it has gone back to Neutron's driver, nobody would update this policy.
+			if offered.record.Source == state.Driver {
+				l.withdraw(offered)
+			}
 			l.answer(offered, err)
 			return nil
 		}

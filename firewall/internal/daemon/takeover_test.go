@@ -8,6 +8,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/internal/policytest"
 	"github.com/ovsfw/ovsfw/internal/want"
 )
@@ -102,5 +103,36 @@ func TestATakeoverClosesNoRunningPortThatTheSourceDoesNotKnow(t *testing.T) {
 		partial.Source, partial.Policy.Ports = state.Neutron, partial.Policy.Ports[1:]
 		want.Fails(h.t, h.daemon.Enforce(h.t.Context(), partial), `port "a" would be closed: its policy is not known`)
 		want.Equal(h.t, "bundles", h.State().Confirmed, 0)
+	})
+}
+
+func TestATakeoverUnfiltersNoRunningPortThatAFileLeavesOut(t *testing.T) {
+	bubble(t, func(h *host) {
+		h.AddFlows(stockFlows)
+		h.start()
+		partial := policytest.TwoVMs(53)
+		partial.Ports = partial.Ports[1:]
+		want.Fails(h.t, h.enforce(partial), `port "a" would lose its filter`)
+		want.Equal(h.t, "bundles", h.State().Confirmed, 0)
+
+		meant := policytest.TwoVMs(53)
+		meant.Ports[0] = policy.Port{Name: "a", Interface: "a", MAC: meant.Ports[0].MAC, Unfiltered: true}
+		want.NoError(h.t, h.enforce(meant))
+	})
+}
+
+// The operator has given up, and the agent has Neutron's driver again. Nobody would update that policy.
+func TestTheAgentsRefusedPolicyTakesNothingOverLater(t *testing.T) {
+	bubble(t, func(h *host) {
+		before := h.cutOffByOurFlows()
+		h.start()
+		offered := record(policytest.TwoVMs(53))
+		offered.Source = state.Driver
+		want.Fails(h.t, h.daemon.Enforce(h.t.Context(), offered), "no longer reached")
+		h.Edit(func(s *fakeswitch.State) { s.CutsOff = nil })
+		h.pass(10 * time.Minute)
+		want.Equal(h.t, "flows", h.State().Flows, before.Flows)
+		h.expectProblem("was not taken over")
+		want.NoError(h.t, h.daemon.Enforce(h.t.Context(), offered))
 	})
 }

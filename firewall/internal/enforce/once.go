@@ -10,7 +10,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
-	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 )
 
 // Apply is the transaction for a command that runs once. It takes the locks, and when it returns
@@ -57,8 +56,12 @@ func Carry(ctx context.Context, bridge Switch, place state.Place, order amend.Or
 		return nil, err
 	}
 	enforcer := New(bridge, store)
-	if found, err := enforcer.readBridge(ctx); err != nil || found.Survey.Charge == survey.SteppedAside {
-		return nil, cmp.Or(err, errors.New("ovsfw has stepped aside for Neutron's driver, and follows no change"))
+	found, err := enforcer.readBridge(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := found.OnTheWayBack(); err != nil {
+		return nil, err
 	}
 	_, _, err = enforcer.runOnce(ctx, Request{Record: next, InForce: last, BestEffort: true}, func() error { return nil })
 	return next, err

@@ -5,12 +5,16 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/control"
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
+	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/internal/takeover"
@@ -44,7 +48,8 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 	} else if err := change.Validate(p); err != nil {
 		return nil, err
 	}
-	c, err := found.Prepare(in.Choices.With(p))
+	last, _ := control.LastGood(ctx, in.Place) // Without it, only leases and blocks are left out.
+	c, err := found.Prepare(amend.Record(in.Choices.With(p), amend.AdditionsOf(last), found.View, time.Now()))
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +58,8 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 		return nil, err
 	}
 	e.examineFlows(c, health.Check(c, ports))
-	if strays := len(found.Survey.Held.Flows); strays > 0 && found.Survey.Charge == survey.NoFirewall {
-		e.add("flows", report.Warning, "move them, if anyone needs them", "ovsfw would delete %d flows from its tables 71-73, 81, 82 and 170-196", strays)
+	if strays := len(found.Survey.Held.Flows); strays > 0 && found.Survey.Charge == survey.NoFirewall && !found.Survey.Agent {
+		e.add("flows", report.Warning, "move them, if anyone needs them", "ovsfw would delete %d flows from its tables %s", strays, pipeline.OwnedTables())
 	}
 	e.examinePlugs(c)
 	e.examinePorts(c)
@@ -127,7 +132,7 @@ func (e *Examination) examineFlows(c *change.Change, interference []report.Inter
 		e.add("flows", report.Failure, "have its owner remove it, or narrow it to ports that ovsfw does not filter", "%s", i.Problem)
 	}
 	if len(c.Binding.NoFlood) == 0 {
-		e.add("flows", report.Warning, "give the policy, with -f FILE", "no port to filter is known, so other owners' flows were not checked")
+		e.add("flows", report.Warning, "name the policy's source, or ask again when a VM runs here", "no port to filter is known, so other owners' flows were not checked")
 	} else if len(interference) == 0 {
 		e.add("flows", report.OK, "", "none of %d flows of other owners takes packets from the firewall", len(c.Before.Foreign))
 	}
@@ -147,7 +152,7 @@ func (e *Examination) examinePlugs(c *change.Change) {
 func (e *Examination) examinePorts(c *change.Change) {
 	faults := c.Problems()
 	if c.TakesOver() {
-		faults = append(faults, takeover.CutOff(c)...)
+		faults = append(faults, takeover.Surprises(c)...)
 	}
 	for _, fault := range faults {
 		e.add("ports", report.Failure, "mend the port, or its policy", "%s", fault)

@@ -12,7 +12,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
-	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -75,9 +74,8 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 		status.PolicyAge = time.Since(record.Accepted).Seconds()
 		noteNeedOfDaemon(record, status)
 	}
-	if found.Survey.Charge == survey.SteppedAside {
-		status.Problems = append(status.Problems, `ovsfw has stepped aside for Neutron's driver, and follows no change; "fwctl remove" ends the way back`)
-		return 0, nil
+	if err := found.OnTheWayBack(); err != nil && status.Daemon == nil { // For a daemon it is drift, to be mended.
+		return 0, err
 	}
 	if status.Drift > 0 {
 		status.Problems = append(status.Problems, fmt.Sprintf("the bridge has drifted: %d flows or port flags differ from the policy", status.Drift))

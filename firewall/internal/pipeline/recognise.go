@@ -1,6 +1,10 @@
 package pipeline
 
-import "github.com/ovsfw/ovsfw/firewall/internal/flow"
+import (
+	"fmt"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+)
 
 // What others need to know to find the pipeline among a bridge's flows. Earlier releases' flows
 // are read in the same way, so none of this may change.
@@ -18,6 +22,11 @@ var HandedBackBit = handedBackBit
 func OwnsTable(table uint8) bool {
 	return table >= TableSource && table <= TableHandOver || table == TableArrival || table == TableIngress ||
 		IsHelperTable(table)
+}
+
+// OwnedTables names the tables of [OwnsTable], for a message.
+func OwnedTables() string {
+	return fmt.Sprintf("%d-%d, %d, %d and %d-%d", TableSource, TableHandOver, TableArrival, TableIngress, tableAddressed, lastTable)
 }
 
 // IsHelperTable reports whether a table is one of ovsfw's that Neutron's driver does not have.

@@ -40,11 +40,16 @@ func Vet(c *change.Change) error {
 	for _, interference := range health.Check(c, nil) {
 		reasons = append(reasons, interference.Problem)
 	}
-	return errorOf(append(reasons, CutOff(c)...))
+	return errorOf(append(reasons, Surprises(c)...))
 }
 
-// CutOff describes the running ports that a takeover would close, though their policy does not say so.
-func CutOff(c *change.Change) (reasons []string) {
+// Surprises describes the running ports that a takeover would close or unfilter, though no policy says so.
+func Surprises(c *change.Change) (reasons []string) {
+	for _, port := range c.Binding.Unnamed {
+		if _, running := c.Before.PredecessorZones[port.Interface.OFPort]; running {
+			reasons = append(reasons, fmt.Sprintf("port %q would lose its filter: %s", port.Label(), port.Reason))
+		}
+	}
 	for _, port := range c.Binding.Ports {
 		if port.State != binding.Closed || port.Policy != nil && port.Policy.Closed != "" || binding.IsUnwired(port.Interface) {
 			continue
