@@ -29,7 +29,7 @@ type (
 	Connection inspect.Connection
 	// SweepOptions narrow a sweep.
 	SweepOptions inspect.SweepOptions
-	// RuleCounter is what a rule has allowed.
+	// RuleCounter is what a rule has allowed or denied.
 	RuleCounter inspect.RuleCounter
 	// Drop is a packet that the firewall dropped.
 	Drop inspect.Drop

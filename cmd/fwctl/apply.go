@@ -11,13 +11,14 @@ import (
 
 func (a *app) applyCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "apply SOURCE",
+		Use:   "apply [SOURCE]",
 		Short: "Bring the bridge to the policy in one bundle, sweep, and exit",
 		Long: `Bring the bridge to the policy in one bundle, sweep, and exit.
 
 When apply returns, packets meet the new policy. If the policy or the bundle is
 refused, the old policy stands. Apply again after plugging a port, or run the
-daemon. SOURCE is -f FILE, --os-cloud NAME or --openstack.
+daemon. SOURCE is -f FILE, --os-cloud NAME, --openstack or --etcd URL, or else
+the service's file.
 
 With --confirm-within, the policy before comes back unless "fwctl confirm" is run
 in time, even if the terminal dies.`,

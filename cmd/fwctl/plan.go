@@ -15,7 +15,8 @@ func (a *app) planCommand() *cobra.Command {
 		Short: "Show what apply would change, and change nothing",
 		Long: `Show what apply would change, and change nothing: ports, rules and members,
 the live connections that would be cut, and any port that would lose its filter.
-SOURCE is -f FILE, --os-cloud NAME or --openstack, or else the service's file.`,
+SOURCE is -f FILE, --os-cloud NAME, --openstack or --etcd URL, or else the
+service's file.`,
 		Example: "  fwctl plan -f policy.yaml\n  fwctl plan -f policy.yaml --flows",
 		Args:    cobra.NoArgs,
 	}

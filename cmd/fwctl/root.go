@@ -19,6 +19,8 @@ type app struct {
 	output         string
 	// settings are those of ovsfw.service.
 	settings unitenv.Settings
+	// untriedSource is the flag of the service's source, if a command was given none and cannot take that one.
+	untriedSource string
 	// streaming is set by commands that print results as they come, one JSON value to a line.
 	streaming bool
 	// started is set once the command line has been accepted.

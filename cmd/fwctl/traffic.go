@@ -13,8 +13,8 @@ import (
 func (a *app) countersCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "counters",
-		Short: "Show what each rule has allowed, and each port has dropped",
-		Long: `Show the packets that each rule has allowed, and that each port has dropped:
+		Short: "Show what each rule has decided, and each port has dropped",
+		Long: `Show the packets that each rule has decided, and that each port has dropped:
 
   spoofed  sent from an address that is not the port's, or as a router or DHCP server
   invalid  fits no connection, such as a SYN-ACK without a SYN

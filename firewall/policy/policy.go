@@ -37,7 +37,7 @@ type Settings struct {
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
 	// PassFloods lets broadcast, multicast and unknown unicast reach ports unfiltered.
 	PassFloods bool `json:"pass_floods,omitempty"`
-	// LogDrops logs, at every port, the packets that no rule allowed.
+	// LogDrops logs the packets that any port drops.
 	LogDrops bool `json:"log_drops,omitempty"`
 	// UnknownPorts is what a VM gets that no port names. With nil, it stays open.
 	UnknownPorts *Template `json:"unknown_ports,omitempty"`

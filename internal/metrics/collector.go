@@ -125,7 +125,7 @@ func (out emitter) rules(rules []firewall.RuleCounter) {
 		totals[key] = [2]uint64{totals[key][0] + r.Packets, totals[key][1] + r.Bytes}
 	}
 	for key, total := range totals {
-		out.emit("rule_packets_total", "Packets that a rule allowed.", float64(total[0]), "group", key.group, "rule", key.rule)
-		out.emit("rule_bytes_total", "Bytes that a rule allowed.", float64(total[1]), "group", key.group, "rule", key.rule)
+		out.emit("rule_packets_total", "Packets that a rule allowed or denied.", float64(total[0]), "group", key.group, "rule", key.rule)
+		out.emit("rule_bytes_total", "Bytes that a rule allowed or denied.", float64(total[1]), "group", key.group, "rule", key.rule)
 	}
 }

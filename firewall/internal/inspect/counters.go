@@ -16,7 +16,7 @@ type Counters struct {
 	KernelDatapath *report.DatapathStats
 }
 
-// RuleCounter is what a rule has allowed, replies included, on all ports of its group.
+// RuleCounter is what a rule has allowed or denied, replies included, on all ports of its group.
 type RuleCounter struct {
 	Group   string `json:"group"`
 	Rule    string `json:"rule"`
