@@ -5,7 +5,7 @@
 #
 # The first run builds a small root of that release in the cache folder, from this machine's
 # Debian mirror. What the command installs there stays for the next run. The checkout, Go and Go's
-# caches are bound in, in a mount namespace that ends with the command.
+# caches are bound in. The command sees no other process, and what it starts ends with it.
 # Debian packages: mmdebstrap debian-archive-keyring
 set -euo pipefail
 (($# >= 2)) || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
@@ -13,6 +13,8 @@ set -euo pipefail
 release=$1
 shift
 root=${XDG_CACHE_HOME:-$HOME/.cache}/ovsfw/debian/$release
+# Packages' scripts run as root, and may signal process 1 or set the host's name.
+apart=(unshare --mount --propagation private --pid --fork --kill-child --mount-proc --ipc --uts)
 
 # The draft gets its name only when it is whole, so a run that is cut short leaves no broken root.
 build_root() {
@@ -23,14 +25,14 @@ build_root() {
 	draft=$(mktemp -d "$root.XXXXXX")
 	chmod 755 "$draft"
 	echo "Building a root of Debian $release in $root"
-	unshare --mount mmdebstrap --quiet --mode=root --variant=apt --include=make,git,ca-certificates,netbase,procps \
+	"${apart[@]}" mmdebstrap --quiet --mode=root --variant=apt --include=make,git,ca-certificates,netbase,procps \
 		--aptopt="$(apt-config dump | grep -iE '^Acquire::(https?::|Check-|Retries)' || true) Acquire::Languages none;" \
 		--dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
 		"$release" "$draft" "deb ${mirror:-http://deb.debian.org/debian} $release main"
 	mv -T "$draft" "$root"
 }
 
-# enter runs in the new mount namespace.
+# enter is process 1 of the new namespaces. It stays beside the command, to reap orphans.
 enter() {
 	local path
 	mount --bind "$root" "$root" # "ip netns" needs / to be a mount point.
@@ -39,7 +41,11 @@ enter() {
 		mkdir -p "$root$path"
 		mount --rbind "$path" "$root$path"
 	done
-	exec chroot "$root" env -C "$PWD" -u TMPDIR PATH="$goroot/bin:/usr/sbin:/usr/bin" LC_ALL=C.UTF-8 "$@"
+	# A lab sets only the sysctls of its own network namespaces. The rest belong to this machine.
+	for path in "$root"/sys "$root"/proc/sys/{fs,kernel,vm}; do
+		mount --rbind -o ro "$path" "$path"
+	done
+	chroot "$root" env -C "$PWD" -u TMPDIR PATH="$goroot/bin:/usr/sbin:/usr/bin" LC_ALL=C.UTF-8 "$@"
 }
 
 [[ -d $root ]] || build_root
@@ -56,4 +62,4 @@ shared=("$checkout" "$goroot" "$GOCACHE" "$GOMODCACHE")
 if [[ -f $checkout/.git ]]; then # A work tree keeps its history elsewhere.
 	shared+=("$(git -c safe.directory='*' -C "$checkout" rev-parse --path-format=absolute --git-common-dir)")
 fi
-exec unshare --mount --propagation private bash -euc "$(declare -p root goroot shared; declare -f enter); enter \"\$@\"" - "$@"
+exec "${apart[@]}" bash -euc "$(declare -p root goroot shared; declare -f enter); enter \"\$@\"; exit" - "$@"
