@@ -13,24 +13,6 @@ set -euo pipefail
 release=$1
 shift
 root=${XDG_CACHE_HOME:-$HOME/.cache}/ovsfw/debian/$release
-# Packages' scripts run as root, and may signal process 1 or set the host's name.
-apart=(unshare --mount --propagation private --pid --fork --kill-child --mount-proc --ipc --uts)
-
-# The draft gets its name only when it is whole, so a run that is cut short leaves no broken root.
-build_root() {
-	local mirror draft
-	# shellcheck disable=SC2016
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-	mkdir -p "$(dirname "$root")"
-	draft=$(mktemp -d "$root.XXXXXX")
-	chmod 755 "$draft"
-	echo "Building a root of Debian $release in $root"
-	"${apart[@]}" mmdebstrap --quiet --mode=root --variant=apt --include=make,git,ca-certificates,netbase,procps \
-		--aptopt="$(apt-config dump | grep -iE '^Acquire::(https?::|Check-|Retries)' || true) Acquire::Languages none;" \
-		--dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-		"$release" "$draft" "deb ${mirror:-http://deb.debian.org/debian} $release main"
-	mv -T "$draft" "$root"
-}
 
 # enter is process 1 of the new namespaces. It stays beside the command, to reap orphans.
 enter() {
@@ -48,7 +30,8 @@ enter() {
 	chroot "$root" env -C "$PWD" -u TMPDIR PATH="$goroot/bin:/usr/sbin:/usr/bin" LC_ALL=C.UTF-8 "$@"
 }
 
-[[ -d $root ]] || build_root
+"$(dirname "$0")/debian-root.sh" "$root" "$release" --include=make,git,ca-certificates,netbase,procps \
+	--dpkgopt='path-exclude=/usr/share/doc/*'
 # Apt and Go must find and trust the same servers as they do outside.
 cp -L --remove-destination /etc/resolv.conf /etc/hosts "$root/etc/"
 cp -L /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
@@ -62,4 +45,6 @@ shared=("$checkout" "$goroot" "$GOCACHE" "$GOMODCACHE")
 if [[ -f $checkout/.git ]]; then # A work tree keeps its history elsewhere.
 	shared+=("$(git -c safe.directory='*' -C "$checkout" rev-parse --path-format=absolute --git-common-dir)")
 fi
-exec "${apart[@]}" bash -euc "$(declare -p root goroot shared; declare -f enter); enter \"\$@\"; exit" - "$@"
+# The command installs packages too, so it is kept apart as the build of the root is.
+exec unshare --mount --propagation private --pid --fork --kill-child --mount-proc --ipc --uts \
+	bash -euc "$(declare -p root goroot shared; declare -f enter); enter \"\$@\"; exit" - "$@"
