@@ -1,8 +1,8 @@
 package main
 
 // What each release offered and wrote is in fixtures/release. Later builds may add to it, and
-// never take away. To add a release, copy the input files of the last one, and run these tests
-// and those of package firewall with -record DIR.
+// never take away. To add a release, copy the input files of the last one, and give them its new
+// keys, run e2e/scripts/record-release.sh, and run these tests with -record DIR.
 
 import (
 	"encoding/json"
@@ -67,13 +67,16 @@ func TestReleasedCommandsAndFlagsRemain(t *testing.T) {
 	t.Setenv("FWCTL_BRIDGE", "")
 	t.Setenv("FWCTL_STATE_DIR", "")
 	var today []string
-	for _, command := range (&app{}).rootCommand().Commands() {
-		today = append(today, command.Name())
+	for commands := (&app{}).rootCommand().Commands(); len(commands) > 0; commands = commands[1:] {
+		command := commands[0]
+		commands = append(slices.Clip(commands), command.Commands()...)
+		name := strings.TrimPrefix(command.CommandPath(), "fwctl ")
+		today = append(today, name)
 		for _, flags := range []*pflag.FlagSet{command.LocalFlags(), command.InheritedFlags()} {
 			flags.VisitAll(func(f *pflag.Flag) {
-				today = append(today, fmt.Sprintf("%s --%s %s default=%q", command.Name(), f.Name, f.Value.Type(), f.DefValue))
+				today = append(today, fmt.Sprintf("%s --%s %s default=%q", name, f.Name, f.Value.Type(), f.DefValue))
 				if f.Shorthand != "" {
-					today = append(today, fmt.Sprintf("%s -%s is --%s", command.Name(), f.Shorthand, f.Name))
+					today = append(today, fmt.Sprintf("%s -%s is --%s", name, f.Shorthand, f.Name))
 				}
 			})
 		}

@@ -6,13 +6,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net"
 	"net/netip"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -30,26 +27,9 @@ type scene struct {
 	t *testing.T
 }
 
-func newScene(t *testing.T) scene {
+func newScene(t *testing.T, etcdFlags ...string) scene {
 	t.Parallel()
-	freeURL := func() string {
-		listener := want.Got(net.Listen("tcp", "127.0.0.1:0"))(t)
-		defer listener.Close()
-		return "http://" + listener.Addr().String()
-	}
-	client, peer := freeURL(), freeURL()
-	server := exec.Command("etcd", "--data-dir", t.TempDir(), "--listen-client-urls", client, "--advertise-client-urls", client,
-		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
-	server.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := server.Start(); err != nil {
-		t.Fatalf("%v; \"make check\" installs etcd", err)
-	}
-	t.Cleanup(func() { _ = server.Process.Kill(); _ = server.Wait() })
-	s := scene{t: t}
-	ovstest.Until(t, "etcd answers", func() bool {
-		s.Admin, _ = Open(t.Context(), Cluster{[]string{client}, "/f"})
-		return s.Admin != nil
-	})
+	s := scene{want.Got(Open(t.Context(), Cluster{[]string{ovstest.StartEtcd(t, etcdFlags...)}, "/f"}))(t), t}
 	t.Cleanup(s.Close)
 	return s
 }
