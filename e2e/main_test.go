@@ -5,7 +5,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,26 +16,14 @@ import (
 )
 
 // fwctl is the binary under test.
-var fwctl = os.Getenv("OVSFW_FWCTL")
+var fwctl string
 
 func TestMain(m *testing.M) {
-	_ = os.Setenv("FWCTL_CONFIG_DIR", "/nonexistent") // This machine may have ovsfw installed.
-	if fwctl != "" {
+	program := &lab.Program{}
+	program.Scope(func() {
+		fwctl = lab.Fwctl(program)
 		m.Run()
-		return
-	}
-	dir, err := os.MkdirTemp("", "ovsfw-e2e-")
-	if err == nil {
-		defer os.RemoveAll(dir)
-		err = os.Chmod(dir, 0o755) // One test runs it as another user.
-	}
-	fwctl = filepath.Join(dir, "fwctl")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", fwctl, "../cmd/fwctl")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	if err != nil || build.Run() != nil {
-		panic(fmt.Sprint("cannot build fwctl ", err))
-	}
-	m.Run()
+	})
 }
 
 // scale returns the size of a test: what the variable says, for a long run, or else usual.

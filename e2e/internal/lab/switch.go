@@ -78,6 +78,10 @@ func (s *Switch) StartForwarder() {
 func (s *Switch) RestartForwarder() {
 	s.Forwarder.Stop(syscall.SIGTERM)
 	s.StartForwarder()
+	s.awaitForwarder()
+}
+
+func (s *Switch) awaitForwarder() {
 	s.Run("ovs-vsctl --timeout=60 set Open_vSwitch . external_ids:forwarder=%d", s.Forwarder.Process.Pid)
 }
 

@@ -1,0 +1,216 @@
+package life
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+)
+
+// patience is a bound on a hang, not a measure of speed.
+const patience = 30 * time.Second
+
+// status is what the admin reads of "fwctl status".
+type status struct {
+	Healthy  bool
+	Problems []string
+	Drift    int
+	Source   string
+	Daemon   *struct{ Settled bool }
+	Ports    []struct{ Name, Interface, State string }
+}
+
+func (w *world) status() (s status) {
+	output, _ := w.fwctl("status -o json")
+	lab.Must(w.T, json.Unmarshal([]byte(output), &s))
+	return s
+}
+
+// expect changes the model. From now on only what was denied before, and still is, counts as a leak.
+func (w *world) expect(change func(*model)) {
+	change(&w.model)
+	for _, s := range w.streams {
+		if w.judge(s) != deny {
+			s.setBanned(false)
+		}
+	}
+}
+
+// poll returns the last error of a condition that does not come true in time. A leak ends the life at once.
+func (w *world) poll(longest time.Duration, condition func() error) error {
+	for start := time.Now(); ; time.Sleep(sendInterval + time.Since(start)/10) {
+		err := condition()
+		for _, s := range w.streams {
+			if leaks := s.leaks.Load(); leaks > 0 {
+				w.T.Fatalf("%d denied packets of %s have passed", leaks, s)
+			}
+		}
+		if err == nil || time.Since(start) > longest {
+			return err
+		}
+	}
+}
+
+func (w *world) within(what string, condition func() error) {
+	if err := w.poll(patience, condition); err != nil {
+		w.T.Fatalf("it never came true that %s: %v", what, err)
+	}
+}
+
+func (w *world) awaitEnforcement() {
+	w.within("fwctl says that it enforces the policy", w.enforcementError)
+}
+
+// enforcementError compares what fwctl says with the model, field by field.
+func (w *world) enforcementError() error {
+	exported, _ := w.fwctl("export --last-good")
+	if !strings.Contains(exported, w.inForce.title()) {
+		return fmt.Errorf("%s is not in force: %.300s", w.inForce.title(), exported)
+	}
+	if reason, _ := w.fwctl("explain --from %s --to vm0 --protocol udp --port 1", suspect); !w.isBlocked(0) &&
+		strings.Contains(reason, "group vm0 drops") != w.inForce.listed {
+		return fmt.Errorf("the list is not in force: %s", reason)
+	}
+	s, source := w.status(), "file"
+	if w.inFleet {
+		source = "etcd"
+	}
+	var ports, wanted []string
+	for _, port := range s.Ports {
+		ports = append(ports, port.Name+" "+port.Interface+" "+port.State)
+	}
+	for n := range guests {
+		wanted = append(wanted, guestName(n)+" "+w.stations[n].Name+" filtered")
+	}
+	wanted = append(wanted, guestName(unnamed)+" "+guestName(unnamed)+" unfiltered")
+	switch {
+	case s.Drift > 0, s.Source != source, (s.Daemon != nil) != w.daemonRuns, s.Daemon != nil && !s.Daemon.Settled, !slices.Equal(ports, wanted),
+		w.mustBeHealthy() && !s.Healthy, w.mustBeUnhealthy() && s.Healthy:
+		return fmt.Errorf("the status is %+v", s)
+	}
+	return nil
+}
+
+// isBlocked reports whether a block stands between the suspect and a guest.
+func (w *world) isBlocked(guest int) bool { return w.jails[0] || w.jails[1] || w.cutOff[guest] }
+
+// awaitSilence waits until the denied streams have stopped, for a change that no command confirms.
+func (w *world) awaitSilence() {
+	denied := func() (count int64) {
+		for _, s := range w.streams {
+			if w.judge(s) == deny {
+				count += s.arrived.Load()
+			}
+		}
+		return count
+	}
+	w.within("the denied streams stop", func() error {
+		before := denied()
+		w.awaitAllowed()
+		if time.Sleep(50 * sendInterval); denied() > before {
+			return errors.New("they still arrive")
+		}
+		return nil
+	})
+}
+
+// check follows each event.
+func (w *world) check() {
+	w.awaitEnforcement()
+	for _, s := range w.streams {
+		s.setBanned(w.judge(s) == deny)
+	}
+	since := time.Now()
+	w.awaitAllowed()
+	w.mayHaveForgotten = false
+	w.checkExplanation(w.streams[w.editions%len(w.streams)])
+	if w.daemonRuns {
+		w.checkLog(since)
+	}
+}
+
+func (w *world) awaitAllowed() {
+	const enough = 3
+	before := map[*stream]int64{}
+	for _, s := range w.streams {
+		before[s] = s.arrived.Load()
+	}
+	w.within("each allowed stream flows", func() error {
+		if w.mayHaveForgotten {
+			w.ask()
+		}
+		for _, s := range w.streams {
+			if w.judge(s) == allow && s.arrived.Load() < before[s]+enough {
+				return fmt.Errorf("%s does not", s)
+			}
+		}
+		return nil
+	})
+}
+
+// checkExplanation leaves out what is no plain new connection between an address's owners.
+func (w *world) checkExplanation(s *stream) {
+	if s.forged || s.answers || s.receiver == unnamed || w.judge(s) == either {
+		return
+	}
+	var explanation struct {
+		Verdict string
+		Differs bool `json:"switch_differs"`
+	}
+	output, _ := w.fwctl("explain -o json --from %s --to %s --protocol udp --port %d", s.from.Addr(), s.to.Addr(), s.to.Port())
+	if json.Unmarshal([]byte(output), &explanation) != nil || explanation.Differs || allowIf(explanation.Verdict == "allow") != w.judge(s) {
+		w.T.Fatalf("explain is wrong about %s: %s", s, output)
+	}
+}
+
+type logLine struct {
+	Time                               time.Time
+	Port, Direction, Verdict, Protocol string
+	Source, Destination                netip.Addr
+	SourcePort                         uint16 `json:"source_port"`
+	DestinationPort                    uint16 `json:"destination_port"`
+}
+
+// checkLog wants a new line about a packet to shutPort, at which every policy drops.
+func (w *world) checkLog(since time.Time) {
+	w.within("the log has a drop", func() error {
+		text, err := os.ReadFile(w.logPath())
+		for data := range bytes.Lines(text) {
+			var line logLine
+			if json.Unmarshal(data, &line) != nil || line.DestinationPort != shutPort {
+				continue
+			}
+			if problem := w.faultIn(line); problem != "" {
+				w.T.Fatalf("the log has the wrong %s: %s", problem, data)
+			}
+			if line.Time.After(since) {
+				return os.Truncate(w.logPath(), 0)
+			}
+		}
+		return cmp.Or(err, errors.New("it has none"))
+	})
+}
+
+func (w *world) faultIn(line logLine) string {
+	from, to := netip.AddrPortFrom(line.Source, line.SourcePort), netip.AddrPortFrom(line.Destination, line.DestinationPort)
+	i := slices.IndexFunc(w.streams, func(s *stream) bool { return s.from == from && s.to == to })
+	switch {
+	case i < 0 || line.Protocol != "udp":
+		return "packet"
+	case line.Time.Before(w.born) || line.Time.After(time.Now()):
+		return "time"
+	case line.Port != guestName(w.streams[i].receiver) || line.Direction != "ingress":
+		return "port"
+	case line.Verdict != "drop":
+		return "verdict"
+	}
+	return ""
+}
