@@ -20,7 +20,7 @@ CLOUD   := $(NEUTRON) python3-keystone rabbitmq-server mariadb-server-core pytho
 ROUTERS := dnsmasq-base dnsmasq-utils haproxy radvd iptables iputils-arping conntrack busybox-static procps
 SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresources python3-webtest \
            ncat iputils-arping tcpdump
-HELPED  := vsftpd dnsmasq-base curl procps
+HELPED  := vsftpd dnsmasq-base curl procps keepalived fail2ban
 ETCD    := etcd-server etcd-client openssl
 LIBVIRT := systemd-container dnsmasq-base
 WHEEL   := python3-build python3-setuptools python3-wheel

@@ -123,7 +123,7 @@ func TestConntrackZoneIsEmptiedForItsNextPort(t *testing.T) {
 	apply("first")
 	w.passes(w.out, w.a, dns.Reply())
 
-	w.fwctl("apply --zones 40000-40001 -f %s", w.file("version: 1\nports: []"))
+	w.fwctl("apply --zones 40000-40001 -f %s", w.file(noPorts))
 	equal(t, "entries in a released zone", len(w.Conntrack("zone=40001")), 0)
 	w.mark(w.a, dns, "zone=40001", 0x10) // As a packet that was on its way would leave it.
 	apply("second")

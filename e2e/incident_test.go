@@ -79,3 +79,11 @@ func TestConntrackJoinsFragments(t *testing.T) {
 	w.drops(w.out, w.a, large(udp(w.out, w.a, 5001)))
 	w.drops(w.a, w.out, large(packet(w.a, w.out, 17, 67, 68)))
 }
+
+// It is not parallel, so it runs before any test loads the module.
+func TestConntrackHelperWithoutItsModuleIsNamed(t *testing.T) {
+	h := &host{lab.NewSwitch(t), t}
+	h.Plug("a", 1, "tag=5")
+	policy := h.file(spec{a: "{direction: ingress, protocol: tcp, ports: 21, helper: ftp},"})
+	h.fails(2, "kernel module nf_conntrack_ftp", h.command("apply -f %s", policy))
+}

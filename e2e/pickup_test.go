@@ -59,11 +59,37 @@ func TestConntrackPicksUpWhatIsAllowedWhoeverSpeaksFirst(t *testing.T) {
 	w.isCut(w.a, w.out, midStream(w.out, w.a, 40005, 23).Reply())
 	w.isCut(w.out, w.a, midStream(w.out, w.a, 40006, 23))
 	w.isCut(w.a, w.out, midStream(w.out, w.a, 900, 2049).Reply())
-	w.isCut(w.a, w.out, midStream(w.out, w.a, 40007, 50051).Reply())
+	w.isCut(w.out, w.a, midStream(w.out, w.a, 40007, 8080))
 
 	w.apply(spec{a: in("tcp", 80)})
 	w.isCut(w.out, w.a, push.Reply())
 	w.isCut(w.a, w.out, ssh.Reply())
+}
+
+func TestConntrackPicksUpAForgottenConnectionWhenItsOpenerSpeaks(t *testing.T) {
+	w := newWorld(t)
+	w.apply(spec{a: anyOut, b: in("tcp", 50051)})
+	w.endWindows()
+	w.goesOn(w.a, w.out, midStream(w.a, w.out, 37738, 50051))
+	w.goesOn(w.a, w.out, midStream(w.a, w.out, 900, 2049))
+	w.goesOn(w.out, w.b, midStream(w.out, w.b, 37738, 50051))
+	w.goesOn(w.a, w.b, midStream(w.a, w.b, 37739, 50051))
+	w.drops(w.out, w.a, midStream(w.out, w.a, 37740, 50051))
+	w.drops(w.b, w.out, midStream(w.b, w.out, 37741, 50051))
+}
+
+func TestConntrackPickUpGivesWayToARuleThatDeniesEitherWay(t *testing.T) {
+	w := newWorld(t)
+	w.apply(spec{
+		a: anyOut + "{direction: ingress, action: drop, remote_ip_prefix: 10.0.0.100}",
+		b: anyIn + "{direction: egress, action: reject, protocol: tcp, ports: 50000}",
+	})
+	for _, port := range []uint16{20002, 443, 40000} {
+		w.isCut(w.a, w.out, midStream(w.out, w.a, port, 50000).Reply())
+		w.isCut(w.out, w.b, midStream(w.b, w.out, port, 50000).Reply())
+	}
+	w.goesOn(w.a, w.b, midStream(w.a, w.b, 50001, 20002))
+	w.open(w.a, w.out, packet(w.a, w.out, policy.TCP, 50002, 20002)) // What conntrack has seen open is no guess.
 }
 
 func TestConntrackPickUpIsNoWayToScan(t *testing.T) {
@@ -289,6 +315,6 @@ func TestConntrackMovesToAnotherHost(t *testing.T) {
 	there.apply(spec{})
 	there.drops(out, a, outward[0].Reply())
 	there.fails(2, "has no port", there.command("connections --export nobody"))
-	there.apply("version: 1\nports: []")
+	there.apply(noPorts)
 	there.fails(2, "has no port", there.command("connections --import %s/a.connections", w.Dir))
 }

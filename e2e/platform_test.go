@@ -74,17 +74,23 @@ func TestProxmoxsHookScriptFetchesTheConnections(t *testing.T) {
 
 	bin := lab.TempDir(t)
 	for name, script := range map[string]string{
-		"ssh":    fmt.Sprintf(`[ "$4" = root@pve1 ] && shift 4 && exec env %s "$@"`, strings.Join(source.Env, " ")),
+		"ssh": fmt.Sprintf(`case "$*" in *" UserKnownHostsFile="*"/pve1/ssh_known_hosts "*" HostKeyAlias=pve1 root@192.0.2.11 "*) shift 10 ;; *) exit 255 ;; esac
+			exec env %s "$@"`, strings.Join(source.Env, " ")),
 		"fwctl":  "exec " + fwctl + ` "$@"`,
 		"logger": "cat >" + bin + "/draft; mv " + bin + "/draft " + bin + "/log",
 	} {
 		h.Feed("#!/bin/sh\n"+script+"\n", "install", "/dev/stdin", bin+"/"+name)
 	}
-	h.Run("env PATH=%s:%s PVE_MIGRATED_FROM=pve1 PVE_NODE_DIR=%[1]s %[3]s 100 post-start",
-		bin, os.Getenv("PATH"), lab.Source(t, "packaging/examples/proxmox-hookscript.sh"))
-	h.Run("mkdir %s/qemu-server", bin)
+	h.Run("mkdir -p %s/pve1 %[1]s/pve2/qemu-server", bin)
+	h.Run("touch %s/pve1/ssh_known_hosts", bin)
+	members := h.WriteFile("members", `{"nodelist": {
+  "pve1": { "id": 1, "online": 1, "ip": "192.0.2.11"},
+  "pve2": { "id": 2, "online": 1, "ip": "192.0.2.12"}
+}}`)
+	h.Run("env PATH=%s:%s PVE_MIGRATED_FROM=pve1 PVE_NODE_DIR=%[1]s/pve2 PVE_MEMBERS=%[3]s %s 100 post-start",
+		bin, os.Getenv("PATH"), members, lab.Source(t, "packaging/examples/proxmox-hookscript.sh"))
 	config := fmt.Sprintf("memory: 512\nnet0: virtio=%s,bridge=vmbr0\n\n[snapshot]\nnet1: virtio=02:00:00:00:00:09\n", strings.ToUpper(a.MAC.String()))
-	lab.Must(t, os.Rename(h.WriteFile("100.conf", config), bin+"/qemu-server/100.conf"))
+	lab.Must(t, os.Rename(h.WriteFile("100.conf", config), bin+"/pve2/qemu-server/100.conf"))
 	var log []byte
 	lab.Eventually(t, "the script has ended", func() (err error) { log, err = os.ReadFile(bin + "/log"); return err })
 	equal(t, "lines in "+string(log), strings.Count(string(log), "\n"), 1)

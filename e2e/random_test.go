@@ -49,13 +49,13 @@ func (w *randomWorld) probes(p *policy.Policy, count int) (probes []probe) {
 		if w.IntN(20) == 0 {
 			from.IP = w.address(p, uplink, v6).IP // Spoofed, unless from the uplink.
 		}
-		q.Packet = lab.Between(from, to, policytest.Pick(w.Rand, policytest.Protocols...), uint16(30000+len(probes)), policytest.PortNumber(w.Rand))
+		q.Packet = lab.Between(from, to, policytest.Pick(w.Rand, policytest.Protocols...), uint16(policytest.FirstSourcePort+len(probes)), policytest.PortNumber(w.Rand))
 		if q.Protocol == policy.ICMP {
 			q.ICMPType, q.ICMPCode = policytest.Pick[uint8](w.Rand, 8, 8, 13, 0), policytest.Pick[uint8](w.Rand, 0, 0, 1)
 			if v6 {
 				q.Protocol, q.ICMPType = policy.ICMPv6, policytest.Pick[uint8](w.Rand, 128, 128, 129)
 			}
-		} else if q.Protocol != policy.TCP && q.Protocol != policy.UDP { // The userspace datapath tracks SCTP without ports.
+		} else if !policy.HasPorts(q.Protocol) {
 			if used[pair{from.IP, to.IP, q.Protocol}] {
 				continue
 			}
@@ -66,6 +66,34 @@ func (w *randomWorld) probes(p *policy.Policy, count int) (probes []probe) {
 		}
 	}
 	return probes
+}
+
+// vary cuts some probes into fragments, and makes others what only a port that serves may send or get.
+func (w *randomWorld) vary(probes []probe) []probe {
+	for i := range probes {
+		q := &probes[i]
+		_, isRequest := policy.ICMPReply(q.Protocol, q.ICMPType)
+		switch {
+		case q.Protocol == policy.UDP && w.IntN(6) == 0:
+			q.DestinationPort = map[bool]uint16{false: 68, true: 546}[q.Source.Is6()]
+		case q.Protocol == policy.ICMPv6 && w.IntN(6) == 0:
+			q.ICMPType, q.ICMPCode, isRequest = policytest.Pick[uint8](w.Rand, 133, 134), 0, false
+		}
+		// Conntrack reads no fragment of an ICMP message that opens nothing, nor in old switches of SCTP.
+		if (isRequest || !policy.IsICMP(q.Protocol)) && (q.Protocol != policy.SCTP || lab.OnKernel) && w.IntN(5) == 0 {
+			q.Padding = 3000
+		}
+	}
+	return probes
+}
+
+// block puts random blocks in the place of the earlier ones, and adds them to p.
+func (w *randomWorld) block(p *policy.Policy) {
+	w.fwctl("unblock --all")
+	p.Blocks = policytest.Blocks(w.Rand, p)
+	for _, block := range p.Blocks {
+		w.fwctl("block %s", block.Prefix)
+	}
 }
 
 func (w *randomWorld) address(p *policy.Policy, vm int, v6 bool) lab.Address {
@@ -115,6 +143,8 @@ func evaluate(p *policy.Policy, q probe, reply bool) bool {
 // round sends the probes and answers those that arrive. It returns what became of both.
 func (w *randomWorld) round(p *policy.Policy, probes []probe) (all []probe, got, want []bool) {
 	w.Run("ovs-appctl dpctl/flush-conntrack")
+	w.Run("ovs-ofctl del-flows br-int table=198,sctp")
+	w.Run("ovs-ofctl del-flows br-int table=198,sctp6")
 	for _, q := range probes {
 		want = append(want, evaluate(p, q, false))
 	}
@@ -123,11 +153,21 @@ func (w *randomWorld) round(p *policy.Policy, probes []probe) (all []probe, got,
 	for i, q := range probes {
 		_, isRequest := policy.ICMPReply(q.Protocol, q.ICMPType)
 		honest := q.from == uplink || p.Ports[q.from].Owns(q.Source)
-		if got[i] && honest && q.Protocol != policy.SCTP && (isRequest || !policy.IsICMP(q.Protocol)) {
-			replies, want = append(replies, probe{q.to, q.from, q.Reply()}), append(want, evaluate(p, q, true))
+		isDHCP := q.Protocol == policy.UDP && (q.DestinationPort == 68 || q.DestinationPort == 546)
+		if got[i] && honest && !isDHCP && (isRequest || !policy.IsICMP(q.Protocol)) {
+			reply := q.Reply()
+			// Without its connection, conntrack calls such a reply invalid, and does not read its fragments.
+			if (q.Protocol == policy.TCP || policy.IsICMP(q.Protocol)) && (isStateless(p, q.from) || isStateless(p, q.to)) {
+				reply.Padding = 0
+			}
+			replies, want = append(replies, probe{q.to, q.from, reply}), append(want, evaluate(p, q, true))
 		}
 	}
 	return slices.Concat(probes, replies), append(got, w.send(replies, want[len(probes):])...), want
+}
+
+func isStateless(p *policy.Policy, vm int) bool {
+	return vm != uplink && policy.NewIndex(p).Stateless(&p.Ports[vm])
 }
 
 // withoutOddCodes leaves out ICMP requests with a code, which only the kernel tracks.
@@ -160,14 +200,17 @@ func (w *randomWorld) pickUps(p *policy.Policy, count int) (probes []probe, expe
 			if vm == uplink {
 				return true
 			}
-			asOpener, asAnswerer := index.Judge(&p.Ports[vm], direction, q.Packet.Packet).Allow, index.Judge(&p.Ports[vm], back, q.Reply().Packet).Allow
+			asOpener, asAnswerer := index.Judge(&p.Ports[vm], direction, q.Packet.Packet), index.Judge(&p.Ports[vm], back, q.Reply().Packet)
+			denies := func(v policy.Verdict) bool { return v.Denied && !v.Allow }
 			switch {
-			case from > to, p.Ports[vm].Unfiltered, index.Stateless(&p.Ports[vm]):
-				return asOpener
+			case p.Ports[vm].Unfiltered, index.Stateless(&p.Ports[vm]):
+				return asOpener.Allow
+			case from > to, from == to && (from != 1 || q.DestinationPort >= 1024):
+				return asOpener.Allow && !denies(asAnswerer)
 			case from < to && (to == 2 || direction == policy.Egress):
-				return asAnswerer
+				return asAnswerer.Allow && !denies(asOpener)
 			}
-			return asOpener && asAnswerer
+			return asOpener.Allow && asAnswerer.Allow
 		}
 		// Between two ports of one zone, the first would have made the entry that the second meets.
 		if q.from == uplink || q.to == uplink || !sharesAZone(p, q.from, q.to) {
@@ -185,6 +228,7 @@ func sharesAZone(p *policy.Policy, a, b int) bool {
 // Case 23.
 func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 	w := newRandomWorld(t, 2)
+	w.loadHelpers()
 	policies, counts, pickedUp := scale("OVSFW_POLICIES", 60), map[bool]int{}, map[bool]int{}
 	if lab.OnKernel {
 		policies = 8
@@ -201,8 +245,9 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 			w.fwctl("remove")
 		}
 		w.apply(p)
+		w.block(p)
 		midStream, expected := w.pickUps(p, 30)
-		probes, got, want := w.round(p, withoutOddCodes(w.probes(p, 100)))
+		probes, got, want := w.round(p, w.vary(withoutOddCodes(w.probes(p, 100))))
 		probes, got, want = append(probes, midStream...), append(got, w.send(midStream, expected)...), append(want, expected...)
 		for _, arrived := range expected {
 			pickedUp[arrived]++
@@ -215,6 +260,7 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 		if t.Failed() {
 			t.Fatal(w.fwctl("export --last-good"))
 		}
+		p.Blocks = nil
 		equal(t, "flows that a second apply changes", w.apply(p).Flows.Added, 0)
 	}
 	t.Logf("%d policies: %d packets passed and %d were dropped; of those in mid-stream, %d and %d",

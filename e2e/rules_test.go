@@ -39,7 +39,7 @@ func TestRemoteGroupsFollowTheirMembers(t *testing.T) {
 	p.SecurityGroups[1].Members = []policy.Address{{Prefix: policy.HostPrefix(ip("192.0.2.3"))}}
 	w.apply(p)
 	w.passes(w.b, w.a, tcp(w.b, w.a, 22))
-	p.Ports = p.Ports[:1]
+	p.Ports, p.OpensUnknownPorts = p.Ports[:1], true
 	contains(t, fmt.Sprint(w.apply(p).Warnings), "b is no longer filtered")
 	w.drops(w.b, w.a, tcp(w.b, w.a, 22))
 	expect(map[string]bool{"3": true})
@@ -62,11 +62,11 @@ func TestPortsAndICMPTypesAreExact(t *testing.T) {
 	for _, p := range []lab.Packet{sctp(1000), sctp(1999), tcp(w.out, w.a, 0), tcp(w.out, w.a, 2), icmp(0, 0), icmp(3, 0)} {
 		w.passes(w.out, w.a, p)
 	}
-	fragmented := tcp(w.out, w.a, 22).With(func(p *lab.Packet) { p.Padding = 2000 }) // The switch reads its ports as 0.
+	fragmented := tcp(w.out, w.a, 22).With(func(p *lab.Packet) { p.Padding = 2000 })
 	for _, p := range []lab.Packet{sctp(999), sctp(2000), tcp(w.out, w.a, 3), udp(w.out, w.a, 1), icmp(8, 0), icmp(3, 1), fragmented} {
 		w.drops(w.out, w.a, p)
 	}
-	contains(t, fmt.Sprint(w.apply(spec{a: in("sctp", 9)}).Warnings), "may track SCTP by addresses alone")
+	w.passes(w.out, w.a, tcp(w.out, w.a, 2).With(func(p *lab.Packet) { p.SourcePort, p.Padding = 40001, 2000 }))
 }
 
 // Case 30.

@@ -45,9 +45,10 @@ type spec struct {
 }
 
 const (
-	anyOut = "{direction: egress, ethertype: both},"
-	anyIn  = "{direction: ingress, ethertype: both},"
-	ipipIn = "{direction: ingress, protocol: ipip},"
+	anyOut  = "{direction: egress, ethertype: both},"
+	anyIn   = "{direction: ingress, ethertype: both},"
+	noPorts = "version: 1\nunknown_ports: open\nports: []"
+	ipipIn  = "{direction: ingress, protocol: ipip},"
 )
 
 func in(protocol string, ports any) string {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
@@ -33,6 +34,9 @@ const (
 
 // ErrNoPolicy says that nothing has been applied to the bridge with this state directory.
 var ErrNoPolicy = state.ErrNoPolicy
+
+// LeftOutMends says how a policy can leave a running VM unfiltered.
+const LeftOutMends = change.LeftOutMends
 
 // Config says which bridge to manage, and how.
 type Config struct {
@@ -94,5 +98,5 @@ func LastGood(ctx context.Context, config Config) (*policy.Policy, error) {
 	if record == nil {
 		return nil, ErrNoPolicy
 	}
-	return record.Policy, nil
+	return record.Policy.WithoutExpiredRules(time.Now()), nil // Without a daemon, the switch has ended those by itself.
 }

@@ -103,6 +103,12 @@ func (h *Host) Examine(ctx context.Context, p *policy.Policy) (findings []Findin
 	return each(e.Findings, func(f report.Finding) Finding { return Finding(f) }), e.BesideAgent, exported(err)
 }
 
+// IsSecure reports whether the bridge has fail_mode=secure.
+func (h *Host) IsSecure() bool {
+	view, err := h.bridge.View()
+	return err == nil && view.Secure
+}
+
 // Plan is what applying a policy would change.
 type Plan struct {
 	// Changes are against the last good policy.

@@ -3,19 +3,20 @@ package firewall
 import (
 	"context"
 	"errors"
-	"net/netip"
+	"os"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
 	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // Ordered is how a change to the policy in force went.
 type Ordered struct {
-	// ByDaemon is false if none is running. Nothing then expires until the next change.
+	// ByDaemon is false if none is running.
 	ByDaemon bool `json:"by_daemon"`
 	// Restored is the policy's number in the history while a rollback holds, or 0.
 	Restored int `json:"restored,omitempty"`
@@ -26,9 +27,29 @@ func carry(ctx context.Context, config Config, order amend.Order) (Ordered, erro
 	if err := config.check(); err != nil {
 		return Ordered{}, err
 	}
-	restored, err := control.Carry(ctx, config.place(), order)
-	if !errors.Is(err, control.ErrNoDaemon) {
-		return Ordered{ByDaemon: true, Restored: restored}, exported(err)
+	for start := time.Now(); ; time.Sleep(retryPause) {
+		restored, err := control.Carry(ctx, config.place(), order)
+		if !errors.Is(err, control.ErrNoDaemon) {
+			return Ordered{ByDaemon: true, Restored: restored}, exported(err)
+		}
+		ordered, err := carryAlone(ctx, config, order)
+		// A daemon may have started meanwhile.
+		if !errors.Is(err, state.ErrHeld) || !control.IsRunning(ctx, config.place()) && time.Since(start) > daemonStart {
+			return ordered, err
+		}
+	}
+}
+
+const (
+	retryPause = 20 * time.Millisecond
+	// daemonStart is how long a daemon may hold the lock before it listens.
+	daemonStart = 2 * time.Second
+)
+
+func carryAlone(ctx context.Context, config Config, order amend.Order) (Ordered, error) {
+	if _, err := os.Stat(config.RunDir); err == nil { // Or else there is no switch, as Open will say.
+		unlock, _ := state.Lock(ctx, config.place().QueueLock(), "fwctl") // It only spares the switch. The bridge has its own locks.
+		defer unlock()
 	}
 	b, err := bridge.Open(ctx, config.RunDir, config.Bridge, func() {})
 	if err != nil {
@@ -42,18 +63,14 @@ func carry(ctx context.Context, config Config, order amend.Order) (Ordered, erro
 	return Ordered{Restored: record.Restored}, nil
 }
 
-// Block cuts a prefix off from every filtered port, both ways, until a time or, if that is zero, for good.
-// It outlasts the source's changes, and replaces an earlier block of the same prefix.
-func Block(ctx context.Context, config Config, prefix netip.Prefix, until time.Time) (Ordered, error) {
-	return carry(ctx, config, amend.Order{Block: &policy.Block{Prefix: prefix, Until: until}})
+// Block adds a block, in the place of its owner's earlier one of the same prefix. It outlasts the source's changes.
+func Block(ctx context.Context, config Config, block policy.Block) (Ordered, error) {
+	return carry(ctx, config, amend.Order{Block: &block})
 }
 
-// Unblock ends a [Block] of exactly this prefix.
-func Unblock(ctx context.Context, config Config, prefix netip.Prefix) (Ordered, error) {
-	if !prefix.IsValid() {
-		return Ordered{}, errors.New("there is no address to unblock")
-	}
-	return carry(ctx, config, amend.Order{Unblock: prefix})
+// Unblock ends the blocks that the request [policy.BlockID.Lifts].
+func Unblock(ctx context.Context, config Config, request policy.BlockID) (Ordered, error) {
+	return carry(ctx, config, amend.Order{Unblock: request.Prefix, UnblockAll: !request.Prefix.IsValid(), Owner: request.Owner, Culprit: request.Culprit})
 }
 
 // AddLearned tells the daemon what VMs have learned on another host. It checks each address as it does

@@ -8,43 +8,34 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
-	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 )
 
-// StandaloneBridges returns config for each bridge that ovsfw has written to with that state
-// directory, but for those whose policy is Neutron's.
-func StandaloneBridges(config Config) ([]Config, error) {
+// Bridges returns config for each bridge that ovsfw has written to with that state directory.
+func Bridges(config Config) ([]Config, error) {
 	files, err := os.ReadDir(config.StateDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	var bridges []Config
 	for _, file := range files {
-		name, isLock := strings.CutSuffix(file.Name(), ".lock") // It outlasts the policy.
-		if !isLock {
-			continue
-		}
-		config.Bridge = name
-		last, _ := config.place().Store().Load() // Whoever needs the policy will meet the damage.
-		if last == nil || !last.CoversAllPorts() {
+		if name, isLock := strings.CutSuffix(file.Name(), ".lock"); isLock { // It outlasts the policy.
+			config.Bridge = name
 			bridges = append(bridges, config)
 		}
 	}
 	return bridges, nil
 }
 
-// Restore gives the bridge its last good policy again, as after a restart of the switch. It does
-// nothing, and returns false, if there is none or if a daemon holds the bridge.
-func (h *Host) Restore(ctx context.Context) (restored bool, err error) {
-	err = enforce.Restore(ctx, h.bridge, h.config.place())
-	if errors.Is(err, state.ErrHeld) || errors.Is(err, state.ErrNoPolicy) {
-		return false, nil
-	}
-	return err == nil, exported(err)
+// StandaloneBridges is [Bridges] without those whose policy is Neutron's.
+func StandaloneBridges(config Config) ([]Config, error) {
+	bridges, err := Bridges(config)
+	return slices.DeleteFunc(bridges, func(bridge Config) bool {
+		last, _ := bridge.place().Store().Load() // Whoever needs the policy will meet the damage.
+		return last != nil && last.CoversAllPorts()
+	}), err
 }
 
 // Stranded reports whether the bridge forwards now, but would not after the switch's next start: its

@@ -31,6 +31,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A VM that the policy does not name is not filtered. fwctl status lists it."}
+      - alert: OvsfwPortInAudit
+        expr: ovsfw_ports{state="audit"} > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "A port is in audit mode, so what its rules deny passes. fwctl status lists it."}
       - alert: OvsfwConntrackFull
         expr: ovsfw_port_conntrack_full == 1
         for: 2m

@@ -16,6 +16,8 @@ contents:
   - {src: "${STAGE}/fwctl", expand: true, dst: /usr/bin/fwctl}
   - {src: packaging/ovsfw.service, dst: /usr/lib/systemd/system/ovsfw.service}
   - {src: packaging/ovsfw@.service, dst: /usr/lib/systemd/system/ovsfw@.service}
+  - {src: packaging/ovsfw-standby.service, dst: /usr/lib/systemd/system/ovsfw-standby.service}
+  - {src: packaging/switch.sh, dst: /usr/libexec/ovsfw/switch.sh, file_info: {mode: 0755}}
   - {src: packaging/ovsfw-departures.*, dst: /usr/lib/systemd/system/}
   - {src: packaging/ovs-vswitchd.conf, dst: /usr/lib/systemd/system/ovs-vswitchd.service.d/ovsfw.conf}
   - {src: packaging/libvirt-hook.sh, dst: /etc/libvirt/hooks/qemu.d/ovsfw, type: config|noreplace, file_info: {mode: 0755}}
@@ -34,6 +36,7 @@ contents:
   - {src: packaging/alerts.yaml, dst: /usr/share/ovsfw/alerts.yaml}
   - {src: packaging/examples/*, dst: /usr/share/ovsfw/examples/}
   - {src: docs/*.md, dst: /usr/share/doc/ovsfw/}
+  - {src: CHANGELOG.md, dst: /usr/share/doc/ovsfw/CHANGELOG.md}
   - {src: LICENSE, dst: /usr/share/doc/ovsfw/copyright}
 scripts:
   postinstall: packaging/postinstall.sh

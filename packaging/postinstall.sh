@@ -4,6 +4,11 @@ set -e
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload
 	systemctl try-restart ovsfw.service 'ovsfw@*.service'
+	# From the switch's next start on, its unit sees to this.
+	if systemctl --quiet is-active ovs-vswitchd.service; then
+		ovs-vsctl --timeout=10 --no-wait set Open_vSwitch . external_ids:ovsfw-guarded=true || true
+	fi
+	systemctl restart ovsfw-standby.service
 	# libvirt looks for hooks only when it starts or reloads. Neither disturbs a domain.
 	for unit in libvirtd.service virtqemud.service; do
 		if systemctl --quiet is-active $unit; then

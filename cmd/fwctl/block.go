@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,73 +16,150 @@ import (
 	"github.com/ovsfw/ovsfw/internal/fleet"
 )
 
+// blockFlags say whose block is meant, of how much, and where.
+type blockFlags struct {
+	cluster                *fleet.Cluster
+	owner                  string
+	ipv4Length, ipv6Length uint8
+}
+
+func addBlockFlags(command *cobra.Command) *blockFlags {
+	f, flags := &blockFlags{cluster: addFleetChoice(command)}, command.Flags()
+	flags.StringVar(&f.owner, "owner", policy.DefaultOwner, "the `NAME` of whoever the block belongs to, such as a jail")
+	flags.Uint8Var(&f.ipv4Length, "ipv4-length", 32, "for an IPv4 address, take its whole network of so many `BITS`")
+	flags.Uint8Var(&f.ipv6Length, "ipv6-length", 128, "for an IPv6 address, take its whole network of so many `BITS`")
+	return f
+}
+
+// identify reads a command's address, if it has one.
+func (f *blockFlags) identify(args []string) (id policy.BlockID, err error) {
+	id.Owner = f.owner
+	if err := policy.CheckOwner(f.owner); err != nil {
+		return id, usagef("--owner: %v", err)
+	}
+	if f.ipv4Length < 8 || f.ipv4Length > 32 || f.ipv6Length < 16 || f.ipv6Length > 128 {
+		return id, usagef("--ipv4-length must be from 8 to 32, and --ipv6-length from 16 to 128")
+	}
+	if len(args) == 0 {
+		return id, nil
+	}
+	if id.Prefix, err = parseBlocked(args[0]); err != nil || !id.Prefix.IsSingleIP() {
+		return id, err
+	}
+	ip, length := id.Prefix.Addr(), int(f.ipv6Length)
+	if ip.Is4() {
+		length = int(f.ipv4Length)
+	}
+	if length < ip.BitLen() {
+		id.Prefix, id.Culprit = netip.PrefixFrom(ip, length).Masked(), ip
+	}
+	return id, nil
+}
+
+// place is what the output calls where the block holds.
+func (f *blockFlags) place(config firewall.Config) string {
+	if f.cluster.URLs != nil {
+		return "the fleet"
+	}
+	return config.Bridge
+}
+
 func (a *app) blockCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "block [ADDRESS]",
 		Short: "Cut an address or prefix off from every filtered port, or list the blocks",
 		Long: `Cut an address or prefix off from every filtered port, or list the blocks.
 
-A block holds both ways, whatever the rules say, and cuts running connections.
-It works under any source, and outlives edits and restarts. Blocking an address
-again replaces the time at which its block ends.`,
+A block holds both ways, whatever the rules say, and cuts running connections. A VM
+whose own address it is, is cut off at that address. A block works under any source,
+and outlives edits and restarts. An address stays blocked while any owner blocks it.
+An owner who blocks it again replaces the time at which that block ends.`,
 		Example: "  fwctl block 203.0.113.7 --for 1h\n  fwctl block 2001:db8:bad::/48\n  fwctl block",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	length := command.Flags().Duration("for", 0, "end the block after this `TIME`, such as 90s or 12h (default: never)")
-	cluster := addFleetChoice(command)
+	f := addBlockFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		timed := command.Flags().Changed("for")
+		ctx, timed := command.Context(), command.Flags().Changed("for")
 		if timed && (*length <= 0 || len(args) == 0) {
 			return usagef("--for needs an address, and a time above 0")
 		}
-		if len(args) == 0 {
-			return a.listBlocks(command.Context(), *cluster)
-		}
-		prefix, err := parseBlocked(args[0])
+		id, err := f.identify(args)
 		if err != nil {
 			return err
 		}
-		block := policy.Block{Prefix: prefix}
+		if len(args) == 0 {
+			return a.listBlocks(ctx, f, command.Flags().Changed("owner"))
+		}
+		block := policy.Block{Prefix: id.Prefix, Owner: id.Owner, Culprit: id.Culprit, Shared: f.cluster.URLs != nil}
 		if timed {
 			block.Until = time.Now().Add(*length).UTC()
 		}
-		if cluster.URLs != nil {
-			return a.blockInFleet(command.Context(), *cluster, block)
+		if block.Shared {
+			err = withFleet(ctx, *f.cluster, func(admin *fleet.Admin) error { return admin.Block(ctx, block) })
+		} else {
+			_, err = firewall.Block(ctx, a.config, block)
 		}
-		ordered, err := firewall.Block(command.Context(), a.config, block.Prefix, block.Until)
 		if err != nil {
 			return err
 		}
-		if timed && !ordered.ByDaemon {
-			a.warn([]string{"no daemon runs, so the block lasts until the first change after its time"})
-		}
 		return a.print(block, func(out page) {
-			out.linef("%s: %s is blocked until %s", a.config.Bridge, policy.FormatPrefix(prefix), blockEnd(block))
+			end := "with no end"
+			if timed {
+				end = "until " + blockEnd(block)
+			}
+			out.linef("%s: %s is blocked %s", f.place(a.config), policy.FormatPrefix(block.Prefix), end)
 		})
 	}
 	return command
 }
 
+// unblocked is what "unblock" says of one prefix.
+type unblocked struct {
+	Prefix netip.Prefix `json:"unblocked"`
+	// StillBlockedBy are the owners whose blocks of the same prefix stay.
+	StillBlockedBy []string `json:"still_blocked_by,omitempty"`
+}
+
 func (a *app) unblockCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "unblock ADDRESS",
-		Short: "End the block of an address or prefix",
-		Args:  cobra.ExactArgs(1),
+		Use:     "unblock ADDRESS | --all",
+		Short:   "End an owner's block of an address or prefix, or all of that owner's",
+		Example: "  fwctl unblock 203.0.113.7\n  fwctl unblock --owner fail2ban-sshd --all",
+		Args:    cobra.MaximumNArgs(1),
 	}
-	cluster := addFleetChoice(command)
+	all := command.Flags().Bool("all", false, "lift every block of the owner's")
+	f := addBlockFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		prefix, err := parseBlocked(args[0])
+		ctx := command.Context()
+		if *all == (len(args) > 0) {
+			return usagef("unblock needs either an address or --all")
+		}
+		request, err := f.identify(args)
 		if err != nil {
 			return err
 		}
-		if cluster.URLs != nil {
-			return a.unblockInFleet(command.Context(), *cluster, prefix)
+		if f.cluster.URLs != nil {
+			err = withFleet(ctx, *f.cluster, func(admin *fleet.Admin) error { return admin.Unblock(ctx, request) })
+		} else {
+			_, err = firewall.Unblock(ctx, a.config, request)
 		}
-		if _, err := firewall.Unblock(command.Context(), a.config, prefix); err != nil {
+		switch {
+		case *all && (err == nil || errors.Is(err, firewall.ErrNoPolicy)):
+			return a.print(map[string]string{"unblocked_owner": f.owner}, func(out page) {
+				out.linef("%s: %s blocks nothing now", f.place(a.config), f.owner)
+			})
+		case err != nil:
 			return err
 		}
-		return a.print(map[string]netip.Prefix{"unblocked": prefix}, func(out page) {
-			out.linef("%s: %s is unblocked", a.config.Bridge, policy.FormatPrefix(prefix))
+		left, _ := a.readBlocks(ctx, f) // The block is lifted, whether the others can be read or not.
+		result := unblocked{request.Prefix, policy.OwnersOf(left, request.Prefix)}
+		return a.print(result, func(out page) {
+			outcome := "is unblocked"
+			if len(result.StillBlockedBy) > 0 {
+				outcome = "has one block less, and is still blocked by " + strings.Join(result.StillBlockedBy, " and ")
+			}
+			out.linef("%s: %s %s", f.place(a.config), policy.FormatPrefix(request.Prefix), outcome)
 		})
 	}
 	return command
@@ -100,39 +180,52 @@ func parseBlocked(text string) (netip.Prefix, error) {
 	return prefix, nil
 }
 
-func (a *app) listBlocks(ctx context.Context, cluster fleet.Cluster) error {
-	if cluster.URLs != nil {
-		return withFleet(ctx, cluster, func(admin *fleet.Admin) error {
-			blocks, err := admin.Blocks(ctx)
-			if err != nil {
-				return err
-			}
-			return a.printBlocks("the fleet", blocks)
+func (a *app) readBlocks(ctx context.Context, f *blockFlags) (blocks []policy.Block, err error) {
+	if f.cluster.URLs != nil {
+		err = withFleet(ctx, *f.cluster, func(admin *fleet.Admin) (err error) {
+			blocks, err = admin.Blocks(ctx)
+			return err
 		})
+		return blocks, err
 	}
 	p, err := firewall.LastGood(ctx, a.config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return a.printBlocks(a.config.Bridge, p.Blocks)
+	return p.Blocks, nil
 }
 
-func (a *app) printBlocks(place string, blocks []policy.Block) error {
-	blocks = append([]policy.Block{}, blocks...)
-	slices.SortFunc(blocks, func(x, y policy.Block) int { return x.Prefix.Compare(y.Prefix) })
+func (a *app) listBlocks(ctx context.Context, f *blockFlags, ofOneOwner bool) error {
+	all, err := a.readBlocks(ctx, f)
+	if err != nil {
+		return err
+	}
+	blocks := slices.DeleteFunc(append([]policy.Block{}, all...), func(b policy.Block) bool { return ofOneOwner && b.Owner != f.owner })
+	slices.SortFunc(blocks, func(x, y policy.Block) int {
+		return cmp.Or(x.Prefix.Compare(y.Prefix), cmp.Compare(x.Owner, y.Owner), x.Culprit.Compare(y.Culprit))
+	})
 	return a.print(blocks, func(out page) {
 		if len(blocks) == 0 {
-			out.linef("%s: nothing is blocked", place)
+			out.linef("%s: nothing is blocked", f.place(a.config))
 		}
-		out.table([]string{"ADDRESS", "UNTIL", "ON"}, rowsOf(blocks, func(b policy.Block) []string {
-			return []string{policy.FormatPrefix(b.Prefix), blockEnd(b), map[bool]string{false: "this host", true: "the fleet"}[b.Shared]}
-		}))
+		out.table([]string{"ADDRESS", "UNTIL", "ON", "OWNER"}, rowsOf(blocks, blockRow))
 	})
+}
+
+func blockRow(b policy.Block) []string {
+	place, owner := "this host", cmp.Or(b.Owner, "anyone")
+	if b.Shared {
+		place = "the fleet"
+	}
+	if b.Culprit.IsValid() {
+		owner += ", for " + b.Culprit.String()
+	}
+	return []string{policy.FormatPrefix(b.Prefix), blockEnd(b), place, owner}
 }
 
 func blockEnd(block policy.Block) string {
 	if block.Until.IsZero() {
-		return "unblocked"
+		return "no end"
 	}
 	return block.Until.UTC().Format(time.RFC3339)
 }

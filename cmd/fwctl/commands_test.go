@@ -37,7 +37,7 @@ func TestAFileThatIsCutShortUnfiltersNothing(t *testing.T) {
 		}
 	}
 	want.Equal(t, "flows", h.flows(), before)
-	h.expect("apply -f "+h.write("p.yaml", groups+"ports: []"), 0, "0 ports filtered")
+	h.expect("apply -f "+h.write("p.yaml", groups+"ports: []\nunknown_ports: open"), 0, "0 ports filtered")
 }
 
 // Case 44: the release guessed at encodings, and its state has what it read.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/internal/fleet"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
@@ -34,7 +32,7 @@ func withFleet(ctx context.Context, cluster fleet.Cluster, work func(*fleet.Admi
 	if errors.As(err, new(fleet.Refusal)) {
 		return usageError{error: err}
 	}
-	return err
+	return fleet.WithMend(err)
 }
 
 func (a *app) fleetCommands() []*cobra.Command {
@@ -184,6 +182,9 @@ func printFleet(out page, status *fleet.Status) {
 		}
 		return []string{p.Name, cmp.Or(strings.Join(places, ", "), "nowhere")}
 	}))
+	out.table([]string{"OPEN VM", "HOST", "STATE"}, rowsOf(status.Open, func(vm fleet.OpenVM) []string {
+		return []string{vm.Name, vm.Host, vm.State}
+	}))
 	for _, problem := range status.Problems {
 		out.linef("%s %s", "problem:", problem)
 	}
@@ -220,23 +221,4 @@ func addFleetChoice(command *cobra.Command) *fleet.Cluster {
 		return nil
 	}
 	return cluster
-}
-
-func (a *app) blockInFleet(ctx context.Context, cluster fleet.Cluster, block policy.Block) error {
-	block.Shared = true
-	if err := withFleet(ctx, cluster, func(admin *fleet.Admin) error { return admin.Block(ctx, block.Prefix, block.Until) }); err != nil {
-		return err
-	}
-	return a.print(block, func(out page) {
-		out.linef("the fleet: %s is blocked until %s", policy.FormatPrefix(block.Prefix), blockEnd(block))
-	})
-}
-
-func (a *app) unblockInFleet(ctx context.Context, cluster fleet.Cluster, prefix netip.Prefix) error {
-	if err := withFleet(ctx, cluster, func(admin *fleet.Admin) error { return admin.Unblock(ctx, prefix) }); err != nil {
-		return err
-	}
-	return a.print(map[string]netip.Prefix{"unblocked": prefix}, func(out page) {
-		out.linef("the fleet: %s is unblocked", policy.FormatPrefix(prefix))
-	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/internal/service"
 )
 
 func (a *app) hostCommands() []*cobra.Command {
@@ -15,20 +16,29 @@ func (a *app) hostCommands() []*cobra.Command {
 }
 
 func (a *app) restoreCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:   "restore",
-		Short: "Give each bridge without a daemon its last good policy again",
-		Long: `Give each bridge without a daemon its last good policy again.
+		Short: "Give each bridge its last good policy again",
+		Long: `Give each bridge its last good policy again.
 
-The package runs this whenever ovs-vswitchd has started, so that a bridge with
-fail_mode=secure does not cut the host off while the service is stopped. It
-covers the bridges in the state directory, or the one that --bridge names, and
-leaves alone those whose policy is Neutron's.`,
+The package runs this whenever ovs-vswitchd starts, before that forwards a packet.
+Where a daemon runs, this waits until the daemon has done so. It covers the bridges
+in the state directory, or the one that --bridge names.
+
+With --follow it keeps running, and looks after each bridge while that has no
+daemon. The package runs that as ovsfw-standby.service.`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			return a.onStandaloneBridges(command, (*firewall.Host).Restore, "has its last good policy again", "")
-		},
 	}
+	follow := command.Flags().Bool("follow", false, "keep doing so while no daemon runs, as ports, flows and the time change")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if *follow {
+			a.config.Log = service.NewLog(a.stderr, a.output == "json")
+			firewall.StandBy(command.Context(), a.config, command.Flags().Changed("bridge"))
+			return nil
+		}
+		return a.onBridges(command, firewall.Bridges, firewall.Restore, "has its last good policy again", "")
+	}
+	return command
 }
 
 func (a *app) uninstallCommand() *cobra.Command {
@@ -43,26 +53,32 @@ the state directory, or the one that --bridge names, and leaves alone those of
 Neutron. Stop the daemon first.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return a.onStandaloneBridges(command, (*firewall.Host).Uninstall, "is no longer filtered",
+			return a.onBridges(command, firewall.StandaloneBridges, uninstall, "is no longer filtered",
 				`; if it has fail_mode=secure for ovsfw's sake, run "ovs-vsctl del-fail-mode" on it`)
 		},
 	}
 }
 
-// onStandaloneBridges goes on after a failure, because each bridge may be the host's only way in.
-func (a *app) onStandaloneBridges(command *cobra.Command, work func(*firewall.Host, context.Context) (bool, error), done, mend string) error {
-	configs, failures := firewall.StandaloneBridges(a.config)
+func uninstall(ctx context.Context, config firewall.Config) (removed bool, err error) {
+	host, err := firewall.Open(ctx, config)
+	if err != nil {
+		return false, err
+	}
+	defer host.Close()
+	return host.Uninstall(ctx)
+}
+
+// onBridges goes on after a failure, because each bridge may be the host's only way in.
+func (a *app) onBridges(command *cobra.Command, list func(firewall.Config) ([]firewall.Config, error),
+	work func(context.Context, firewall.Config) (bool, error), done, mend string,
+) error {
+	configs, failures := list(a.config)
 	changed := []string{}
 	for _, config := range configs {
 		if command.Flags().Changed("bridge") && config.Bridge != a.config.Bridge {
 			continue
 		}
-		did := false
-		host, err := firewall.Open(command.Context(), config)
-		if err == nil {
-			did, err = work(host, command.Context())
-			host.Close()
-		}
+		did, err := work(command.Context(), config)
 		if did {
 			changed = append(changed, config.Bridge)
 		}

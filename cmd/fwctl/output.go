@@ -57,7 +57,7 @@ const (
 var colours = map[string]string{
 	"allow": green, "cleared": green, "filtered": green, "healthy": green, "+": green, "ok:": green,
 	"drop": red, "reject": red, "closed": red, "unhealthy": red, "-": red, "problem:": red, "failure:": red, "UNFILTERED:": red, "DIFFERS:": red,
-	"unknown": yellow, "would clear": yellow, "unfiltered": yellow, "waiting": yellow, "warning:": yellow,
+	"unknown": yellow, "would clear": yellow, "unfiltered": yellow, "audit": yellow, "waiting": yellow, "warning:": yellow,
 }
 
 // paint colours a word that has a colour of its own.

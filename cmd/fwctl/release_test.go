@@ -137,10 +137,12 @@ func TestReleasedJSONKeysAndMetricsRemain(t *testing.T) {
 		collect("version")
 		collect("check -f " + full)
 		collect("export -f " + full)
+		h.Run("ovs-vsctl del-fail-mode br-int") // For a warning.
 		collect("apply -f " + full)
 		h.SendUDP("b", 2, 1, 40000, 53)
 		h.SendUDP("a", 1, 2, 53, 40000)
-		collect("status")
+		_, status, _ := h.try("status --output json") // A policy that learns is unhealthy without a daemon.
+		keys = append(keys, jsonKeys(t, "status", status)...)
 		collect("connections")
 		collect("counters")
 		collect("explain --from b --to a --protocol udp --port 53")

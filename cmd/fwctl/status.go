@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:   "status",
 		Short: "Show ports, policy age, last error, drift and conntrack use",
 		Long: `Show ports, policy age, last error, drift and conntrack use.
@@ -19,14 +19,21 @@ Status compares the bridge with the last good policy, with or without a daemon,
 and names any other owner's flow that takes packets past the policy or loses them.
 It exits with status 1 if there is a problem.`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			status := firewall.ReadStatus(command.Context(), a.config)
-			if err := a.print(status, func(out page) { printStatus(out, status) }); err != nil || status.Healthy {
-				return err
-			}
-			return errReported
-		},
 	}
+	wait := command.Flags().Duration("wait", 0, "return as soon as it is healthy, or after this `TIME`")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		ctx, deadline := command.Context(), time.Now().Add(*wait)
+		status := firewall.ReadStatus(ctx, a.config)
+		for !status.Healthy && time.Now().Before(deadline) && ctx.Err() == nil {
+			time.Sleep(min(200*time.Millisecond, time.Until(deadline)))
+			status = firewall.ReadStatus(ctx, a.config)
+		}
+		if err := a.print(status, func(out page) { printStatus(out, status) }); err != nil || status.Healthy {
+			return err
+		}
+		return errReported
+	}
+	return command
 }
 
 func printStatus(out page, status *firewall.Status) {

@@ -158,7 +158,7 @@ func (w *world) awaitAllowed() {
 
 // checkExplanation leaves out what is no plain new connection between an address's owners.
 func (w *world) checkExplanation(s *stream) {
-	if s.forged || s.answers || s.receiver == unnamed || w.judge(s) == either {
+	if s.forged || s.answers || s.to.Addr() == broadcast || s.receiver == unnamed || w.judge(s) == either {
 		return
 	}
 	var explanation struct {
@@ -179,13 +179,13 @@ type logLine struct {
 	DestinationPort                    uint16 `json:"destination_port"`
 }
 
-// checkLog wants a new line about a packet to shutPort, at which every policy drops.
+// checkLog wants a new line. Every policy drops some of the streams.
 func (w *world) checkLog(since time.Time) {
 	w.within("the log has a drop", func() error {
 		text, err := os.ReadFile(w.logPath())
 		for data := range bytes.Lines(text) {
 			var line logLine
-			if json.Unmarshal(data, &line) != nil || line.DestinationPort != shutPort {
+			if json.Unmarshal(data, &line) != nil || !line.Source.IsValid() { // Half a line, or a count.
 				continue
 			}
 			if problem := w.faultIn(line); problem != "" {
@@ -207,7 +207,7 @@ func (w *world) faultIn(line logLine) string {
 		return "packet"
 	case line.Time.Before(w.born) || line.Time.After(time.Now()):
 		return "time"
-	case line.Port != guestName(w.streams[i].receiver) || line.Direction != "ingress":
+	case line.Port != map[string]string{"ingress": guestName(w.streams[i].receiver), "egress": guestName(w.streams[i].sender)}[line.Direction]:
 		return "port"
 	case line.Verdict != "drop":
 		return "verdict"

@@ -26,6 +26,8 @@ const (
 	longestLife = 3 * time.Hour
 )
 
+var broadcast = netip.MustParseAddr("10.0.255.255")
+
 // A stream is UDP datagrams from one socket to another, all the time.
 type stream struct {
 	sender, receiver int
@@ -64,7 +66,7 @@ func planStreams() (streams []*stream) {
 		add(outside, n, friend, own, shutPort)
 	}
 	add(outside, 0, friend, guestAddress(0).IP, borrowedPort)
-	add(outside, 1, friend, netip.MustParseAddr("10.0.255.255"), shutPort)
+	add(outside, 1, friend, broadcast, shutPort)
 	add(outside, 2, friend, guestAddress(2).IP, shutPort+1).answers = true
 	add(0, outside, guestAddress(0).IP, friend, firstService)
 	add(0, outside, forgedAddress, friend, firstService).forged = true

@@ -62,3 +62,8 @@ func FormatPrefix(prefix netip.Prefix) string {
 	}
 	return prefix.String()
 }
+
+// LinkLocal returns the IPv6 link-local address that EUI-64 makes of m.
+func (m MAC) LinkLocal() netip.Addr {
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
+}

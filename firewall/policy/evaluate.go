@@ -42,6 +42,14 @@ func (p Packet) peer(direction Direction) netip.Addr {
 	return p.Source
 }
 
+// own returns the address at the end of the port that judges the packet.
+func (p Packet) own(direction Direction) netip.Addr {
+	if direction == Egress {
+		return p.Source
+	}
+	return p.Destination
+}
+
 // Verdict is what one port does to a packet, and why.
 type Verdict struct {
 	Allow  bool
@@ -54,7 +62,7 @@ type Verdict struct {
 	// Denied is set if a rule drops or rejects the packet, and Reject if it rejects it.
 	Denied bool
 	Reject bool
-	// Blocked is set if the far end's address is under a [Block].
+	// Blocked is set if the far end's address, or the port's own, is under a [Block].
 	Blocked bool
 	// Audited is set if Allow is true only because the port is in audit mode. The other fields then say
 	// what would have happened.
@@ -71,6 +79,9 @@ func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
 	}
 	if block := x.blockOf(packet.peer(direction)); block != nil {
 		return Verdict{Reason: "blocked: " + block.describe(), Blocked: true}
+	}
+	if block := x.blockOf(packet.own(direction)); block != nil && port.Owns(packet.own(direction)) {
+		return Verdict{Reason: "the port's own address is blocked: " + block.describe(), Blocked: true}
 	}
 	implicit := implicitIngress
 	if direction == Egress {

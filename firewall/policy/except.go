@@ -65,10 +65,10 @@ func appendWithout(parts []netip.Prefix, prefix netip.Prefix, holes []netipx.IPR
 	return netipx.IPRangeFrom(from, to).AppendPrefixes(parts)
 }
 
-// CountMembers is the length of [Index.Members]. It costs nothing for an address group without Except.
+// CountMembers is the length of [Index.Peers]. It costs nothing for an address group without Except.
 func (x *Index) CountMembers(remote Remote) int {
 	if group := x.addressGroups[remote.Name]; remote.IsAddressGroup && group != nil && len(group.Except) == 0 {
 		return len(group.Addresses) + len(group.Listed)
 	}
-	return len(x.Members(remote))
+	return len(x.Peers(remote))
 }

@@ -78,9 +78,20 @@ func without[T any](list []T, goes func(T) bool) []T {
 	return append([]T(nil), slices.DeleteFunc(slices.Clone(list), goes)...)
 }
 
-func (b *Block) describe() string {
-	if b.Until.IsZero() {
-		return FormatPrefix(b.Prefix)
+// WithoutExpiredRules is [Policy.WithoutExpired] for rules and blocks alone. It is for a host without a
+// daemon, where a lease may have been renewed unseen.
+func (p *Policy) WithoutExpiredRules(now time.Time) *Policy {
+	if due := p.NextExpiryOfRules(); due.IsZero() || due.After(now) {
+		return p
 	}
-	return FormatPrefix(b.Prefix) + " until " + b.Until.UTC().Format(time.RFC3339)
+	leaseless := *p
+	leaseless.Learned = nil
+	left := leaseless.WithoutExpired(now)
+	left.Learned = p.Learned
+	return left
+}
+
+// NextExpiryOfRules is [Policy.NextExpiry] for rules and blocks alone.
+func (p *Policy) NextExpiryOfRules() time.Time {
+	return (&Policy{SecurityGroups: p.SecurityGroups, Blocks: p.Blocks}).NextExpiry()
 }

@@ -10,7 +10,11 @@ func (p Packet) isUDP(family Family, source, destination uint16) bool {
 }
 
 func (p Packet) isDHCPRequest() bool { return p.isUDP(IPv4, 68, 67) || p.isUDP(IPv6, 546, 547) }
-func (p Packet) isDHCPReply() bool   { return p.isUDP(IPv4, 67, 68) || p.isUDP(IPv6, 547, 546) }
+
+// isDHCPReply goes by the destination alone, as a client takes an answer from any port.
+func (p Packet) isDHCPReply() bool {
+	return p.isUDP(IPv4, p.SourcePort, 68) || p.isUDP(IPv6, p.SourcePort, 546)
+}
 
 func (p Packet) isIGMP() bool { return p.Protocol == igmp && p.Source.Is4() }
 
@@ -27,7 +31,7 @@ var (
 
 // implicitEgress takes a neighbour advertisement to be for its own source address.
 func implicitEgress(port *Port, p Packet) (verdict Verdict, decided bool) {
-	mayLackAddress := p.isUDP(IPv4, 68, 67) || p.isICMPv6(131, 135, 143) || p.isIGMP()
+	mayLackAddress := p.isUDP(IPv4, 68, 67) || p.isICMPv6(131, 133, 135, 143) || p.isIGMP()
 	switch {
 	case port.Learn.DHCP && p.isUDP(IPv4, 68, 67): // It may be renewing a lease that we have not seen.
 		return allowDHCP, true

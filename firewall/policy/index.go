@@ -30,6 +30,8 @@ type Index struct {
 	sets          map[Remote]memberSets
 	// scans counts the questions about an address group that were answered without its set.
 	scans map[Remote]int
+	// namedInIPv6 has the groups that a rule for IPv6 names. It is made when it is first needed.
+	namedInIPv6 map[string]bool
 	// blocks is made when it is first needed, from blockList.
 	blocks    map[netip.Prefix]*Block
 	blockList []Block
@@ -151,6 +153,48 @@ func (x *Index) Members(remote Remote) []Address {
 	return members
 }
 
+// Peers returns all that a rule matches by naming a remote: its [Index.Members], and the link-local addresses
+// of those whose MAC is known. In IPv6, VRRP and OSPF speak from these alone.
+func (x *Index) Peers(remote Remote) []Address {
+	if remote.IsAddressGroup || !x.isNamedInIPv6(remote.Name) { // To any other rule they would only be flows.
+		return x.Members(remote)
+	}
+	return append(x.Members(remote), x.linkLocals(x.groups[remote.Name])...)
+}
+
+func (x *Index) isNamedInIPv6(group string) bool {
+	if x.namedInIPv6 == nil {
+		x.namedInIPv6 = map[string]bool{}
+		for _, g := range x.groups {
+			for i := range g.Rules {
+				if rule := &g.Rules[i]; x.groups[rule.RemoteGroup] != nil && rule.Covers(IPv6) {
+					x.namedInIPv6[rule.RemoteGroup] = true
+				}
+			}
+		}
+	}
+	return x.namedInIPv6[group]
+}
+
+func (x *Index) linkLocals(group *SecurityGroup) (addresses []Address) {
+	var builder netipx.IPSetBuilder
+	for _, member := range group.Members {
+		if !member.MAC.IsZero() && !member.MAC.IsMulticast() {
+			builder.Add(member.MAC.LinkLocal())
+		}
+	}
+	for _, port := range x.portsOf[group.Name] {
+		if !port.MAC.IsZero() {
+			builder.Add(port.LinkLocal())
+		}
+	}
+	set, _ := builder.IPSet() // It fails only for invalid addresses.
+	for _, prefix := range set.Prefixes() {
+		addresses = append(addresses, Address{Prefix: prefix})
+	}
+	return addresses
+}
+
 type claim struct {
 	mac MAC
 	is4 bool
@@ -206,7 +250,7 @@ func (x *Index) isMember(remote Remote, ip netip.Addr, mac MAC) bool {
 		return x.addressGroups[remote.Name].contains(ip.WithZone(""))
 	}
 	if x.sets[remote] == nil {
-		x.sets[remote] = newMemberSets(x.Members(remote))
+		x.sets[remote] = newMemberSets(x.Peers(remote))
 	}
 	sets := x.sets[remote]
 	return sets.contains(ip, MAC{}) || sets.contains(ip, mac)

@@ -30,10 +30,16 @@ type Policy struct {
 	Notices []string `json:"notices,omitempty"`
 }
 
+// Learns reports whether any port learns addresses, or would.
+func (p *Policy) Learns() bool {
+	return p.UnknownPorts != nil && p.UnknownPorts.Learn != (Learn{}) ||
+		slices.ContainsFunc(p.Ports, func(port Port) bool { return port.Learn != (Learn{}) && !port.Unfiltered })
+}
+
 // Settings apply to every port.
 type Settings struct {
 	PermittedEthertypes []uint16 `json:"permitted_ethertypes,omitempty"`
-	// ConntrackLimit is the most connections that a port may hold; 0 is no limit.
+	// ConntrackLimit is the most connections that a port may hold; 0 leaves that to the host.
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
 	// PassFloods lets broadcast, multicast and unknown unicast reach ports unfiltered.
 	PassFloods bool `json:"pass_floods,omitempty"`
@@ -41,7 +47,13 @@ type Settings struct {
 	LogDrops bool `json:"log_drops,omitempty"`
 	// UnknownPorts is what a VM gets that no port names. With nil, it stays open.
 	UnknownPorts *Template `json:"unknown_ports,omitempty"`
+	// OpensUnknownPorts is set if the policy says in so many words that such a VM is open.
+	OpensUnknownPorts bool `json:"opens_unknown_ports,omitempty"`
 }
+
+// SpeaksOfUnknownPorts reports whether the policy says what a VM gets that it does not name. Only then may it
+// leave out one that is running and filtered.
+func (s Settings) SpeaksOfUnknownPorts() bool { return s.UnknownPorts != nil || s.OpensUnknownPorts }
 
 // Template is what the policy says of every VM that it does not name.
 type Template struct {
@@ -97,15 +109,6 @@ type Learned struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-// Block cuts a prefix off from every filtered port, both ways, whatever the rules say.
-type Block struct {
-	Prefix netip.Prefix `json:"prefix"`
-	// Until is zero for a block that stays.
-	Until time.Time `json:"until,omitzero"`
-	// Shared is set for a block of the whole fleet, which comes and goes with the source's policy.
-	Shared bool `json:"shared,omitempty"`
-}
-
 // Test is a connection, with the verdict that it must get.
 type Test struct {
 	Description string `json:"description,omitempty"`
@@ -131,6 +134,8 @@ type SecurityGroup struct {
 	// Members are on other hosts. The policy's own ports count by themselves.
 	Members []Address `json:"members,omitempty"`
 	Rules   []Rule    `json:"rules,omitempty"`
+	// Kept is set for a group of an earlier policy that a [Port.Kept] needs.
+	Kept bool `json:"kept,omitempty"`
 }
 
 // Label is what people call the group.
@@ -148,6 +153,8 @@ type AddressGroup struct {
 	Listed List   `json:"listed,omitempty"`
 	// Except is taken out of Addresses and Listed.
 	Except []netip.Prefix `json:"except,omitempty"`
+	// Kept is set for a group of an earlier policy that a [Port.Kept] needs.
+	Kept bool `json:"kept,omitempty"`
 }
 
 // Label is what people call the group.
@@ -190,6 +197,8 @@ type Port struct {
 	LearnedIPs []netip.Addr `json:"learned_ips,omitempty"`
 	// FromTemplate is set for a port that [Settings.UnknownPorts] has made.
 	FromTemplate bool `json:"from_template,omitempty"`
+	// Kept is set for a port of an earlier policy, whose VM was running when this one left it out.
+	Kept bool `json:"kept,omitempty"`
 
 	// Audit passes and logs what the rules would drop.
 	Audit    bool `json:"audit,omitempty"`
@@ -235,10 +244,7 @@ func (p *Port) Sources() []Address {
 }
 
 // LinkLocal returns the port's EUI-64 link-local address.
-func (p *Port) LinkLocal() netip.Addr {
-	m := p.MAC
-	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
-}
+func (p *Port) LinkLocal() netip.Addr { return p.MAC.LinkLocal() }
 
 // Owns reports whether the port may send from ip.
 func (p *Port) Owns(ip netip.Addr) bool {

@@ -293,14 +293,21 @@ func (f *follower) watch() {
 	if f.watcher == nil {
 		return
 	}
-	_ = f.watcher.Add(filepath.Dir(f.path))
-	_ = f.watcher.Add(f.path)
+	wanted := map[string]bool{filepath.Dir(f.path): true, filepath.Clean(f.path): true}
 	for _, path := range f.listPaths {
-		_ = f.watcher.Add(filepath.Dir(path))
+		wanted[filepath.Dir(path)] = true
 	}
 	for name := range f.seen {
 		if target, err := filepath.EvalSymlinks(name); err == nil {
-			_ = f.watcher.Add(filepath.Dir(target))
+			wanted[filepath.Dir(target)] = true
 		}
+	}
+	for _, path := range f.watcher.WatchList() { // A link that moves on with each release would use up the host's watches.
+		if !wanted[path] {
+			_ = f.watcher.Remove(path)
+		}
+	}
+	for path := range wanted {
+		_ = f.watcher.Add(path)
 	}
 }

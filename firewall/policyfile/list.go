@@ -136,6 +136,9 @@ func (p *parser) list(node *yaml.Node) (path string, prefixes []netip.Prefix) {
 // parseList reads an address, a prefix or a range from each line. One bad line refuses the whole list,
 // as does a list with no entry: both are what a failed download looks like.
 func parseList(name string, data []byte) *list {
+	if len(data) > yamltree.MaxBytes {
+		return &list{faults: []*yamltree.Error{yamltree.TooLarge(name)}}
+	}
 	result, number := &list{}, 0
 	text := strings.ReplaceAll(string(bytes.TrimPrefix(data, []byte("\ufeff"))), "\r\n", "\n")
 	for line := range strings.Lines(strings.ReplaceAll(text, "\r", "\n")) {

@@ -244,6 +244,7 @@ func (p *parser) document(root *yaml.Node) {
 			setting(p, &p.policy.LogDrops, key, value, p.boolean(value, key))
 		case "unknown_ports":
 			setting(p, &p.policy.UnknownPorts, key, value, p.template(value))
+			p.policy.OpensUnknownPorts = p.policy.UnknownPorts == nil
 			p.places[key] = []place{{p.file, value}}
 		case "tests":
 			section(p, &p.policy.Tests, key, value, p.test)

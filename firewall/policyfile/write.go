@@ -227,6 +227,9 @@ func newDocument(p *policy.Policy) document {
 		}
 	}
 	doc.UnknownPorts = newTemplateDocument(p.UnknownPorts, groups.names)
+	if p.OpensUnknownPorts {
+		doc.UnknownPorts = "open"
+	}
 	for _, t := range p.Tests {
 		doc.Tests = append(doc.Tests, testDocument{
 			From: cmp.Or(ports.names[t.From], t.From), To: cmp.Or(ports.names[t.To], t.To), Ethertype: t.Family,

@@ -96,7 +96,12 @@ func (d Doctor) examineSettings(r *Report, config *osloconf.Config) {
 			"security groups are off for the agent: it would tell ovsfw's driver nothing, and the watcher would begin to enforce them")
 	}
 	switch from := d.Source.(type) {
-	case *source.Cloud: // The driver passes them on itself.
+	case *source.Cloud:
+		if timeout, _ := config.String("ovs", "of_connect_timeout"); timeout == "" {
+			r.add("agent", Warning, "set of_connect_timeout = 30 under [ovs]",
+				"if the daemon dies, the agent goes on reporting to Neutron for another 5 minutes")
+		}
+		// The driver passes these on itself.
 		for _, text := range config.List("securitygroup", "permitted_ethertypes") {
 			if ethertype, err := policy.ParseEthertype(text); err == nil && !slices.Contains(from.Settings.PermittedEthertypes, ethertype) {
 				r.add("agent", Warning, "give --permitted-ethertypes "+text, "the agent permits the ethertype %s, and the watcher would drop it", text)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -77,6 +78,7 @@ func (d Doctor) examineBridge(ctx context.Context, r *Report) (besideAgent bool)
 	defer host.Close()
 	findings, besideAgent, err := host.Examine(ctx, d.readPolicy(ctx, r, host.PortIDs))
 	r.Findings = append(r.Findings, findings...)
+	r.examineNetworkTools(os.DirFS("/etc"), d.Config.Bridge, host.IsSecure())
 	if err != nil {
 		r.add("switch", Failure, "mend that, and ask again", "the bridge could not be examined: %v", err)
 	}

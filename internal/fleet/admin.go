@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -56,12 +57,12 @@ func (a *Admin) reconnect(ctx context.Context) error {
 	}
 }
 
-// swap sets a key if the conditions hold, and returns its new revision, or else 0. If the answer is
-// lost, it asks another member what happened.
-func (a *Admin) swap(ctx context.Context, key, value string, conditions ...etcd.Cmp) (revision int64, err error) {
+// swap sets a key, with some other changes, if the conditions hold, and returns its new revision, or else 0.
+// If the answer is lost, it asks another member what happened.
+func (a *Admin) swap(ctx context.Context, key, value string, others []etcd.Op, conditions ...etcd.Cmp) (revision int64, err error) {
 	ctx = context.WithoutCancel(ctx) // A write that has been sent cannot be called back, so its result must be told.
 	try := func() (int64, error) {
-		reply, err := a.Txn(ctx).If(conditions...).Then(etcd.OpPut(key, value)).Else(etcd.OpGet(key)).Commit()
+		reply, err := a.Txn(ctx).If(conditions...).Then(append(slices.Clip(others), etcd.OpPut(key, value))...).Else(etcd.OpGet(key)).Commit()
 		if err != nil {
 			return 0, err
 		}
@@ -74,6 +75,11 @@ func (a *Admin) swap(ctx context.Context, key, value string, conditions ...etcd.
 		return 0, nil
 	}
 	revision, err = try()
+	if errors.Is(err, rpctypes.ErrNoSpace) { // The write that fills etcd gets that answer, and has gone in.
+		if found, revision, _ := a.get(ctx, key); string(found) == value {
+			return revision, nil
+		}
+	}
 	if err == nil || isDenied(err) {
 		return revision, err
 	}
@@ -86,7 +92,7 @@ func (a *Admin) swap(ctx context.Context, key, value string, conditions ...etcd.
 	return revision, nil
 }
 
-// isDenied reports whether etcd has certainly not made a change, and would not at a second try.
+// isDenied reports whether a second try would meet the same answer.
 func isDenied(err error) bool {
 	return errors.Is(err, rpctypes.ErrPermissionDenied) || errors.Is(err, rpctypes.ErrNoSpace)
 }

@@ -51,19 +51,21 @@ func progressOf(hosts []*Host, serial uint64, canaries []string) (p progress) {
 func (a *Admin) await(ctx context.Context, serial uint64, canaries []string, timeout, hold time.Duration) (progress, error) {
 	var p progress
 	var wellSince time.Time
-	for start := time.Now(); ; {
+	start := time.Now()
+	for lastAnswer := start; ; {
 		asked := time.Now()
 		hosts, overtaken, err := a.poll(ctx, serial)
 		switch {
 		case ctx.Err() != nil:
 			return p, errors.New("interrupted while waiting for the hosts")
-		case err != nil && time.Since(start) > timeout:
+		case err != nil && time.Since(lastAnswer) > max(timeout, electionTime):
 			return p, fmt.Errorf("cannot tell which hosts enforce the policy: %w", err)
 		case err != nil:
 			sleep(ctx, shortestPoll)
 			_ = a.reconnect(ctx) // The next poll finds out.
 			continue
 		}
+		lastAnswer = time.Now()
 		p = progressOf(hosts, serial, canaries)
 		answered := len(p.awaited) == 0
 		if answered && wellSince.IsZero() {

@@ -1,47 +1,127 @@
 package fleet
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"fmt"
-	"math/rand/v2"
-	"net/netip"
+	"maps"
 	"slices"
 	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// maxBlocks also bounds the list of lifted ones. Both together fit into one request.
+// maxBlocks also bounds the lifted ones that are remembered.
 const maxBlocks = 2000
 
 // A blockList is the fleet's blocks. That one is missing from it does not lift it, since the cluster
 // may have lost it. So the list also says which were lifted.
+//
+// In format 1 it is all in one key. In format 2 that key has the serial alone, and each block, lifted or not,
+// is a blockEntry in a key of its own. So a change costs etcd what it changes.
 type blockList struct {
-	Format int            `json:"format"`
-	Serial uint64         `json:"serial"`
+	Format int    `json:"format"`
+	Serial uint64 `json:"serial"`
+	// Edit tells one writer's key from another's with the same serial.
+	Edit   string         `json:"edit,omitempty"`
 	Blocks []policy.Block `json:"blocks,omitempty"`
 	// Lifted has the oldest first.
 	Lifted []lifted `json:"lifted,omitempty"`
 }
 
+const blocksFormat = 2
+
 type lifted struct {
-	Prefix netip.Prefix `json:"prefix"`
+	policy.BlockID
 	// Serial is that of the first list without the block.
 	Serial uint64 `json:"serial"`
 }
 
+type blockEntry struct {
+	policy.Block
+	// Lifted is the serial of the first list without the block, or 0.
+	Lifted uint64 `json:"lifted,omitempty"`
+}
+
+const blocksName = "the fleet's list of blocks"
+
+func isDamagedBlock(b policy.Block) bool {
+	return !b.Prefix.IsValid() || b.Prefix != b.Prefix.Masked() || !b.Shared
+}
+
 func decodeBlocks(data []byte) (blockList, error) {
-	const what = "the fleet's list of blocks"
 	var list blockList
-	if err := decodeVersioned(what, data, &list); err != nil {
+	if err := decodeVersioned(blocksName, data, blocksFormat, &list); err != nil {
 		return blockList{}, err
 	}
-	isDamaged := func(b policy.Block) bool { return !b.Prefix.IsValid() || b.Prefix != b.Prefix.Masked() || !b.Shared }
-	if list.Serial >= 1<<53 || len(list.Blocks) > maxBlocks || slices.ContainsFunc(list.Blocks, isDamaged) {
-		return blockList{}, fmt.Errorf("%s is %w", what, errDamaged)
+	if list.Serial >= 1<<53 || len(list.Blocks) > maxBlocks || slices.ContainsFunc(list.Blocks, isDamagedBlock) {
+		return blockList{}, fmt.Errorf("%s is %w", blocksName, errDamaged)
 	}
 	return list, nil
+}
+
+// storedBlocks are the keys of a blockList.
+type storedBlocks struct {
+	head    blockList
+	headErr error
+	// revision is that of the head's key, or 0.
+	revision int64
+	// entries has nil for one that is damaged.
+	entries map[string]*blockEntry
+}
+
+func (s *storedBlocks) put(layout keys, record *mvccpb.KeyValue) {
+	key := string(record.Key)
+	if key == layout.blocks() {
+		s.head, s.headErr = decodeBlocks(record.Value)
+		s.revision = record.ModRevision
+		return
+	}
+	entry := &blockEntry{}
+	if decodeStrictly(blocksName, record.Value, entry) != nil || isDamagedBlock(entry.Block) || layout.blockEntry(entry.ID()) != key {
+		entry = nil
+	}
+	if s.entries == nil {
+		s.entries = map[string]*blockEntry{}
+	}
+	s.entries[key] = entry
+}
+
+func (s *storedBlocks) delete(layout keys, key string) {
+	if key == layout.blocks() {
+		*s = storedBlocks{entries: s.entries}
+	}
+	delete(s.entries, key)
+}
+
+// list returns all that can be read, even with an error. Beside a head of format 1, entries are left over
+// from a migration that broke off.
+func (s *storedBlocks) list() (blockList, error) {
+	list := s.head
+	if list.Format == 1 {
+		return list, nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.entries)) {
+		switch entry := s.entries[key]; {
+		case entry == nil:
+		case entry.Lifted != 0:
+			list.Lifted = append(list.Lifted, lifted{entry.ID(), entry.Lifted})
+		default:
+			list.Blocks = append(list.Blocks, entry.Block)
+		}
+	}
+	slices.SortStableFunc(list.Lifted, func(a, b lifted) int { return cmp.Compare(a.Serial, b.Serial) })
+	return list, s.err()
+}
+
+func (s *storedBlocks) err() error {
+	for _, entry := range s.entries {
+		if entry == nil && s.headErr == nil && s.head.Format != 1 {
+			return fmt.Errorf("%s is %w", blocksName, errDamaged)
+		}
+	}
+	return s.headErr
 }
 
 func hasEnded(until, now time.Time) bool { return !until.IsZero() && !until.After(now) }
@@ -51,122 +131,31 @@ type heldBlocks struct {
 	serial uint64
 	blocks []policy.Block
 	// lost are those among them that etcd does not have.
-	lost []netip.Prefix
+	lost []policy.BlockID
 }
 
 // after returns what a host holds once it has seen the list. It takes nothing from an older one.
 func (held heldBlocks) after(list blockList, now time.Time) heldBlocks {
 	next := heldBlocks{serial: max(held.serial, list.Serial)}
-	listed, wasLifted := map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
+	listed, wasLifted := map[policy.BlockID]bool{}, map[policy.BlockID]bool{}
 	for _, block := range list.Blocks {
-		listed[block.Prefix] = true
+		listed[block.ID()] = true
 	}
 	for _, l := range list.Lifted {
-		wasLifted[l.Prefix] = l.Serial > held.serial
+		wasLifted[l.BlockID] = l.Serial > held.serial
 	}
 	isCurrent := list.Serial >= held.serial
 	if isCurrent {
 		next.blocks = slices.Clone(list.Blocks)
 	}
 	for _, block := range held.blocks {
-		if isCurrent && listed[block.Prefix] || wasLifted[block.Prefix] || hasEnded(block.Until, now) {
+		if isCurrent && listed[block.ID()] || wasLifted[block.ID()] || hasEnded(block.Until, now) {
 			continue
 		}
 		next.blocks = append(next.blocks, block)
-		if !listed[block.Prefix] {
-			next.lost = append(next.lost, block.Prefix)
+		if !listed[block.ID()] {
+			next.lost = append(next.lost, block.ID())
 		}
 	}
 	return next
-}
-
-// without returns the list with that serial which lifts the prefix, and the blocks that have ended.
-func (list blockList) without(prefix netip.Prefix, serial uint64, now time.Time) blockList {
-	next := blockList{Format: format, Serial: serial}
-	next.Lifted = slices.DeleteFunc(slices.Clone(list.Lifted), func(l lifted) bool { return l.Prefix == prefix })
-	for _, block := range list.Blocks {
-		switch {
-		case block.Prefix == prefix:
-		case hasEnded(block.Until, now): // A host that was away may have it with a later end.
-			next.Lifted = append(next.Lifted, lifted{block.Prefix, serial})
-		default:
-			next.Blocks = append(next.Blocks, block)
-		}
-	}
-	next.Lifted = append(next.Lifted, lifted{prefix, serial})
-	next.Lifted = next.Lifted[max(0, len(next.Lifted)-maxBlocks):]
-	return next
-}
-
-// with returns the list with that serial which has the block, in the place of any for its prefix.
-func (list blockList) with(block policy.Block, serial uint64, now time.Time) blockList {
-	next := list.without(block.Prefix, serial, now)
-	next.Blocks, next.Lifted = append(next.Blocks, block), next.Lifted[:len(next.Lifted)-1]
-	return next
-}
-
-// Blocks lists the fleet's blocks that have not ended.
-func (a *Admin) Blocks(ctx context.Context) ([]policy.Block, error) {
-	list, _, err := a.readBlocks(ctx)
-	now := time.Now()
-	return slices.DeleteFunc(append([]policy.Block{}, list.Blocks...), func(b policy.Block) bool { return hasEnded(b.Until, now) }), err
-}
-
-func (a *Admin) readBlocks(ctx context.Context) (list blockList, revision int64, err error) {
-	data, revision, err := a.get(ctx, a.keys.blocks())
-	if err == nil && revision != 0 {
-		list, err = decodeBlocks(data)
-	}
-	return list, revision, err
-}
-
-// Block cuts a prefix off on every host, until a time or, if that is zero, until it is unblocked.
-func (a *Admin) Block(ctx context.Context, prefix netip.Prefix, until time.Time) error {
-	return a.editBlocks(ctx, func(list blockList, _ []*Host, serial uint64) (blockList, error) {
-		list = list.with(policy.Block{Prefix: prefix.Masked(), Until: until.UTC(), Shared: true}, serial, time.Now())
-		if len(list.Blocks) > maxBlocks {
-			return list, Refusal(fmt.Sprintf("a fleet can have %d blocks; put long lists into an address group", maxBlocks))
-		}
-		return list, nil
-	})
-}
-
-// Unblock lifts a block that etcd has, or that hosts have kept.
-func (a *Admin) Unblock(ctx context.Context, prefix netip.Prefix) error {
-	return a.editBlocks(ctx, func(list blockList, hosts []*Host, serial uint64) (blockList, error) {
-		listed := slices.ContainsFunc(list.Blocks, func(b policy.Block) bool { return b.Prefix == prefix })
-		kept := slices.ContainsFunc(hosts, func(h *Host) bool { return slices.Contains(h.LostBlocks, prefix) })
-		if !listed && !kept {
-			return list, Refusal(fmt.Sprintf("the fleet has no block of %s", policy.FormatPrefix(prefix)))
-		}
-		return list.without(prefix, serial, time.Now()), nil
-	})
-}
-
-// editBlocks tries again if another edit came between, since two blocks are no conflict.
-func (a *Admin) editBlocks(ctx context.Context, edit func(list blockList, hosts []*Host, serial uint64) (blockList, error)) error {
-	hosts, err := a.readHosts(ctx)
-	if err != nil {
-		return err
-	}
-	for {
-		list, revision, err := a.readBlocks(ctx)
-		if err != nil && !errors.Is(err, errDamaged) { // Hosts keep what a damaged list had.
-			return err
-		}
-		now, highest := time.Now(), list.Serial
-		for _, host := range hosts {
-			if isPlausible(host.BlocksSerial, now) {
-				highest = max(highest, host.BlocksSerial)
-			}
-		}
-		if list, err = edit(list, hosts, nextSerial(highest, now)); err != nil {
-			return err
-		}
-		swapped, err := a.swap(ctx, a.keys.blocks(), encode(list), unchanged(a.keys.blocks(), revision))
-		if err != nil || swapped != 0 {
-			return err
-		}
-		sleep(ctx, rand.N(shortestPoll))
-	}
 }

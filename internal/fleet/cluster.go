@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	etcd "go.etcd.io/etcd/client/v3"
@@ -84,8 +86,15 @@ func failFast(ctx context.Context, method string, request, reply any, conn *grpc
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return errNoAnswer
 	}
+	// etcd 3.4 refuses a login that carries the token which has just expired. The client would answer that by
+	// logging in again, without end. A new connection has no token.
+	if strings.HasSuffix(method, "/Authenticate") && errors.Is(rpctypes.Error(err), rpctypes.ErrInvalidAuthToken) {
+		return errTokenExpired
+	}
 	return err
 }
+
+var errTokenExpired = errors.New("the login has expired")
 
 var errNoAnswer = fmt.Errorf("no answer in %s", requestTimeout)
 

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"sync/atomic"
 	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/cenkalti/backoff/v5"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -53,6 +56,8 @@ const (
 	// quietTime is how long a host may be between two members without saying so.
 	quietTime    = 2 * time.Second
 	longestRetry = 3 * time.Second
+	// longestRound is far more than the largest policy takes to fetch.
+	longestRound = time.Minute
 	// A cluster that does not answer may be overloaded, and many hosts that hurry back would keep it so.
 	longestRest = 15 * time.Second
 )
@@ -84,6 +89,10 @@ type follower struct {
 	answer   error
 
 	report Report
+	// full is set from a write that etcd has no room for, until the next beat that succeeds.
+	full bool
+	// watched is link again, for the timer that notices when the loop stands still.
+	watched atomic.Pointer[link]
 }
 
 type dialResult struct {
@@ -101,9 +110,18 @@ func (m Member) Follow(ctx context.Context, daemon Daemon, reload <-chan os.Sign
 		retry: &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: longestRetry},
 	}
 	go f.dial(ctx, 0)
+	stall := time.AfterFunc(longestRound, f.giveUpStalledLink)
+	defer stall.Stop()
 	for pause := shortestLook; ctx.Err() == nil; {
 		settled, err := f.round(ctx)
-		if err != nil {
+		if !stall.Reset(longestRound) {
+			f.told = errStalled.Error()
+		}
+		if errors.Is(err, rpctypes.ErrNoSpace) { // It can still be read, and the host's lease lives on.
+			f.full = true
+			f.nextBeat = time.Now().Add(beatInterval)
+			f.link.reported = ""
+		} else if err != nil {
 			f.lose(ctx, err)
 		}
 		if pause = min(pause+pause/4, longestLook); settled || f.busy { // The daemon's answer wakes the loop.
@@ -115,6 +133,16 @@ func (m Member) Follow(ctx context.Context, daemon Daemon, reload <-chan os.Sign
 	}
 	if f.link != nil {
 		f.link.leave()
+	}
+}
+
+var errStalled = fmt.Errorf("the host has not followed etcd for %s", longestRound)
+
+// giveUpStalledLink is for a call that outlasts all deadlines. The host's lease then runs out, so that the fleet sees it too.
+func (f *follower) giveUpStalledLink() {
+	f.daemon.Report(errStalled)
+	if l := f.watched.Load(); l != nil {
+		l.close()
 	}
 }
 
@@ -169,6 +197,7 @@ func (f *follower) connected(ctx context.Context, result dialResult) {
 		return
 	}
 	f.link, f.nextBeat = result.link, time.Time{}
+	f.watched.Store(f.link)
 	f.distrust(f.touched)
 }
 
@@ -197,7 +226,7 @@ func (f *follower) round(ctx context.Context) (settled bool, err error) {
 	if f.offer(ctx) {
 		settled = false
 	}
-	if f.link == nil || err != nil {
+	if f.link == nil || err != nil || f.full && !beatIsDue {
 		return settled, err
 	}
 	if err := f.link.writeClaims(ctx, edits); err != nil {
@@ -217,6 +246,9 @@ func (f *follower) beat(ctx context.Context) error {
 	f.touched, f.nextBeat = start, start.Add(beatInterval/2+rand.N(beatInterval/2))
 	if f.absence != nil || couldClaim != f.link.mayClaim() {
 		f.absence, f.nextBeat, f.unclaimed = nil, time.Time{}, true // The next round has news for the daemon, or may claim.
+	}
+	if f.full {
+		f.full, f.stale = false, true // Its claims may not have gone in.
 	}
 	f.retry.Reset()
 	return nil
@@ -263,8 +295,10 @@ func (f *follower) trouble() error {
 		return errTwin
 	case f.fault != nil:
 		return f.fault
+	case f.full:
+		return errFull
 	}
-	return f.link.blocksErr
+	return f.link.blocks.err()
 }
 
 // tellDaemon reports each trouble once. Without one, it confirms the policy at each beat.

@@ -136,7 +136,7 @@ func TestAHostThatRefusesAPolicyStopsACanaryAndStillGetsBlocks(t *testing.T) {
 	want.Fails(t, s.push(logging(), "other"), "host picky refused")
 	s.awaitStatus("host picky is behind")
 
-	want.NoError(t, s.Block(t.Context(), policy.HostPrefix(ip4), time.Time{}))
+	want.NoError(t, s.Block(t.Context(), policy.Block{Prefix: policy.HostPrefix(ip4)}))
 	s.awaitShared(picky, 0, 1)
 	want.Got(s.Rollback(t.Context(), Rollout{Wait: true, Timeout: time.Minute}))(t)
 	want.Equal(t, "the other host has it", other.FleetPolicy().LogDrops, false)
@@ -148,7 +148,7 @@ func TestAddressesAndBlocksOutliveTheCluster(t *testing.T) {
 	a, b := s.join("a", &fakeDaemon{}), s.join("b", &fakeDaemon{})
 	want.NoError(t, s.push(policytest.TwoVMs(53)))
 	a.set(holding(probe(vm1)))
-	want.NoError(t, s.Block(t.Context(), policy.HostPrefix(ip4), time.Time{}))
+	want.NoError(t, s.Block(t.Context(), policy.Block{Prefix: policy.HostPrefix(ip4)}))
 	s.awaitShared(b, 1, 1)
 
 	// With its owner away, only b's memory has the address.
@@ -165,10 +165,10 @@ func TestAddressesAndBlocksOutliveTheCluster(t *testing.T) {
 
 	s.join("a", a)
 	ovstest.Until(t, "the address is in etcd again", func() bool { return len(want.Got(s.Read(t.Context()))(t).Learned) == 1 })
-	want.NoError(t, s.Unblock(t.Context(), policy.HostPrefix(ip4)))
+	want.NoError(t, s.Unblock(t.Context(), policy.BlockID{Prefix: policy.HostPrefix(ip4)}))
 	a.set(plugged(vm1))
 	s.awaitShared(b, 0, 0)
-	want.Fails(t, s.Unblock(t.Context(), policy.HostPrefix(ip4)), "no block")
+	want.Fails(t, s.Unblock(t.Context(), policy.BlockID{Prefix: policy.HostPrefix(ip4)}), "no block")
 }
 
 func TestForgettingAHostFreesItsAddresses(t *testing.T) {
@@ -221,7 +221,7 @@ func TestBlocksAtOnceAreAllKept(t *testing.T) {
 		admin := want.Got(Open(t.Context(), s.cluster))(t)
 		blockers.Go(func() {
 			defer admin.Close()
-			want.Equal(t, "error", admin.Block(t.Context(), policy.HostPrefix(netip.AddrFrom4([4]byte{10, 0, 0, n})), time.Time{}), nil)
+			want.Equal(t, "error", admin.Block(t.Context(), policy.Block{Prefix: policy.HostPrefix(netip.AddrFrom4([4]byte{10, 0, 0, n}))}), nil)
 		})
 	}
 	blockers.Wait()

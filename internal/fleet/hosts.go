@@ -9,12 +9,16 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	etcd "go.etcd.io/etcd/client/v3"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // Report is what a host says about itself. It decides nothing on other hosts, so fields that a later
 // release adds are skipped.
 type Report struct {
 	Version string `json:"version"`
+	// Format is the newest that the host reads, or 0 for format 1.
+	Format int `json:"format,omitempty"`
 	// Serial is that of the manifest whose policy packets meet, and Policy the name of that policy.
 	Serial uint64 `json:"serial"`
 	Policy string `json:"policy"`
@@ -29,6 +33,8 @@ type Report struct {
 	// blocks that it keeps though etcd has no word of them.
 	BlocksSerial uint64         `json:"blocks_serial,omitempty"`
 	LostBlocks   []netip.Prefix `json:"lost_blocks,omitempty"`
+	// Lost are the same with their owners.
+	Lost []policy.BlockID `json:"lost_block_owners,omitempty"`
 }
 
 // Host is what etcd knows of one.

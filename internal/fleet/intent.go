@@ -112,7 +112,9 @@ func (f *follower) readAddresses(now time.Time) {
 		f.carryUntil = now.Add(carryTime)
 	}
 	f.clusterWasBehind = clusterIsBehind
-	f.blocks, f.owned = f.blocks.after(f.link.blocks, now), owners(f.link.claims)
+	list, _ := f.link.blocks.list() // The host keeps what a damaged one lacks, and reports the damage.
+	f.blocks = f.blocks.after(list, now)
+	f.owned = owners(f.link.claims)
 	for had := range f.here.ended {
 		if f.carried != nil {
 			f.carried.caughtUp[had.address] = true

@@ -7,20 +7,32 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // keys is a fleet's prefix, without a slash at its end.
 type keys string
 
 // Hosts watch everything under shared, and nothing else. So what only the admin reads is elsewhere.
-func (k keys) shared() string   { return string(k) + "/shared/" }
-func (k keys) manifest() string { return k.shared() + "manifest" }
-func (k keys) blocks() string   { return k.shared() + "blocks" }
-func (k keys) claims() string   { return k.shared() + "learned/" }
+func (k keys) shared() string       { return string(k) + "/shared/" }
+func (k keys) manifest() string     { return k.shared() + "manifest" }
+func (k keys) blocks() string       { return k.shared() + "blocks" }
+func (k keys) blockEntries() string { return k.shared() + "blocks/" }
+func (k keys) claims() string       { return k.shared() + "learned/" }
+
+func (k keys) blockEntry(id policy.BlockID) string {
+	key := k.blockEntries() + id.Prefix.String() + "/" + url.PathEscape(id.Owner)
+	if id.Culprit.IsValid() {
+		key += "/" + id.Culprit.String()
+	}
+	return key
+}
 
 func (k keys) claimsOf(host string) string { return k.claims() + host + "/" }
 
@@ -56,18 +68,23 @@ func CheckHostID(id string) error {
 	return nil
 }
 
-// format is that of the manifest, with the policies that it names, and of the list of blocks.
-const format = 1
+const (
+	// format is that of the manifest.
+	format = 1
+	// hostFormat is what a host says that it reads. Since 2 that includes blocks with a key each, and a policy
+	// that calls unknown ports open.
+	hostFormat = 2
+)
 
 // decodeVersioned reads a record that has a "format".
-func decodeVersioned(what string, data []byte, into any) error {
+func decodeVersioned(what string, data []byte, newest int, into any) error {
 	var head struct {
 		Format int `json:"format"`
 	}
 	err := json.Unmarshal(data, &head)
 	switch {
-	case err == nil && head.Format > format:
-		return fmt.Errorf("%s has format %d, and this fwctl reads format %d; upgrade it", what, head.Format, format)
+	case err == nil && head.Format > newest:
+		return fmt.Errorf("%s has format %d, and this fwctl reads format %d; upgrade it", what, head.Format, newest)
 	case err != nil || head.Format < 1:
 		return fmt.Errorf("%s is %w", what, errDamaged)
 	}

@@ -24,8 +24,11 @@ func (f *follower) lookAtDaemon() (settled bool) {
 	}
 
 	next := Report{
-		Version: f.Version, Serial: f.report.Serial, Policy: f.report.Policy, Problems: abridge(status.Problems),
-		Warnings: f.warnings(), Ports: map[string]string{}, BlocksSerial: f.blocks.serial, LostBlocks: f.blocks.lost,
+		Version: f.Version, Format: hostFormat, Serial: f.report.Serial, Policy: f.report.Policy, Problems: abridge(status.Problems),
+		Warnings: f.warnings(), Ports: map[string]string{}, BlocksSerial: f.blocks.serial, Lost: f.blocks.lost,
+	}
+	for _, id := range f.blocks.lost {
+		next.LostBlocks = append(next.LostBlocks, id.Prefix)
 	}
 	for _, port := range status.Ports {
 		if port.Interface != "" {
@@ -47,8 +50,8 @@ func (f *follower) lookAtDaemon() (settled bool) {
 
 func (f *follower) warnings() []string {
 	warnings := slices.Clone(f.waiting)
-	for _, prefix := range f.blocks.lost {
-		warnings = append(warnings, "it keeps the block of "+policy.FormatPrefix(prefix)+", which etcd has lost; block it again, or unblock it")
+	for _, id := range f.blocks.lost {
+		warnings = append(warnings, "it keeps the block of "+policy.FormatPrefix(id.Prefix)+", which etcd has lost; block it again, or unblock it")
 	}
 	return abridge(warnings)
 }

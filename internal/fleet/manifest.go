@@ -42,7 +42,7 @@ type Canary struct {
 
 func decodeManifest(data []byte) (*manifest, error) {
 	m := &manifest{}
-	if err := decodeVersioned("the fleet's manifest", data, m); err != nil {
+	if err := decodeVersioned("the fleet's manifest", data, format, m); err != nil {
 		return nil, err
 	}
 	isDamaged := func(v Version) bool { return len(v.Digest) != 64 || v.Chunks < 1 || v.Chunks > maxChunks }

@@ -15,8 +15,7 @@ type mirror struct {
 	// manifest is nil, and manifestErr says why, if there is none that can be read.
 	manifest    *manifest
 	manifestErr error
-	blocks      blockList
-	blocksErr   error
+	blocks      storedBlocks
 	claims      map[claimKey]claim
 	// damaged has the host of each key that is not a claim, though it is among them.
 	damaged map[string]string
@@ -33,8 +32,8 @@ func (m *mirror) put(record *mvccpb.KeyValue) {
 	switch at, isClaim := m.claimAt(key); {
 	case key == m.layout.manifest():
 		m.manifest, m.manifestErr = decodeManifest(record.Value)
-	case key == m.layout.blocks():
-		m.blocks, m.blocksErr = decodeBlocks(record.Value)
+	case strings.HasPrefix(key, m.layout.blocks()):
+		m.blocks.put(m.layout, record)
 	case isClaim:
 		if c, valid := decodeClaim(at, record.Value); valid {
 			c.created = record.CreateRevision
@@ -49,8 +48,8 @@ func (m *mirror) delete(key string) {
 	switch at, isClaim := m.claimAt(key); {
 	case key == m.layout.manifest():
 		m.manifest, m.manifestErr = nil, errNoPolicy
-	case key == m.layout.blocks():
-		m.blocks, m.blocksErr = blockList{}, nil
+	case strings.HasPrefix(key, m.layout.blocks()):
+		m.blocks.delete(m.layout, key)
 	case isClaim:
 		delete(m.claims, at)
 		delete(m.damaged, key)

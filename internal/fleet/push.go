@@ -56,6 +56,9 @@ func (a *Admin) Push(ctx context.Context, p *policy.Policy, rollout Rollout) (*P
 		if p.Ports == nil && (p.UnknownPorts == nil || push.manifest.Current.Ports > 0) {
 			return Refusal(`the policy has no "ports" and may be cut short; to name no port, add "ports: []"`)
 		}
+		if err := push.checkHosts(ctx, p); err != nil {
+			return err
+		}
 		if err := push.checkCanaries(rollout.Canaries); err != nil {
 			return err
 		}
@@ -166,7 +169,7 @@ func (p *push) commit(ctx context.Context, next manifest) error {
 		}
 	}
 	next.Format, next.Serial = format, nextSerial(highest, now)
-	revision, err := p.swap(ctx, p.keys.manifest(), encode(next), unchanged(p.keys.manifest(), p.revision), p.holdsLock())
+	revision, err := p.swap(ctx, p.keys.manifest(), encode(next), nil, unchanged(p.keys.manifest(), p.revision), p.holdsLock())
 	if err != nil {
 		return err
 	}

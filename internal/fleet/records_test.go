@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/internal/policytest"
 	"github.com/ovsfw/ovsfw/internal/want"
@@ -89,6 +91,28 @@ func FuzzRecords(f *testing.F) {
 
 func block(prefix string) policy.Block {
 	return policy.Block{Prefix: netip.MustParsePrefix(prefix), Shared: true}
+}
+
+// edited returns the list that a host reads once an edit has been written.
+func (list blockList) edited(edit blockEdit, serial uint64, now time.Time) blockList {
+	admin, stored := &Admin{conn: &conn{keys: "/f"}}, storedBlocks{head: blockList{Format: blocksFormat, Serial: serial}}
+	ops := admin.entriesOf(list)
+	for _, change := range admin.changedEntries(&stored, list, edit, now) {
+		ops = append(ops, change(serial))
+	}
+	for _, op := range ops {
+		stored.put(admin.keys, &mvccpb.KeyValue{Key: op.KeyBytes(), Value: op.ValueBytes()})
+	}
+	next, _ := stored.list()
+	return next
+}
+
+func (list blockList) with(block policy.Block, serial uint64, now time.Time) blockList {
+	return list.edited(blockEdit{add: []policy.Block{block}}, serial, now)
+}
+
+func (list blockList) without(prefix netip.Prefix, serial uint64, now time.Time) blockList {
+	return list.edited(blockEdit{lift: []policy.BlockID{{Prefix: prefix}}}, serial, now)
 }
 
 func TestABlockGoesOnlyWhenItIsLifted(t *testing.T) {

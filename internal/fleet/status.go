@@ -27,6 +27,16 @@ type Status struct {
 	Canary *Canary     `json:"canary,omitempty"`
 	Hosts  []*Host     `json:"hosts"`
 	Ports  []Placement `json:"ports"`
+	Open   []OpenVM    `json:"open_vms"`
+}
+
+// OpenVM is a VM on a live host whose packets no rule stops.
+type OpenVM struct {
+	// Name is its port's, or else its interface's.
+	Name string `json:"name"`
+	Host string `json:"host"`
+	// State is "unfiltered" or "audit".
+	State string `json:"state"`
 }
 
 // Placement is where one of the policy's ports is plugged.
@@ -45,14 +55,14 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Status{Problems: []string{}, Warnings: []string{}, Ports: []Placement{}}
+	s := &Status{Problems: []string{}, Warnings: []string{}, Ports: []Placement{}, Open: []OpenVM{}}
 	if s.Hosts, err = a.readHosts(ctx); err != nil {
 		return nil, err
 	}
 	if err := a.addLastContacts(ctx, s.Hosts); err != nil {
 		return nil, err
 	}
-	for _, err := range []error{shared.manifestErr, shared.blocksErr} {
+	for _, err := range []error{a.alarm(ctx), shared.manifestErr, shared.blocks.err()} {
 		if err != nil {
 			s.Problems = append(s.Problems, err.Error())
 		}
@@ -122,6 +132,11 @@ func (s *Status) judge(damaged map[string]string) {
 		default:
 			host.State = "ok"
 		}
+		for _, name := range slices.Sorted(maps.Keys(host.Ports)) {
+			if state := host.Ports[name]; host.Live && (state == "unfiltered" || state == "audit") {
+				s.Open = append(s.Open, OpenVM{name, host.ID, state})
+			}
+		}
 		for _, warning := range host.Warnings {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("host %s: %s", host.ID, warning))
 		}
@@ -187,7 +202,8 @@ func (a *Admin) Read(ctx context.Context) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(shared.manifestErr, shared.blocksErr); err != nil {
+	blocks, blocksErr := shared.blocks.list()
+	if err := errors.Join(shared.manifestErr, blocksErr); err != nil {
 		return nil, err
 	}
 	p, err := a.download(ctx, shared.manifest.Current)
@@ -195,6 +211,6 @@ func (a *Admin) Read(ctx context.Context) (*policy.Policy, error) {
 		return nil, err
 	}
 	p.Serial, p.Learned = shared.manifest.Serial, grants(owners(shared.claims), local{})
-	p.Blocks, p.BlocksSerial = shared.blocks.Blocks, shared.blocks.Serial
+	p.Blocks, p.BlocksSerial = blocks.Blocks, blocks.Serial
 	return p, p.Validate()
 }

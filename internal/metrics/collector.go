@@ -86,7 +86,7 @@ func (out emitter) status(status *firewall.Status) {
 	for _, i := range status.Interference {
 		out.emit("interference", "1 for each flow or setting that keeps packets from meeting the policy.", 1, "effect", i.Effect, "cause", i.Cause)
 	}
-	states := map[string]float64{"filtered": 0, "unfiltered": 0, "closed": 0, "waiting": 0}
+	states := map[string]float64{"filtered": 0, "audit": 0, "unfiltered": 0, "closed": 0, "waiting": 0}
 	var unfilteredVMs float64
 	for _, port := range status.Ports {
 		states[port.State]++

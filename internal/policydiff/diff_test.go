@@ -51,7 +51,7 @@ func TestMeaningIsComparedAndNotText(t *testing.T) {
 		{"name: a,", "name: a, mode: audit,", "a ingress drop>audit anything"},
 		{"name: b,", "name: b, serves: [dhcp],", "b egress drop>allow udp 68"},
 		{"[10.0.0.1]", "[10.0.0.1, 10.0.0.2]", "a egress drop>allow igmp, udp 67, anywhere: udp 10.0.0.2:68"},
-		{"  - {name: b", "# ", "b ingress drop>allow anything, anywhere"},
+		{"  - {name: b", "# ", "b ingress drop>allow anything but udp 68, anywhere"},
 		{"flood: filter", "unknown_ports: closed", "(unknown ports) egress allow>drop anything, anywhere"},
 		{"flood: filter", "flood: pass", "{ flood filter pass}"},
 		{"ports: 80-90", "ports: 80-90, expires: 2999-01-01T00:00:00Z", "{a rules that expire none ingress IPv4 tcp 80-90 until 2999"},

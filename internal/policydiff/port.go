@@ -42,7 +42,7 @@ func (c *comparison) peersOf(s *side, r *policy.Rule, family policy.Family) *rem
 		return &remote{{}: c.sets.of(cmp.Or(r.RemotePrefix, everywhere[family]))}
 	}
 	if s.remotes[name] == nil {
-		s.remotes[name] = c.sets.remoteOf(s.index.Members(name))
+		s.remotes[name] = c.sets.remoteOf(s.index.Peers(name))
 	}
 	return s.remotes[name]
 }

@@ -75,8 +75,8 @@ func Random(r *rand.Rand, stateless bool) *policy.Policy {
 	return p
 }
 
-// RandomWithDenials is [Random], stateless ports included, with rules that drop, reject and log, ports in
-// audit mode, and exceptions to the address group.
+// RandomWithDenials is [Random], stateless ports included, with rules that drop, reject and log, source
+// ports and helpers, ports that serve or are in audit mode, and exceptions to the address group.
 func RandomWithDenials(r *rand.Rand) *policy.Policy {
 	p := Random(r, true)
 	p.LogDrops = r.IntN(4) == 0
@@ -97,14 +97,42 @@ func RandomWithDenials(r *rand.Rand) *policy.Policy {
 		}
 		for i := range group.Rules {
 			group.Rules[i].Log = r.IntN(5) == 0
+			refine(r, &group.Rules[i], group.Stateless)
 		}
 	}
 	for i := range p.Ports {
 		if port := &p.Ports[i]; !port.Unfiltered {
 			port.Audit, port.LogDrops = r.IntN(5) == 0, r.IntN(4) == 0
+			port.Serves = policy.Serves{DHCP: r.IntN(3) == 0, RouterAdvertisements: r.IntN(3) == 0}
 		}
 	}
 	return p
+}
+
+// FirstSourcePort is where the source ports of probes must begin, for rules to meet them.
+const FirstSourcePort = 30000
+
+// refine may give a rule source ports, or a helper.
+func refine(r *rand.Rand, rule *policy.Rule, stateless bool) {
+	if !rule.Protocol.Set || !policy.HasPorts(rule.Protocol.Value) {
+		return
+	}
+	if r.IntN(4) == 0 {
+		middle := uint16(FirstSourcePort + r.IntN(100))
+		rule.SourcePorts = []policy.PortRange{Pick(r, policy.PortRange{Last: middle}, policy.PortRange{First: middle, Last: 65535})}
+	}
+	if rule.Action == policy.Allow && len(rule.Ports) > 0 && !stateless && r.IntN(3) == 0 {
+		rule.Helper = map[uint8]string{policy.TCP: "ftp", policy.UDP: "tftp"}[rule.Protocol.Value]
+	}
+}
+
+// Blocks returns up to two, of outsiders or of the ports' own addresses.
+func Blocks(r *rand.Rand, p *policy.Policy) (blocks []policy.Block) {
+	for n := range r.IntN(3) {
+		ip := Pick(r, Pick(r, Outsiders...), Pick(r, p.Ports[r.IntN(len(p.Ports))].Addresses()...).Prefix.Addr())
+		blocks = append(blocks, policy.Block{Prefix: netip.PrefixFrom(ip, ip.BitLen()-n).Masked()})
+	}
+	return blocks
 }
 
 func rule(r *rand.Rand, groups int) policy.Rule {

@@ -37,10 +37,15 @@ func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, 
 // fileStart is the place of a fault that concerns a whole file.
 var fileStart = &yaml.Node{}
 
+// TooLarge is the fault of a file of which [ReadAll] has returned more than [MaxBytes].
+func TooLarge(file string) *Error {
+	return At(file, fileStart, "the file is larger than the limit of %d MiB", MaxBytes>>20)
+}
+
 // Parse returns the documents in data that are not empty. There is at least one.
 func (b *Budget) Parse(file string, data []byte) ([]*yaml.Node, *Error) {
 	if len(data) > MaxBytes {
-		return nil, At(file, fileStart, "the file is larger than the limit of %d MiB", MaxBytes>>20)
+		return nil, TooLarge(file)
 	}
 	text, err := decode(data)
 	if err != nil {

@@ -10,6 +10,15 @@ vmid=$1 phase=$2
 [ "$phase" = post-start ] && [ -n "$PVE_MIGRATED_FROM" ] || exit 0
 config=${PVE_NODE_DIR:-/etc/pve/local}/qemu-server/$vmid.conf
 
+# Since Proxmox VE 8.2 each node's host key is in a file of its own, under the node's name.
+source_fwctl() {
+	known=${PVE_NODE_DIR:-/etc/pve/local}/../$PVE_MIGRATED_FROM/ssh_known_hosts
+	address=$(sed -n "s/^ *\"$PVE_MIGRATED_FROM\":.*\"ip\": *\"\([^\"]*\)\".*/\1/p" "${PVE_MEMBERS:-/etc/pve/.members}")
+	set -- -o "HostKeyAlias=$PVE_MIGRATED_FROM" "root@${address:-$PVE_MIGRATED_FROM}" fwctl "$@"
+	[ ! -e "$known" ] || set -- -o "UserKnownHostsFile=$known" -o GlobalKnownHostsFile=none "$@"
+	timeout 20 ssh -n -o BatchMode=yes "$@"
+}
+
 fetch() {
 	# The VM's file moves to this node when the source has paused it for good. Give up after two hours.
 	tries=0
@@ -19,7 +28,7 @@ fetch() {
 	done
 	# Snapshots follow in sections of their own.
 	sed -n '/^\[/q; s/^net\([0-9]*\):.*=\(\([0-9A-Fa-f]\{2\}:\)\{5\}[0-9A-Fa-f]\{2\}\).*/\2/p' "$config" | while read -r mac; do
-		timeout 20 ssh -n -o BatchMode=yes "root@$PVE_MIGRATED_FROM" fwctl connections --export "$mac" | fwctl connections --import -
+		source_fwctl connections --export "$mac" | fwctl connections --import -
 	done
 }
 

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -109,4 +110,30 @@ func (d *Download) AwaitProgress(t T) {
 	t.Helper()
 	before := d.Bytes()
 	Until(t, "the TCP stream moves", func() bool { return d.Bytes() > before+1 })
+}
+
+// Echoes sends a datagram to a server that it starts in another guest, and reports whether that comes back whole.
+// It waits longer for one that is expected.
+func (g *Guest) Echoes(server *Guest, to netip.Addr, port uint16, size int, expected bool) bool {
+	listener, client := server.listenUDP(int(port)), g.listenUDP(0)
+	defer listener.Close()
+	patience := 300 * time.Millisecond
+	if expected {
+		patience = 10 * time.Second
+	}
+	Must(g.T, errors.Join(listener.SetDeadline(time.Now().Add(patience)), client.SetDeadline(time.Now().Add(patience))))
+	data := make([]byte, size)
+	_, err := client.WriteToUDPAddrPort(data, netip.AddrPortFrom(to, port))
+	Must(g.T, err)
+	got, from, err := listener.ReadFromUDPAddrPort(data)
+	if err != nil || !expected { // A denied one has leaked if it gets this far.
+		return err == nil
+	}
+	if to != server.IP { // No connection admits an answer to a broadcast.
+		return got == size
+	}
+	_, err = listener.WriteToUDPAddrPort(data[:got], from)
+	Must(g.T, err)
+	got, err = client.Read(data)
+	return err == nil && got == size
 }

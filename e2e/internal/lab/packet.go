@@ -122,6 +122,15 @@ func (p Packet) frames(token []byte) (frames [][]byte) {
 
 func (p Packet) ip(payload []byte, offset int, more bool) []byte {
 	addresses := slices.Concat(p.Source.AsSlice(), p.Destination.AsSlice())
+	if p.Source.Is6() && (offset > 0 || more) {
+		const fragmentHeader = 44
+		position := uint16(offset)
+		if more {
+			position |= 1
+		}
+		payload = slices.Concat([]byte{p.Protocol, 0}, words(position, p.DestinationPort, p.SourcePort), payload)
+		p.Protocol = fragmentHeader
+	}
 	if p.Source.Is6() {
 		return slices.Concat(words(0x6000, 0, uint16(len(payload))), []byte{p.Protocol, 255}, addresses, payload)
 	}
@@ -145,8 +154,12 @@ func (p Packet) transport(payload []byte) []byte {
 	case policy.UDP:
 		segment := slices.Concat(ports, words(uint16(8+len(payload)), 0), payload)
 		return withChecksum(segment, 6, pseudo(segment))
-	case policy.SCTP: // An INIT chunk.
-		segment := slices.Concat(ports, make([]byte, 8), words(0x0100, uint16(24+len(payload)), 0, 1, 1, 0, 1, 1, 0, 1, 0x8005, uint16(4+len(payload))), payload)
+	case policy.SCTP: // An INIT chunk, or for a reply an INIT ACK.
+		tag, chunk := words(0, 0), uint16(0x0100)
+		if p.Flags == SYN|ACK {
+			tag, chunk = words(0, 1), 0x0200
+		}
+		segment := slices.Concat(ports, tag, make([]byte, 4), words(chunk, uint16(24+len(payload)), 0, 1, 1, 0, 1, 1, 0, 1, 0x8005, uint16(4+len(payload))), payload)
 		binary.LittleEndian.PutUint32(segment[8:], crc32.Checksum(segment, crc32.MakeTable(crc32.Castagnoli)))
 		return segment
 	case policy.ICMP:

@@ -1,5 +1,5 @@
 // Package amend is the one step between a source's policy and the transaction. It adds what the host
-// knows: ports from the template, learned addresses, blocks and a rollback. It leaves out what has
+// knows: ports from the template or from an earlier policy, learned addresses, blocks and a rollback. It leaves out what has
 // expired. It is pure, and the daemon, apply and plan all take it.
 package amend
 
@@ -28,6 +28,10 @@ type Additions struct {
 	Blocks      []policy.Block
 	Learned     []policy.Learned
 	TemplateVMs map[policy.MAC]time.Time
+	// Last, unless nil, is the record whose running VMs must not lose their filter.
+	Last *state.Record
+	// LeasesEnd is for a daemon. Without one, a lease may have been renewed unseen.
+	LeasesEnd bool
 }
 
 // AdditionsOf returns what a record carries. It may be nil.
@@ -35,7 +39,7 @@ func AdditionsOf(record *state.Record) Additions {
 	if record == nil {
 		return Additions{}
 	}
-	return Additions{Blocks: blocksOf(record.Policy, false), Learned: record.Policy.Learned, TemplateVMs: record.TemplateVMs}
+	return Additions{Blocks: blocksOf(record.Policy, false), Learned: record.Policy.Learned, TemplateVMs: record.TemplateVMs, Last: record}
 }
 
 // Record returns what is to be enforced and stored. It replaces any additions that the record has, and
@@ -51,7 +55,13 @@ func Record(record *state.Record, carried Additions, view *ovsdb.View, now time.
 		p.Learned = record.Policy.Learned
 	}
 	p.Blocks = append(p.Blocks, carried.Blocks...)
-	p = *p.WithoutExpired(now)
+	keepLeftOut(&p, record, carried.Last, view)
+	due := record.Policy.NextExpiryOfRules()
+	p = *p.WithoutExpiredRules(now)
+	if carried.LeasesEnd {
+		due = record.Policy.NextExpiry()
+		p = *p.WithoutExpired(now)
+	}
 
 	templateVMs := addTemplatePorts(&p, record.IsShared(), carried.TemplateVMs, view, now)
 	if admitted := handOut(&p); !record.IsShared() { // A fleet's list stays as it was offered.
@@ -60,7 +70,7 @@ func Record(record *state.Record, carried Additions, view *ovsdb.View, now time.
 
 	next := *record
 	next.Policy, next.TemplateVMs = &p, templateVMs
-	if due := record.Policy.NextExpiry(); (due.IsZero() || due.After(now)) && haveSameAdditions(record, &next) {
+	if (due.IsZero() || due.After(now)) && haveSameAdditions(record, &next) {
 		return record
 	}
 	return &next
@@ -92,14 +102,20 @@ func Source(record *state.Record) *state.Record {
 func bare(p *policy.Policy) *policy.Policy {
 	plain := *p
 	plain.Ports, plain.Blocks, plain.Learned = slices.Clip(p.Ports), blocksOf(p, true), nil
-	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.FromTemplate || port.LearnedIPs != nil }) {
-		plain.Ports = slices.DeleteFunc(slices.Clone(p.Ports), func(port policy.Port) bool { return port.FromTemplate })
+	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return isAdded(port) || port.LearnedIPs != nil }) {
+		plain.Ports = slices.DeleteFunc(slices.Clone(p.Ports), isAdded)
 		for i := range plain.Ports {
 			plain.Ports[i].LearnedIPs = nil
 		}
 	}
+	if slices.ContainsFunc(p.Ports, isKept) {
+		plain.SecurityGroups = slices.DeleteFunc(slices.Clone(p.SecurityGroups), func(g policy.SecurityGroup) bool { return g.Kept })
+		plain.AddressGroups = slices.DeleteFunc(slices.Clone(p.AddressGroups), func(g policy.AddressGroup) bool { return g.Kept })
+	}
 	return &plain
 }
+
+func isAdded(port policy.Port) bool { return port.FromTemplate || port.Kept }
 
 func blocksOf(p *policy.Policy, shared bool) (blocks []policy.Block) {
 	for _, block := range p.Blocks {
@@ -172,10 +188,10 @@ func handOut(p *policy.Policy) []policy.Learned {
 
 func haveSameAdditions(a, b *state.Record) bool {
 	samePort := func(x, y policy.Port) bool {
-		return slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!x.FromTemplate && !y.FromTemplate || reflect.DeepEqual(x, y))
+		return slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!isAdded(x) && !isAdded(y) || reflect.DeepEqual(x, y))
 	}
 	sameBlock := func(x, y policy.Block) bool {
-		return x.Prefix == y.Prefix && x.Shared == y.Shared && x.Until.Equal(y.Until)
+		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until)
 	}
 	return maps.EqualFunc(a.TemplateVMs, b.TemplateVMs, time.Time.Equal) && slices.EqualFunc(a.Policy.Ports, b.Policy.Ports, samePort) &&
 		slices.EqualFunc(a.Policy.Blocks, b.Policy.Blocks, sameBlock) && slices.EqualFunc(a.Policy.Learned, b.Policy.Learned, learn.Same)

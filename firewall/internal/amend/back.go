@@ -13,7 +13,7 @@ func OnTrial(offered, last *state.Record, number int, until time.Time) *state.Re
 	var back state.Record
 	switch {
 	case last == nil:
-		back = *offered.With(&policy.Policy{})
+		back = *offered.With(&policy.Policy{Settings: policy.Settings{OpensUnknownPorts: true}})
 		back.CloseNewPorts = false
 	case last.Trial != nil: // What was never confirmed is nothing to go back to.
 		back = *last.Trial.Back
@@ -41,7 +41,7 @@ func EndTrial(record *state.Record, now time.Time) *state.Record {
 // only says the same again ends neither a rollback nor a trial.
 func Succeed(offered, last *state.Record, now time.Time) *state.Record {
 	last = EndTrial(last, now)
-	if last == nil || last.RolledBackFrom == "" && last.Trial == nil || offered.Source != state.File {
+	if last == nil || last.Outdated || last.RolledBackFrom == "" && last.Trial == nil || offered.Source != state.File {
 		return offered
 	}
 	next, digest := *offered, state.Digest(offered.Policy)

@@ -1,6 +1,7 @@
 package amend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -17,9 +18,14 @@ const MaxBlocks = 10_000
 
 // An Order is a command's change to the policy in force. The empty one only brings it up to date.
 type Order struct {
-	// Block replaces any block of the same prefix.
-	Block   *policy.Block `json:"block,omitempty"`
-	Unblock netip.Prefix  `json:"unblock,omitzero"`
+	// Block replaces its owner's block of the same prefix.
+	Block *policy.Block `json:"block,omitempty"`
+	// Unblock lifts the block of a prefix, and UnblockAll every block, that Owner has.
+	Unblock    netip.Prefix `json:"unblock,omitzero"`
+	UnblockAll bool         `json:"unblock_all,omitempty"`
+	Owner      string       `json:"owner,omitempty"`
+	// Culprit, if valid, narrows Unblock to the block for that address's sake.
+	Culprit netip.Addr `json:"culprit,omitzero"`
 	// Rollback is a number in the history, or 0 for the policy before.
 	Rollback *int `json:"rollback,omitempty"`
 	Confirm  bool `json:"confirm,omitempty"`
@@ -34,12 +40,13 @@ func (o Order) Carry(inForce *state.Record, carried Additions, history state.His
 	}
 	var err error
 	next := EndTrial(inForce, now)
-	carried.Blocks = slices.DeleteFunc(slices.Clone(carried.Blocks), func(b policy.Block) bool { return !b.Until.IsZero() && !b.Until.After(now) })
+	carried.Blocks = slices.DeleteFunc(slices.Clone(carried.Blocks), func(b policy.Block) bool { return b.HasEnded(now) })
 	switch {
 	case o.Block != nil:
 		carried.Blocks, err = block(carried.Blocks, *o.Block)
-	case o.Unblock.IsValid():
-		carried.Blocks, err = unblock(carried.Blocks, o.Unblock, next.Policy)
+	case o.Unblock.IsValid() || o.UnblockAll:
+		request := policy.BlockID{Prefix: o.Unblock, Owner: cmp.Or(o.Owner, policy.DefaultOwner), Culprit: o.Culprit}
+		carried.Blocks, err = unblock(carried.Blocks, request, next.Policy)
 	case o.Rollback != nil:
 		next, err = rollBack(inForce, *o.Rollback, history, now)
 	case o.Confirm:
@@ -55,20 +62,26 @@ func block(blocks []policy.Block, added policy.Block) ([]policy.Block, error) {
 	if !added.Prefix.IsValid() || added.Prefix != added.Prefix.Masked() || added.Prefix.Addr().Is4In6() {
 		return nil, fmt.Errorf("%s is not an address or a network", added.Prefix)
 	}
-	added.Shared, added.Until = false, added.Until.UTC()
-	if i := slices.IndexFunc(blocks, func(b policy.Block) bool { return b.Prefix == added.Prefix }); i >= 0 {
-		blocks[i] = added
-		return blocks, nil
+	added.Shared = false
+	added.Until = added.Until.UTC()
+	added.Owner = cmp.Or(added.Owner, policy.DefaultOwner)
+	if err := policy.CheckOwner(added.Owner); err != nil {
+		return nil, err
 	}
+	blocks = slices.DeleteFunc(blocks, func(older policy.Block) bool { return added.Replaces(older.ID()) })
 	if len(blocks) >= MaxBlocks {
 		return nil, fmt.Errorf("there are %d blocks already; put a long list in an address group's file", MaxBlocks)
 	}
 	return append(blocks, added), nil
 }
 
-func unblock(blocks []policy.Block, prefix netip.Prefix, inForce *policy.Policy) ([]policy.Block, error) {
-	if i := slices.IndexFunc(blocks, func(b policy.Block) bool { return b.Prefix == prefix }); i >= 0 {
-		return slices.Delete(blocks, i, i+1), nil
+func unblock(blocks []policy.Block, request policy.BlockID, inForce *policy.Policy) ([]policy.Block, error) {
+	left, prefix := slices.DeleteFunc(slices.Clone(blocks), func(b policy.Block) bool { return request.Lifts(b.ID()) }), request.Prefix
+	if len(left) < len(blocks) || !prefix.IsValid() {
+		return left, nil
+	}
+	if owners := policy.OwnersOf(blocks, prefix); len(owners) > 0 {
+		return nil, policy.NotTheOwner(request, owners)
 	}
 	name := policy.FormatPrefix(prefix)
 	for _, b := range slices.Concat(blocks, blocksOf(inForce, true)) {

@@ -40,6 +40,10 @@ type Options struct {
 	// FollowAgent replaces Cookie with the agent's, where there is an agent.
 	FollowAgent         bool
 	FirstZone, LastZone uint16
+	// DefaultLimit is for the ports that have no conntrack_limit.
+	DefaultLimit uint32
+	// CloseAll, unless empty, is why every port that would be filtered is closed.
+	CloseAll string
 	// Refused has the ports whose flows the switch would not take, by name, each with the reason.
 	Refused map[string]string
 	// Drained has the own zones of ports whose connections in an inherited zone have all ended.
@@ -113,6 +117,7 @@ func Bind(p *policy.Policy, view *ovsdb.View, found *survey.Survey, options Opti
 	b.Layout = pipeline.Layout{
 		Cookie: options.Cookie, CloseNewPorts: options.CloseNewPorts || p.UnknownPorts != nil,
 		UnlearnedVLANs: view.UnlearnedVLANs, SpareZone: options.FirstZone,
+		MACsRepeat: b.BesideAgent, SCTPByAddress: view.Userspace && view.Version.Before(3, 2),
 	}
 	if options.FollowAgent && found.Agent {
 		b.Layout.Cookie = found.AgentCookie
@@ -176,6 +181,8 @@ func (b *binder) bind(named *policy.Port, iface *ovsdb.Interface) Port {
 		port.Reason = named.Closed
 	case named.Unfiltered:
 		port.State = Unfiltered
+	case b.options.CloseAll != "":
+		b.refuse(&port, b.options.CloseAll)
 	case b.BesideAgent && IsUnwired(iface):
 		port.Reason = "Neutron's agent has not given it a VLAN"
 	case len(iface.Bond) > 0:
@@ -214,6 +221,10 @@ func (b *binder) findSharedMACs() {
 func (b *binder) layOut() {
 	for _, port := range b.Ports {
 		switch port.State {
+		case Waiting:
+			if !port.Policy.Unfiltered && !port.Policy.MAC.IsZero() {
+				b.Layout.Awaited = append(b.Layout.Awaited, port.Policy.MAC)
+			}
 		case Filtered:
 			f := pipeline.Filtered{
 				Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN,
@@ -244,7 +255,7 @@ var modes = map[string]pipeline.Mode{
 }
 
 func (b *binder) open(iface *ovsdb.Interface) pipeline.Open {
-	open := pipeline.Open{OFPort: iface.OFPort, Mode: modes[iface.VLANMode], Tag: iface.Tag}
+	open := pipeline.Open{OFPort: iface.OFPort, Mode: modes[iface.VLANMode], Tag: iface.Tag, MAC: AttachedMAC(iface)}
 	if open.Mode == pipeline.Trunk || open.Mode == pipeline.Native {
 		open.Trunks = iface.Trunks
 	}

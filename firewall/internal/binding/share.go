@@ -120,22 +120,30 @@ func (b *binder) portsByOwnZone(zones map[string]uint16) map[uint16]*Port {
 	return portOf
 }
 
-// moveInto gives the zone the sum of its ports' limits, as conntrack cannot count by port.
+// moveInto gives the zone the sum of its ports' limits, as conntrack cannot count by port. Those that have
+// none share the default between them.
 func (b *binder) moveInto(zone uint16, ports []*Port) {
 	var sum uint64
 	var limited, unlimited *Port
 	for _, port := range ports {
-		port.Zone, sum = zone, sum+uint64(b.limitOf(port))
-		if b.limitOf(port) == 0 {
+		port.Zone = zone
+		sum += uint64(b.writtenLimit(port))
+		if b.writtenLimit(port) == 0 {
 			unlimited = port
 		} else {
 			limited = port
 		}
 	}
 	if limited != nil && unlimited != nil {
-		sum = 0
 		b.Doubts = append(b.Doubts, fmt.Sprintf("the conntrack_limit of port %q does not hold: it shares a zone with %q, which has none",
 			limited.Label(), unlimited.Label()))
+	}
+	switch {
+	case unlimited == nil:
+	case b.options.DefaultLimit == 0:
+		sum = 0
+	default:
+		sum = max(sum, uint64(b.options.DefaultLimit))
 	}
 	b.Zones.Limits[zone] = uint32(min(sum, math.MaxUint32))
 }

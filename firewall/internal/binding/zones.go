@@ -81,6 +81,10 @@ func (b *binder) assignZones() {
 }
 
 func (b *binder) limitOf(port *Port) uint32 {
+	return cmp.Or(b.writtenLimit(port), b.options.DefaultLimit)
+}
+
+func (b *binder) writtenLimit(port *Port) uint32 {
 	return cmp.Or(port.Policy.ConntrackLimit, b.policy.ConntrackLimit)
 }
 
@@ -190,4 +194,18 @@ func (b *binder) renamedOwners(recorded map[uint16]string, wanted map[string]boo
 		}
 	}
 	return renamed
+}
+
+// LocalMACs returns those of the ports that are, or have been, filtered on this bridge.
+func (b *Binding) LocalMACs(view *ovsdb.View) (macs []policy.MAC) {
+	hasZone := map[string]bool{}
+	for _, owner := range RecordedZones(view.ExternalIDs) {
+		hasZone[owner] = true
+	}
+	for _, port := range b.Ports {
+		if port.Policy != nil && !port.Policy.Unfiltered && !port.Policy.MAC.IsZero() && (port.Interface != nil || hasZone[ownerOf(port.Policy)]) {
+			macs = append(macs, port.Policy.MAC)
+		}
+	}
+	return macs
 }

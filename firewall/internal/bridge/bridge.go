@@ -33,10 +33,11 @@ func Open(ctx context.Context, runDir, name string, wake func()) (*Bridge, error
 	if err != nil {
 		return nil, err
 	}
-	if err := checkVersion(ctx, runDir); err != nil {
+	version, err := checkVersion(ctx, runDir)
+	if err != nil {
 		return nil, err
 	}
-	db, err := ovsdb.Open(ctx, filepath.Join(runDir, "db.sock"), name, wake)
+	db, err := ovsdb.Open(ctx, filepath.Join(runDir, "db.sock"), name, version, wake)
 	if err != nil {
 		return nil, err
 	}
@@ -49,6 +50,14 @@ func Open(ctx context.Context, runDir, name string, wake func()) (*Bridge, error
 	if err != nil {
 		db.Close()
 		return nil, err
+	}
+	if version == (ovsdb.Version{}) { // It may have been starting. The flows depend on its version.
+		if version, err = checkVersion(ctx, runDir); err != nil {
+			session.Close()
+			db.Close()
+			return nil, err
+		}
+		db.SetVersion(version)
 	}
 	return &Bridge{db, session, ofctl.New(path), unixctl.New(runDir), name}, nil
 }

@@ -2,8 +2,6 @@ package bridge
 
 import (
 	"context"
-	"strconv"
-	"strings"
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
@@ -50,8 +48,7 @@ func (b *Bridge) IsCrowded(ctx context.Context, view *ovsdb.View) (bool, error) 
 	if !view.Userspace {
 		return false, nil
 	}
-	reply, err := b.Control(ctx, "dpctl/ct-get-nconns", view.Datapath)
-	count, _ := strconv.Atoi(strings.TrimSpace(reply))
+	count, err := b.askNumber(ctx, "dpctl/ct-get-nconns", view)
 	return count > crowd, err
 }
 

@@ -3,10 +3,10 @@ package bridge
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/unixctl"
 )
 
@@ -25,17 +25,17 @@ func askVersion(ctx context.Context, client *unixctl.Client) (string, error) {
 
 // checkVersion names a switch that is too old, before its database or its flows fail in some obscure
 // way. A switch that does not say is left to those calls.
-func checkVersion(ctx context.Context, runDir string) error {
+func checkVersion(ctx context.Context, runDir string) (ovsdb.Version, error) {
 	ctx, cancel := context.WithTimeout(ctx, versionPatience)
 	defer cancel()
 	client := unixctl.New(runDir)
 	defer client.Close()
-	version, _ := askVersion(ctx, client)
-	var major, minor int
-	if n, _ := fmt.Sscanf(version, "%d.%d", &major, &minor); n == 2 && slices.Compare([]int{major, minor}, []int{2, 10}) < 0 {
-		return fmt.Errorf("this is Open vSwitch %s, and ovsfw needs 2.10 or later", version)
+	text, _ := askVersion(ctx, client)
+	version := ovsdb.ParseVersion(text)
+	if version != (ovsdb.Version{}) && version.Before(2, 17) { // Older ones print flows that cannot be read back.
+		return version, fmt.Errorf("this is Open vSwitch %s, and ovsfw needs 2.17 or later", text)
 	}
-	return nil
+	return version, nil
 }
 
 // Features has what the bridge's datapath can do, by the switch's own names, such as "CT zone".

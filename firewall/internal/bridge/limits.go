@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,8 +21,7 @@ const zonesPerCall = 200
 // LimitZones gives each zone its limit on connections. A limit of 0 leaves the switch's default.
 func (b *Bridge) LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error {
 	wrong, err := b.wrongLimits(ctx, view, limits)
-	isReal := func(limit uint32) bool { return limit != ovsdb.CountOnly }
-	if !slices.ContainsFunc(slices.Collect(maps.Values(wrong)), isReal) && errors.As(err, new(unixctl.CommandError)) {
+	if len(wrong) == 0 && errors.As(err, new(unixctl.CommandError)) {
 		return nil // A datapath without limits serves a policy without limits.
 	}
 	if err != nil {
@@ -40,11 +38,12 @@ func (b *Bridge) LimitZones(ctx context.Context, view *ovsdb.View, limits map[ui
 // zoneLimits is what the datapath says of the zones that have a limit of their own.
 type zoneLimits struct {
 	limits, counts map[uint16]uint32
-	hasDefault     bool
+	// byDefault is the limit of all other zones, or 0.
+	byDefault uint32
 }
 
-func (b *Bridge) readLimits(ctx context.Context, view *ovsdb.View) (zoneLimits, error) {
-	listing, err := b.Control(ctx, "dpctl/ct-get-limits", view.Datapath)
+func (b *Bridge) readLimits(ctx context.Context, view *ovsdb.View, only ...string) (zoneLimits, error) {
+	listing, err := b.Control(ctx, "dpctl/ct-get-limits", append([]string{view.Datapath}, only...)...)
 	z := zoneLimits{limits: map[uint16]uint32{}, counts: map[uint16]uint32{}}
 	for line := range strings.Lines(listing) {
 		var zone uint16
@@ -52,7 +51,7 @@ func (b *Bridge) readLimits(ctx context.Context, view *ovsdb.View) (zoneLimits, 
 		if n, _ := fmt.Sscanf(line, "zone=%d,limit=%d,count=%d", &zone, &limit, &count); n >= 2 {
 			z.limits[zone], z.counts[zone] = limit, count
 		} else if n, _ := fmt.Sscanf(line, "default limit=%d", &limit); n == 1 {
-			z.hasDefault = limit > 0
+			z.byDefault = limit
 		}
 	}
 	return z, err
@@ -63,9 +62,6 @@ func (b *Bridge) wrongLimits(ctx context.Context, view *ovsdb.View, limits map[u
 	current, err := b.readLimits(ctx, view)
 	wrong := map[uint16]uint32{}
 	for zone, limit := range limits {
-		if limit == ovsdb.CountOnly && current.hasDefault { // Counting must not lift the admin's own limit.
-			limit = 0
-		}
 		if current.limits[zone] != limit {
 			wrong[zone] = limit
 		}

@@ -11,7 +11,7 @@ import (
 // Case 91. The switch here has no database, so one that is new enough fails on that.
 func TestASwitchThatIsTooOldIsRefusedByName(t *testing.T) {
 	for version, words := range map[string]string{
-		"2.5.3": "Open vSwitch 2.5.3, and ovsfw needs 2.10", "2.9.9": "needs 2.10", "2.10.0": "db.sock", "3.0.1": "db.sock", "custom": "db.sock",
+		"2.5.3": "Open vSwitch 2.5.3, and ovsfw needs 2.17", "2.15.0": "needs 2.17", "2.17.0": "db.sock", "3.0.1": "db.sock", "custom": "db.sock",
 	} {
 		dir := t.TempDir()
 		listener := want.Got(net.Listen("unix", dir+"/ovs-vswitchd.1.ctl"))(t)

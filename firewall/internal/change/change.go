@@ -41,6 +41,8 @@ type Bridge struct {
 	// Refused and Drained are what earlier commits and sweeps have found out. See [binding.Options].
 	Refused map[string]string
 	Drained map[uint16]bool
+	// DefaultLimit is for the ports that have no conntrack_limit.
+	DefaultLimit uint32
 	// Compiled, unless nil, is kept from one change to the next.
 	Compiled *pipeline.Cache
 }
@@ -60,7 +62,12 @@ type Change struct {
 
 // Bind lays a valid policy over the bridge, and leaves Flows and Bundle empty.
 func (b Bridge) Bind(record *state.Record) *Change {
+	closeAll := ""
+	if record.Outdated {
+		closeAll = "its last policy could not be stored, and is lost; apply it again"
+	}
 	bound := binding.Bind(record.Policy, b.View, b.Survey, binding.Options{
+		DefaultLimit: b.DefaultLimit, CloseAll: closeAll,
 		CoversAllPorts: record.CoversAllPorts(), ManyHosts: record.IsShared(), CloseNewPorts: record.CloseNewPorts,
 		Cookie: cmp.Or(record.Cookie, defaultCookie), FollowAgent: record.FollowsAgentsCookie(),
 		FirstZone: record.FirstZone, LastZone: record.LastZone, Refused: b.Refused, Drained: b.Drained,

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -41,6 +42,9 @@ func (c *Change) Ports() []report.PortStatus {
 		}
 		if p.Interface != nil {
 			port.Interface, port.OFPort = p.Interface.Name, p.Interface.OFPort
+		}
+		if p.State == binding.Filtered && p.Policy.Audit {
+			port.State, port.Reason = report.Audit, "what its rules deny passes, and is logged"
 		}
 		if port.Unnamed && !c.Record.CoversAllPorts() {
 			port.Reason = cmp.Or(port.Reason, "by unknown_ports")
@@ -105,7 +109,7 @@ func (c *Change) Unknowable() (warnings []string) {
 	}
 	return []string{fmt.Sprintf("conntrack has not seen the running connections of %s, so plan cannot know which are cut. "+
 		"TCP is picked up, and its ports tell who opened it. If both are in one range (0-511, 512-32767, 32768-65535) they cannot, "+
-		"and it is cut unless the rules allow it both ways. In other protocols, whoever speaks first is the opener", strings.Join(names, ", "))}
+		"and whoever speaks first is the opener, as in other protocols. It is cut if a rule denies it either way", strings.Join(names, ", "))}
 }
 
 // Problems are what keeps the bridge from enforcing the policy as written.
@@ -127,14 +131,11 @@ func (c *Change) Warnings() []string {
 	if c.Record.RolledBackFrom != "" {
 		warnf(`the policy is rolled back, and not the source's, until that changes; see "fwctl history"`)
 	}
-	if !c.View.Secure {
-		warnf("bridge %s has no fail_mode=secure, so it forwards unfiltered while the switch restarts", c.View.Bridge)
+	if c.IsOpenAtRestart() {
+		warnf("bridge %s forwards unfiltered while the switch restarts; %s", c.View.Bridge, RestartMend(c.View))
 	}
 	if actions := c.Before.Overridden(); actions != "" && c.Binding.Layout.EntryPriority > 0 {
 		warnf("another owner's catch-all flow in table 0 (actions=%.80s) gets no packets: ovsfw forwards with NORMAL", actions)
-	}
-	if c.View.Userspace && hasSCTPPorts(c.Record.Policy) {
-		warnf("the userspace datapath may track SCTP by addresses alone; port rules then hold only for a peer's first association")
 	}
 	if c.View.Userspace && hasHelperAtOddPort(c.Record.Policy) {
 		warnf("the userspace datapath follows FTP only at port 21, and TFTP only at port 69")
@@ -142,17 +143,19 @@ func (c *Change) Warnings() []string {
 	for _, port := range c.Binding.Ports {
 		if port.State == binding.Closed && port.Policy != nil && port.Policy.Closed != "" {
 			warnf("port %q is closed: %s", port.Label(), port.Reason)
+		} else if port.Policy != nil && port.Policy.Kept {
+			warnf("the policy does not name port %q, which keeps its filter from an earlier one", port.Label())
 		}
 	}
 	return warnings
 }
 
-func hasSCTPPorts(p *policy.Policy) bool {
-	return slices.ContainsFunc(p.SecurityGroups, func(group policy.SecurityGroup) bool {
-		return !group.Stateless && slices.ContainsFunc(group.Rules, func(rule policy.Rule) bool {
-			return rule.Protocol == policy.Exactly(policy.SCTP) && len(rule.Ports) > 0
-		})
-	})
+// IsOpenAtRestart reports whether nothing keeps the bridge from forwarding by itself when the switch starts.
+func (c *Change) IsOpenAtRestart() bool { return !c.View.Secure && !c.View.Guarded }
+
+// RestartMend is the mend for [Change.IsOpenAtRestart].
+func RestartMend(view *ovsdb.View) string {
+	return "install ovsfw's package or, if ovs-vswitchd.service does not start this switch, run: ovs-vsctl set-fail-mode " + view.Bridge + " secure"
 }
 
 func hasHelperAtOddPort(p *policy.Policy) bool {

@@ -13,10 +13,10 @@ import (
 // TakesOver reports whether the bundle replaces the flows of Neutron's driver while that is in charge.
 func (c *Change) TakesOver() bool { return c.Before.Replaced != nil && c.Flows.Len() > 0 }
 
-// Undo returns the bundle that reverses a takeover.
-func (c *Change) Undo() flow.Bundle {
-	undo := flow.Diff(c.Flows, flow.NewSet(c.Before.Replaced, 0))
-	undo.Add = c.Before.Replaced // With their own cookies, by which the agent knows them.
+// Undo returns the bundle that reverses a takeover, whose bundle has replaced these flows.
+func (b Bridge) Undo(replaced []flow.Flow) flow.Bundle {
+	undo := flow.Diff(b.Survey.Held, flow.NewSet(replaced, 0))
+	undo.Add = replaced // With their own cookies, by which the agent knows them.
 	undo.Purge = append(undo.Purge, pipeline.AllLeases()...)
 	return undo
 }

@@ -64,6 +64,22 @@ func Status(ctx context.Context, place state.Place) (*report.Status, error) {
 	return status, err
 }
 
+// IsRunning reports, at little cost to a daemon, whether one listens.
+func IsRunning(ctx context.Context, place state.Place) bool {
+	conn, err := dial(ctx, place)
+	return err == nil && conn.Close() == nil
+}
+
+func dial(ctx context.Context, place state.Place) (net.Conn, error) {
+	conn, err := rootsocket.Dial(ctx, place.Socket())
+	if nobodyListens(err) {
+		if spare, err := rootsocket.Dial(ctx, place.SpareSocket()); err == nil {
+			return spare, nil
+		}
+	}
+	return conn, err
+}
+
 // LastGood returns the policy that was last enforced, or nil. It prefers a daemon's word, since the
 // disk may be full or damaged.
 func LastGood(ctx context.Context, place state.Place) (*state.Record, error) {
@@ -87,16 +103,8 @@ func ask(ctx context.Context, place state.Place, route string) ([]byte, error) {
 }
 
 func exchange(ctx context.Context, place state.Place, method, route string, body io.Reader, patience time.Duration) ([]byte, error) {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		conn, err := rootsocket.Dial(ctx, place.Socket())
-		if nobodyListens(err) {
-			if spare, err := rootsocket.Dial(ctx, place.SpareSocket()); err == nil {
-				return spare, nil
-			}
-		}
-		return conn, err
-	}
-	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
+	connect := func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, place) }
+	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true, DialContext: connect}}
 	request, err := http.NewRequestWithContext(ctx, method, "http://fwctl"+route, body)
 	if err != nil {
 		return nil, err

@@ -156,6 +156,7 @@ func TestRulesAndBlocksEndInTimeAndBlocksOutliveEdits(t *testing.T) {
 		want.Equal(t, "rules and blocks", []int{len(now.SecurityGroups[0].Rules), len(now.Blocks)}, []int{2, 2})
 		h.pass(1)
 		left := policytest.TwoVMs(53)
+		lasting.Owner = policy.DefaultOwner
 		left.Blocks = []policy.Block{lasting}
 		h.expect(left, "")
 		want.Equal(t, "blocks", h.daemon.InForce().Policy.Blocks, left.Blocks)

@@ -239,16 +239,22 @@ func TestDamagedStateIsMended(t *testing.T) {
 	})
 }
 
-func TestAnOutdatedPolicyServesOnlyABareBridge(t *testing.T) {
+func TestAnOutdatedPolicyOnlyClosesThePortsOfABareBridge(t *testing.T) {
 	running(t, func(h *host) {
 		h.stop()
-		h.config.Place.Store().SetAside()
+		h.config.Place.Store().SetAside(nil)
 		h.start()
 		h.pass(time.Second)
 		h.expectProblem("no policy has been applied")
 		h.Restart()
 		h.pass(time.Second)
-		h.expect(policytest.TwoVMs(53), "")
+		h.expectProblem("could not be stored, and is lost")
+		for _, port := range h.daemon.Status().Ports {
+			want.Equal(t, "port "+port.Name, port.State, "closed")
+		}
+		want.NoError(t, h.enforce(policytest.TwoVMs(54)))
+		h.pass(time.Second)
+		h.expect(policytest.TwoVMs(54), "")
 	})
 }
 

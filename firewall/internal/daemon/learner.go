@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
@@ -33,10 +35,12 @@ type learner struct {
 	plugged map[policy.MAC]bool
 	shared  bool
 	timer   *time.Timer
+	log     *slog.Logger
+	crashes rate.Sometimes
 }
 
 func newLearner(log *slog.Logger) *learner {
-	l := &learner{learnedChanged: newSignal(), claimsChanged: newSignal(), ledger: learn.NewLedger(nil)}
+	l := &learner{learnedChanged: newSignal(), claimsChanged: newSignal(), ledger: learn.NewLedger(nil), log: log, crashes: rate.Sometimes{Interval: time.Minute}}
 	l.ledger.Refused = func(port string, ip netip.Addr, why error) {
 		log.Warn("an address was not learned", "port", port, "address", ip, "reason", why)
 	}
@@ -53,7 +57,13 @@ func (l *learner) listen(ctx context.Context, packets enforce.Packets) (stop fun
 }
 
 func (l *learner) hear(event learn.Event, packet openflow.PacketIn) (probes []netip.Addr) {
-	if event.Kind == learn.Nothing {
+	switch event.Kind {
+	case learn.Nothing:
+		return nil
+	case learn.Crash:
+		l.crashes.Do(func() {
+			l.log.Error("a packet crashed its parser, and nothing was learned from it", "ofport", packet.InPort, "panic", event.Panic)
+		})
 		return nil
 	}
 	l.mu.Lock()

@@ -23,6 +23,8 @@ const (
 	longestRest  = 2 * time.Second
 )
 
+const errConnectionLost = socket.Absent("the connection to ovs-vswitchd is lost")
+
 // A loop is the daemon's work over one connection to the bridge.
 type loop struct {
 	*Daemon
@@ -38,8 +40,8 @@ type loop struct {
 	refusal  error
 	// stalled is set while the switch will not take what the host has added to the policy in force.
 	stalled bool
-	// deaf is closed when the learner's connection has ended.
-	deaf <-chan struct{}
+	// learnerClosed and packetLogClosed are closed when the switch ends the connection on which each gets its packets.
+	learnerClosed, packetLogClosed <-chan struct{}
 	// resyncing is set for the round that checks everything, and sweeps whatever it finds.
 	resyncing bool
 	// lastRead is when a round last had to read the flows, and restUntil when the next one may.
@@ -63,7 +65,7 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	if err := bridge.MonitorFlows(ctx, pipeline.IsLeaseEvent); err != nil {
 		return err
 	}
-	stopPacketLog, err := d.startPacketLog(ctx, bridge)
+	stopPacketLog, packetLogClosed, err := d.startPacketLog(ctx, bridge)
 	if err != nil {
 		return err
 	}
@@ -71,12 +73,13 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	l := &loop{Daemon: d, bridge: bridge, enforcer: enforce.New(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
 	defer l.sweeper.stop()
 	l.enforcer.Takeovers = &d.takeovers
-	stopLearning, deaf, err := d.learner.listen(ctx, bridge)
+	stopLearning, learnerClosed, err := d.learner.listen(ctx, bridge)
 	if err != nil {
 		return err
 	}
 	defer stopLearning()
-	l.deaf = deaf
+	l.learnerClosed = learnerClosed
+	l.packetLogClosed = packetLogClosed
 
 	beat, resync := time.NewTicker(heartbeat), time.NewTicker(d.config.Resync)
 	defer beat.Stop()
@@ -91,6 +94,11 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 			resync.Reset(d.config.Resync)
 		}
 		l.keepState()
+		if l.view.ControllerParked { // That was for the time without a daemon.
+			if err := bridge.ParkControllers(ctx, false); err != nil {
+				return err
+			}
+		}
 		d.note(switchTrouble, nil)
 		d.setInterference(l.auditor.confirmed())
 		d.endRound()
@@ -112,8 +120,10 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-l.deaf:
-		return socket.Absent("the connection to ovs-vswitchd is lost")
+	case <-l.learnerClosed:
+		return errConnectionLost
+	case <-l.packetLogClosed:
+		return errConnectionLost
 	case <-l.offered:
 	case <-l.learner.learnedChanged:
 	case <-l.nextExpiry():
@@ -129,9 +139,16 @@ func (l *loop) wait(ctx context.Context, beat, resync <-chan time.Time) error {
 		if err := l.renewWindows(ctx); err != nil {
 			return err
 		}
+		l.checkCapacity(ctx)
 		return l.bridge.CatchUp(ctx)
 	}
 	return nil
+}
+
+func (l *loop) checkCapacity(ctx context.Context) {
+	if capacity, err := l.enforcer.CheckCapacity(ctx, l.view); err == nil { // The round meets any trouble with the switch.
+		l.note(conntrackTrouble, capacity.Err())
+	}
 }
 
 // nextExpiry fires when time alone changes the policy in force. If the clock is set, a heartbeat notices.
@@ -246,10 +263,14 @@ func (l *loop) observe(ctx context.Context) (seen enforce.Observation, changed b
 func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observation) error {
 	inForce := l.InForce()
 	// With no older policy, closing a port is better than leaving every port unfiltered.
-	nothingToKeep := inForce == nil && !seen.Survey.Installed
+	nothingToKeep := inForce == nil && !seen.Survey.Installed || inForce != nil && inForce.Outdated
 	record := amend.Succeed(offered.record, inForce, time.Now())
+	last := inForce
+	if last == nil {
+		last = l.store.LoadOutdated()
+	}
 	result, err := l.enforce(ctx, enforce.Request{
-		Record: l.amended(record, inForce, seen.View), InForce: inForce,
+		Record: l.amended(record, last, seen.View), InForce: inForce,
 		BestEffort: nothingToKeep || offered.record.CoversAllPorts() || record.RolledBackFrom != "",
 	})
 	if result.Outcome != enforce.Committed {
@@ -270,7 +291,7 @@ func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observat
 func (l *loop) restore(ctx context.Context, seen enforce.Observation) error {
 	record := l.InForce()
 	if record == nil && !seen.Survey.Installed {
-		record = l.store.LoadOutdated() // An old policy beats none on a bare bridge.
+		record = l.store.LoadOutdated() // It closes its ports, which beats a bare bridge.
 	}
 	if record == nil {
 		return nil
@@ -303,7 +324,7 @@ func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Re
 	l.note(limitTrouble, result.LimitErr)
 	l.sweeper.follow(result, l.resyncing)
 	l.resyncing = false
-	if l.config.EndRestoreWait && result.Change.View.RestoreWait {
+	if l.config.EndRestoreWait && result.Change.View.RestoreWait && !result.Change.View.HeldByPackage {
 		return result, l.bridge.EndRestoreWait(ctx)
 	}
 	return result, nil
@@ -312,7 +333,9 @@ func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Re
 // keepState makes the policy in force durable. It also mends a file that could not be written, or
 // that has been damaged since.
 func (l *loop) keepState() {
-	if record := l.InForce(); record != nil {
+	if latest := l.lastCommitted(); latest != nil {
+		l.note(storeTrouble, l.enforcer.Keep(latest))
+	} else if record := l.InForce(); record != nil {
 		l.note(storeTrouble, l.store.Keep(record))
 	}
 	l.recordHistory()

@@ -81,6 +81,7 @@ func (l *loop) runErrand(ctx context.Context, e *errand) error {
 // additions are those of the last record, which may be nil, with all that has been learned since.
 func (d *Daemon) additions(last *state.Record) amend.Additions {
 	carried := amend.AdditionsOf(last)
+	carried.LeasesEnd = true
 	if learned, following := d.learner.learned(); following {
 		carried.Learned = learned
 	}

@@ -32,6 +32,7 @@ type history struct {
 
 func (h *history) nextPolicy() *policy.Policy {
 	p := policytest.Random(h.Rand, true)
+	p.OpensUnknownPorts = true
 	p.Ports, p.PassFloods = p.Ports[:1+h.IntN(len(p.Ports))], h.IntN(3) == 0
 	p.SecurityGroups[0].Description = strconv.Itoa(len(h.offers))
 	h.offers = append(h.offers, p)

@@ -16,16 +16,17 @@ import (
 type trouble string
 
 const (
-	sourceTrouble   trouble = "the source failed, and the last good policy stands"
-	policyTrouble   trouble = "the new policy was refused, and the last good one stands"
-	amendTrouble    trouble = "a change of addresses, ports or expiry is not enforced"
-	historyTrouble  trouble = "a rollback would not find the policy"
-	takeoverTrouble trouble = "the bridge was not taken over"
-	switchTrouble   trouble = "the bridge is out of reach"
-	limitTrouble    trouble = "a limit or a helper is not enforced"
-	storeTrouble    trouble = "the state directory failed"
-	homeTrouble     trouble = "the state directory takes no new file"
-	sweepTrouble    trouble = "the sweep failed"
+	sourceTrouble    trouble = "the source failed, and the last good policy stands"
+	policyTrouble    trouble = "the new policy was refused, and the last good one stands"
+	amendTrouble     trouble = "a change of addresses, ports or expiry is not enforced"
+	historyTrouble   trouble = "a rollback would not find the policy"
+	takeoverTrouble  trouble = "the bridge was not taken over"
+	switchTrouble    trouble = "the bridge is out of reach"
+	limitTrouble     trouble = "a limit or a helper is not enforced"
+	storeTrouble     trouble = "the state directory failed"
+	homeTrouble      trouble = "the state directory takes no new file"
+	conntrackTrouble trouble = report.ConntrackFull
+	sweepTrouble     trouble = "the sweep failed"
 )
 
 // stuckAfter is how long one round of the loop may take before the daemon counts as unhealthy.

@@ -50,6 +50,7 @@ func TestARefusalLeavesEverythingAsItWas(t *testing.T) {
 	invalid, sameMAC, tooLarge := policytest.TwoVMs(54), policytest.TwoVMs(54), policytest.TwoVMs(54, 55, 56)
 	invalid.Ports[0].SecurityGroups = []string{"nope"}
 	sameMAC.Ports[1].MAC = sameMAC.Ports[0].MAC
+	tooLarge.OpensUnknownPorts = true
 	tooLarge.PassFloods, tooLarge.Ports = true, tooLarge.Ports[:1]
 	for words, p := range map[string]*policy.Policy{"unknown security group": invalid, "the same MAC": sameMAC, "TABLE_FULL": tooLarge} {
 		h := newHost(t)
@@ -95,7 +96,7 @@ func TestALostReplyIsNoSuccessButIsSettledAndSwept(t *testing.T) {
 		h.track(h.zoneOf("a"), 54, 1)
 		h.track(h.zoneOf("b"), 9, 0)
 		next := policytest.TwoVMs(54)
-		next.Ports = next.Ports[:1]
+		next.Ports, next.OpensUnknownPorts = next.Ports[:1], true
 		h.LoseReply(loss)
 		result, err := h.try(next)
 		want.Fails(t, err, "did not confirm")
@@ -127,7 +128,7 @@ func TestWithoutADiskARestartCannotUndoAChange(t *testing.T) {
 	h.apply(policytest.TwoVMs(53))
 	h.breakDisk()
 	h.apply(policytest.TwoVMs(53))
-	h.at("Commit", func() { want.Equal(t, "the policy on disk at the bundle", h.stored(), 0) })
+	h.at("Commit", func() { want.Equal(t, "the policy that a restart would find at the bundle", h.stored(), 54) })
 	h.apply(policytest.TwoVMs(54))
 	want.Equal(t, "the policy on disk, written another way", h.stored(), 54)
 }
@@ -171,7 +172,7 @@ func TestAZoneIsReleasedAfterTheBundleHasSettled(t *testing.T) {
 	want.Equal(t, "limits", h.State().Limits, map[uint16]uint32{a: 5, b: 5})
 	h.track(a, 53, 0)
 	h.track(b, 9, 0)
-	limited.Ports = limited.Ports[:1]
+	limited.Ports, limited.OpensUnknownPorts = limited.Ports[:1], true
 	limited.Ports[0].Name = "renamed"
 	h.at("EmptyZones", func() {
 		want.Equal(t, "enforced and settled by then", h.enforces(limited) && !h.State().CacheIsStale, true)

@@ -5,6 +5,7 @@ package enforce
 import (
 	"context"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -32,11 +33,17 @@ type Enforcer struct {
 	settled bool
 	// limits are the zones' limits that are known to be set, or nil.
 	limits map[uint16]uint32
+	// capacity is nil until the datapath has been asked.
+	capacity *bridge.Capacity
+	// joinsSmallFragments is set once the datapath has been told to.
+	joinsSmallFragments bool
 	// meters are those that the switch is known to have, or nil.
 	meters map[uint32]openflow.Meter
 	// refused has the ports that are closed because the switch would not take their flows.
 	refused  map[string]string
 	compiled pipeline.Cache
+	// fallbackOf is the change for which the fallback has been stored.
+	fallbackOf *change.Change
 }
 
 // New returns an enforcer that knows nothing yet.
@@ -47,6 +54,7 @@ func New(bridge Switch, store *state.Store) *Enforcer {
 // Distrust makes the next transaction check everything against the switch and the disk again.
 func (e *Enforcer) Distrust() {
 	e.stale, e.limits, e.meters, e.refused = true, nil, nil, nil
+	e.capacity = nil
 	e.store.Verify()
 }
 

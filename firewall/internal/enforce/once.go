@@ -27,6 +27,9 @@ func ApplyOnTrial(ctx context.Context, bridge Switch, place state.Place, offered
 	defer unlock()
 	now, record, history := time.Now(), offered, store.History()
 	carried := amend.AdditionsOf(last)
+	if last != nil && last.Outdated {
+		last = nil
+	}
 	if last = amend.EndTrial(last, now); last != nil {
 		_ = history.Begin(amend.Source(last)) // If the disk is failing, Keep will say so.
 	}
@@ -63,6 +66,9 @@ func Carry(ctx context.Context, bridge Switch, place state.Place, order amend.Or
 	if err := found.OnTheWayBack(); err != nil {
 		return nil, err
 	}
+	if next.Outdated && found.Survey.Installed {
+		return nil, errors.New("the policy in force could not be stored, and is lost; apply it again")
+	}
 	_, _, err = enforcer.runOnce(ctx, Request{Record: next, InForce: last, BestEffort: true}, func() error { return nil })
 	return next, err
 }
@@ -81,6 +87,7 @@ func begin(ctx context.Context, bridge Switch, place state.Place, holder string)
 	store = place.Store()
 	_ = store.Recover() // If the disk is failing, Keep will say so.
 	last, _ = store.Load()
+	last = cmp.Or(last, store.LoadOutdated())
 	return store, last, view, unlock, nil
 }
 
@@ -91,7 +98,7 @@ func (e *Enforcer) runOnce(ctx context.Context, request Request, kept func() err
 
 	var keepErr, sweepErr error
 	if result.Outcome == Committed {
-		if keepErr = e.store.Keep(request.Record); keepErr == nil {
+		if keepErr = e.Keep(result.Change); keepErr == nil {
 			keepErr = kept()
 		}
 	}

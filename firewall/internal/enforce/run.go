@@ -76,7 +76,7 @@ func IsVerdict(err error) bool {
 const maxConflicts = 100
 
 // Run is the transaction. Its policy is staged on disk, so that a restart cannot undo it. The
-// caller makes that durable with [state.Store.Keep], once it has told those who wait.
+// caller makes that durable with [Enforcer.Keep], once it has told those who wait.
 func (e *Enforcer) Run(ctx context.Context, request Request) Result {
 	if request.Record != nil && !request.restores() {
 		if err := change.Validate(request.Record.Policy); err != nil {
@@ -99,17 +99,18 @@ func (e *Enforcer) Run(ctx context.Context, request Request) Result {
 		if err != nil {
 			return Result{Err: err}
 		}
+		c.SetTimeouts(time.Now())
 		result := e.carryOut(ctx, request, c, encoded)
 		switch {
+		case result.Outcome == Committed:
+			e.refused = refused
+			return result
 		case errors.Is(result.Err, ovsdb.ErrConflict) && conflicts < maxConflicts:
 			conflicts++
 		case request.BestEffort && IsVerdict(result.Err) && len(costliestNewcomers(c)) > 0:
 			for _, name := range costliestNewcomers(c) {
 				refused[name] = "the switch has no room for its flows"
 			}
-		case result.Outcome == Committed:
-			e.refused = refused
-			return result
 		default:
 			return result
 		}
@@ -120,6 +121,9 @@ func (e *Enforcer) Run(ctx context.Context, request Request) Result {
 }
 
 func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[string]string) (*change.Change, error) {
+	if err := e.recoverZones(ctx); err != nil {
+		return nil, err
+	}
 	bridge, err := e.readBridge(ctx)
 	if err != nil {
 		return nil, err
@@ -128,12 +132,16 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 		return bridge.Removal(request.InForce)
 	}
 	bridge.Refused, bridge.Drained, bridge.Compiled = refused, request.Drained, &e.compiled
+	bridge.DefaultLimit = e.defaultLimit(ctx, bridge.View)
 	if request.Aside {
 		return bridge.StepAside(request.Record)
 	}
 	c, err := bridge.Prepare(request.Record)
 	if err != nil || request.BestEffort {
 		return c, err
+	}
+	if left := c.LeftOut(); len(left) > 0 {
+		return nil, &change.PolicyError{Faults: left}
 	}
 	if err := bridge.Admit(c, request.InForce); err != nil {
 		return nil, err

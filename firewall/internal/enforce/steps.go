@@ -7,10 +7,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ofctl"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
@@ -18,7 +16,16 @@ import (
 
 // carryOut takes a change through the steps, whose order is what keeps the promise.
 func (e *Enforcer) carryOut(ctx context.Context, request Request, c *change.Change, encoded func() []byte) Result {
-	staged := e.stage(request, c, encoded)
+	staged, err := e.stage(request, encoded)
+	if err != nil && request.Record.Trial != nil && request.InForce == nil {
+		return Result{Err: fmt.Errorf("nothing was changed, because nothing could take the policy back: %w", err)}
+	}
+	takeBack := func() {}
+	if err != nil { // Keep tries again, and reports the failure.
+		takeBack = e.store.SetAside(encoded())
+	} else if staged {
+		takeBack = e.store.Discard
+	}
 	start := time.Now()
 	flags, err := e.clearTheWay(ctx, request, c)
 	result := Result{Err: err, Change: c, Ports: flags.found}
@@ -35,31 +42,26 @@ func (e *Enforcer) carryOut(ctx context.Context, request Request, c *change.Chan
 	}
 	if result.Outcome == Refused {
 		e.restoreFlags(ctx, flags)
-		if staged {
-			e.store.Discard()
-		}
+		takeBack()
 		return result
 	}
 	if result.Outcome == Unknown && !e.confirm(ctx, c) {
 		return result
 	}
 	if err := e.finish(ctx, request, flags, &result); err != nil {
-		result.Err = errors.Join(result.Err, fmt.Errorf("the new flows are in, but: %w", err))
+		// Not wrapped: whatever the switch refuses now, it is no verdict on the policy.
+		result.Err = errors.Join(result.Err, fmt.Errorf("the new flows are in, but: %s", err.Error()))
 	}
 	return result
 }
 
-// stage puts the policy on disk before its flows are in. If it cannot, the older one there is set
-// aside, or a restart would undo the change. It reports whether it wrote a file.
-func (e *Enforcer) stage(request Request, c *change.Change, encoded func() []byte) bool {
+// stage puts the policy on disk before its flows are in, or a restart would undo the change. It reports
+// whether it had to.
+func (e *Enforcer) stage(request Request, encoded func() []byte) (staged bool, err error) {
 	if request.Record == nil || e.store.Holds(request.Record) {
-		return false
+		return false, nil
 	}
-	err := e.store.Stage(request.Record, encoded()) // Keep tries again, and reports a failure.
-	if err != nil && c.Bundle.Len() > 0 {
-		e.store.SetAside()
-	}
-	return err == nil
+	return true, e.store.Stage(request.Record, encoded())
 }
 
 // floodFlags is where the ports' no-flood flags stand. They cannot be part of a bundle. So they are
@@ -97,6 +99,9 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.C
 	if flags.found, err = e.bridge.Ports(ctx); err != nil {
 		return flags, err
 	}
+	if err := e.handleFragments(ctx, request, c.View, flags.found); err != nil {
+		return flags, err
+	}
 	wrong := c.WrongFlags(flags.found)
 	flags.early = maps.Clone(wrong)
 	// A port whose flag was lost, or that gets no packets yet, has no floods to lose.
@@ -107,32 +112,6 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.C
 	flags.remain = failed || len(flags.early) < len(wrong)
 	e.settled = e.settled && len(wrong) == 0
 	return flags, nil
-}
-
-// reservation stands in OVSDB for a zone that is being emptied. No port is called that, so if we die
-// meanwhile the next writer releases the zone.
-const reservation = "reserved"
-
-// claimZones gives new owners their zones. A zone is reserved before it is emptied, because another
-// bridge may have taken it. It is emptied before it is recorded, because a recorded one never is.
-func (e *Enforcer) claimZones(ctx context.Context, c *change.Change) error {
-	zones := c.Binding.Zones
-	claimed, reserved, owners := map[uint16]bool{}, map[string]string{}, map[string]string{}
-	for zone, owner := range zones.Claimed {
-		claimed[zone], reserved[binding.ZoneKey(zone)], owners[binding.ZoneKey(zone)] = true, reservation, owner
-	}
-	for zone, owner := range zones.Renamed {
-		owners[binding.ZoneKey(zone)] = owner
-	}
-	if len(claimed) > 0 {
-		if err := e.bridge.Reserve(ctx, c.View, reserved); err != nil {
-			return err
-		}
-		if err := e.bridge.EmptyZones(ctx, c.View, claimed); err != nil {
-			return err
-		}
-	}
-	return e.bridge.Record(ctx, owners, nil)
 }
 
 func (e *Enforcer) commit(ctx context.Context, c *change.Change) (Outcome, error) {
@@ -178,6 +157,9 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 	if err := e.setRemainingFlags(ctx, c, flags); err != nil {
 		return err
 	}
+	if err := e.shutOrReopen(ctx, c, flags.found); err != nil {
+		return err
+	}
 	result.LimitErr = e.limitZones(ctx, c)
 	if request.BestEffort { // Any other request has been refused for this.
 		result.LimitErr = errors.Join(result.LimitErr, e.checkHelpers(ctx, c))
@@ -192,6 +174,9 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 	}
 	e.settled = true
 	if err := e.releaseZones(ctx, c); err != nil {
+		return err
+	}
+	if err := e.leaveNotes(ctx, request, c); err != nil {
 		return err
 	}
 	if err := e.deleteMeters(ctx, c); err != nil {
@@ -212,39 +197,4 @@ func (e *Enforcer) setRemainingFlags(ctx context.Context, c *change.Change, flag
 		return err
 	}
 	return e.bridge.SetNoFlood(ctx, c.WrongFlags(ports))
-}
-
-func (e *Enforcer) limitZones(ctx context.Context, c *change.Change) error {
-	all := maps.Clone(c.Binding.Zones.Limits)
-	for zone, limit := range all {
-		if limit == 0 && c.View.Userspace && !c.Binding.Zones.Released[zone] {
-			all[zone] = ovsdb.CountOnly
-		}
-	}
-	limits := maps.Clone(all)
-	maps.DeleteFunc(limits, func(_ uint16, limit uint32) bool { return limit == 0 })
-	if e.limits != nil && maps.Equal(limits, e.limits) {
-		return nil
-	}
-	e.limits = nil
-	if err := e.bridge.LimitZones(ctx, c.View, all); err != nil {
-		return fmt.Errorf("cannot set conntrack_limit: %w", err)
-	}
-	e.limits = limits
-	return nil
-}
-
-func (e *Enforcer) releaseZones(ctx context.Context, c *change.Change) error {
-	released := c.Binding.Zones.Released
-	if len(released) == 0 {
-		return nil
-	}
-	if err := e.bridge.EmptyZones(ctx, c.View, released); err != nil {
-		return err
-	}
-	var keys []string
-	for zone := range released {
-		keys = append(keys, binding.ZoneKey(zone))
-	}
-	return e.bridge.Record(ctx, nil, keys)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -28,6 +29,8 @@ type Database interface {
 	Record(ctx context.Context, set map[string]string, remove []string) error
 	SetPrefixFields(ctx context.Context, view *ovsdb.View, fields map[uint8][]string) error
 	EndRestoreWait(ctx context.Context) error
+	ParkControllers(ctx context.Context, park bool) error
+	AwaitSwitch(ctx context.Context) error
 }
 
 // FlowTables is what decides where a packet goes: the flows, their meters, and the ports' flags.
@@ -40,6 +43,8 @@ type FlowTables interface {
 	Ports(ctx context.Context) (map[uint16]openflow.PortState, error)
 	SilentPorts(ctx context.Context) (map[uint16]bool, error)
 	SetNoFlood(ctx context.Context, ports map[uint16]openflow.PortState) error
+	SetShut(ctx context.Context, ports map[uint16]openflow.PortState) error
+	SetFragments(ctx context.Context, mode openflow.Fragments) error
 	Meters(ctx context.Context) (map[uint32]openflow.Meter, error)
 	ChangeMeters(ctx context.Context, changes openflow.MeterChanges) error
 	Reach(ctx context.Context, packets []string) ([]map[string]bool, error)
@@ -50,6 +55,8 @@ type FlowTables interface {
 type Datapath interface {
 	Settle(ctx context.Context, view *ovsdb.View) error
 	ForgetMACs(ctx context.Context, stale func(port, vlan uint16, mac [6]byte) bool) (forgot bool, err error)
+	Capacity(ctx context.Context, view *ovsdb.View) (bridge.Capacity, error)
+	JoinSmallFragments(ctx context.Context, view *ovsdb.View) error
 	LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error
 	EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error
 	IsCrowded(ctx context.Context, view *ovsdb.View) (bool, error)

@@ -2,11 +2,16 @@ package enforce
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/internal/takeover"
 )
@@ -16,20 +21,19 @@ const firstPause, longestPause = time.Minute, time.Hour
 
 // Takeovers is what must be remembered of takeovers for longer than one connection lasts.
 type Takeovers struct {
-	// unproved is one whose bundle may be in, and that has been neither proved nor undone.
-	unproved *attempt
 	// failure is why the last one was undone, and the answer to any other until notBefore.
 	failure   error
 	pause     time.Duration
 	notBefore time.Time
 }
 
+// An attempt is a takeover whose bundle may be in, and that has been neither proved nor undone. It is kept
+// in a note, so that the next writer sees it through if this one dies.
 type attempt struct {
-	change *change.Change
-	probes *takeover.Probes
-	// reached and flags are as they were under Neutron's driver.
-	reached []map[string]bool
-	flags   floodFlags
+	Proof takeover.Proof
+	// Flows, as a dump, and NoFlood are as they were under Neutron's driver.
+	Flows   string
+	NoFlood map[uint16]bool
 }
 
 // IsTakeoverRefused reports whether err says that Neutron's driver stays in charge.
@@ -47,19 +51,31 @@ func (e *Enforcer) beginTakeover(ctx context.Context, c *change.Change) error {
 	if err != nil {
 		return err
 	}
-	a := &attempt{change: c, probes: takeover.NewProbes(c), flags: floodFlags{found: ports, early: c.WrongFlags(ports)}}
-	if a.reached, err = e.bridge.Reach(ctx, a.probes.Packets); err == nil {
-		e.Takeovers.unproved = a
+	probes := takeover.NewProbes(c)
+	reached, err := e.bridge.Reach(ctx, probes.Packets)
+	if err != nil {
+		return err
 	}
-	return err
+	var dump strings.Builder
+	for _, f := range c.Before.Replaced {
+		fmt.Fprintln(&dump, f)
+	}
+	a := attempt{Proof: probes.Proof(reached), Flows: dump.String(), NoFlood: map[uint16]bool{}}
+	for number := range c.WrongFlags(ports) {
+		a.NoFlood[number] = ports[number].NoFlood
+	}
+	note, _ := json.Marshal(a) // It holds no type whose encoding can fail.
+	return e.store.WriteNote(state.Takeover, string(note))
 }
 
 // proveTakeover has the switch show that traffic goes on after a takeover's bundle, if there was one,
 // and otherwise puts the old flows back. Any error but that refusal leaves this to be done again.
 func (e *Enforcer) proveTakeover(ctx context.Context) error {
-	t, a := e.Takeovers, e.Takeovers.unproved
-	if a == nil {
+	var a attempt
+	if note := e.store.ReadNote(state.Takeover); note == "" {
 		return nil
+	} else if json.Unmarshal([]byte(note), &a) != nil {
+		return e.store.WriteNote(state.Takeover, "")
 	}
 	ctx = context.WithoutCancel(ctx) // A daemon that is told to stop must not leave the host cut off.
 	bridge, err := e.readBridge(ctx)
@@ -67,22 +83,43 @@ func (e *Enforcer) proveTakeover(ctx context.Context) error {
 		return err
 	}
 	if !bridge.Survey.Installed || bridge.Survey.Charge == survey.SteppedAside { // The bundle is not in.
-		t.unproved = nil
-		return nil
+		return e.store.WriteNote(state.Takeover, "")
 	}
-	reached, err := e.bridge.Reach(ctx, a.probes.Packets)
-	failure := a.probes.Compare(a.reached, reached, err)
+	t := e.Takeovers
+	failure := a.Proof.Check(e.bridge.Reach(ctx, a.Proof.Packets()))
 	if failure == nil {
 		*t = Takeovers{}
-		return nil
+		return e.store.WriteNote(state.Takeover, "")
 	}
 	t.pause = min(max(2*t.pause, firstPause), longestPause)
-	t.failure, t.notBefore = failure, time.Now().Add(t.pause)
-	e.stale, e.settled = true, false
-	if err := e.bridge.Commit(ctx, a.change.Undo()); err != nil {
+	t.failure = failure
+	t.notBefore = time.Now().Add(t.pause)
+	if err := e.undoTakeover(ctx, bridge, a); err != nil {
 		return fmt.Errorf("the takeover failed its check, and is not undone yet: %s", err.Error()) // It is no verdict on a policy.
 	}
-	t.unproved = nil
-	e.restoreFlags(ctx, a.flags)
-	return errors.Join(failure, e.bridge.Settle(ctx, a.change.View))
+	return errors.Join(failure, e.store.WriteNote(state.Takeover, ""), e.bridge.Settle(ctx, bridge.View))
+}
+
+func (e *Enforcer) undoTakeover(ctx context.Context, bridge change.Bridge, a attempt) error {
+	replaced, err := flow.ParseDump(a.Flows)
+	if err != nil {
+		return err
+	}
+	e.stale, e.settled = true, false
+	if err := e.bridge.Commit(ctx, bridge.Undo(replaced)); err != nil {
+		return err
+	}
+	ports, err := e.bridge.Ports(ctx)
+	if err != nil {
+		return err
+	}
+	before := map[uint16]openflow.PortState{}
+	for number, noFlood := range a.NoFlood {
+		if port, plugged := ports[number]; plugged {
+			port.NoFlood = noFlood
+			before[number] = port
+		}
+	}
+	_ = e.bridge.SetNoFlood(ctx, before) // A port may have just left.
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ofctl"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
@@ -210,6 +211,10 @@ func (c *Conn) overflows(bundle flow.Bundle) bool {
 func (c *Conn) Ports(ctx context.Context) (ports map[uint16]openflow.PortState, err error) {
 	err = c.call(ctx, "Ports", func(state *State) error {
 		ports = maps.Clone(state.Ports)
+		for number, port := range ports {
+			port.Fragments = state.Fragments
+			ports[number] = port
+		}
 		return nil
 	})
 	return ports, err
@@ -270,7 +275,7 @@ func (c *Conn) ForgetMACs(ctx context.Context, stale func(port, vlan uint16, mac
 func (c *Conn) LimitZones(ctx context.Context, _ *ovsdb.View, limits map[uint16]uint32) error {
 	return c.call(ctx, "LimitZones", func(state *State) error {
 		maps.Copy(state.Limits, limits)
-		maps.DeleteFunc(state.Limits, func(_ uint16, limit uint32) bool { return limit == 0 || limit == ovsdb.CountOnly })
+		maps.DeleteFunc(state.Limits, func(_ uint16, limit uint32) bool { return limit == 0 })
 		return nil
 	})
 }
@@ -315,4 +320,44 @@ func (c *Conn) SweepMarks(ctx context.Context, _ *ovsdb.View, sweep ctmark.Sweep
 		return nil
 	})
 	return results, err
+}
+
+func (c *Conn) ParkControllers(ctx context.Context, park bool) error {
+	if view, _ := c.View(); !view.HasController || view.ControllerParked == park {
+		return nil
+	}
+	return c.call(ctx, "ParkControllers", func(state *State) error {
+		state.View.ControllerParked = park
+		c.write(state, nil, nil)
+		return nil
+	})
+}
+
+func (c *Conn) AwaitSwitch(ctx context.Context) error {
+	return c.call(ctx, "AwaitSwitch", func(*State) error { return nil })
+}
+
+func (c *Conn) SetShut(ctx context.Context, ports map[uint16]openflow.PortState) error {
+	return c.call(ctx, "SetShut", func(state *State) error {
+		for number, port := range state.Ports {
+			if wanted, found := ports[number]; found {
+				port.Shut = wanted.Shut
+				state.Ports[number] = port
+			}
+		}
+		return nil
+	})
+}
+
+// SetFragments, JoinSmallFragments and Capacity are not among the calls, as their order matters to nobody.
+func (c *Conn) SetFragments(_ context.Context, mode openflow.Fragments) error {
+	c.Edit(func(state *State) { state.Fragments = mode })
+	return nil
+}
+
+func (c *Conn) JoinSmallFragments(context.Context, *ovsdb.View) error { return nil }
+
+func (c *Conn) Capacity(context.Context, *ovsdb.View) (capacity bridge.Capacity, err error) {
+	c.Edit(func(state *State) { capacity = state.Capacity })
+	return capacity, nil
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -28,7 +29,9 @@ type State struct {
 	Connections  []ctmark.Entry
 	Limits       map[uint16]uint32
 	Meters       map[uint32]openflow.Meter
-	// MeterDrops is for a test to set.
+	Fragments    openflow.Fragments
+	// Capacity and MeterDrops are for a test to set.
+	Capacity   bridge.Capacity
 	MeterDrops map[uint32]uint64
 	Sent       []Frame
 	// Leases has when each ends, and Silent the ports that have sent nothing.
@@ -203,6 +206,7 @@ func (s *Switch) DeleteFlows(chosen func(flow.Flow) bool) {
 func (s *Switch) apply(bundle flow.Bundle) {
 	s.applyLeases(bundle)
 	for _, f := range bundle.Add {
+		f.Expires = f.Expires || f.Timeout > 0
 		s.state.Flows[f.Key] = f
 		s.announceFlow(f)
 	}

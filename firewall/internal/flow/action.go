@@ -103,6 +103,14 @@ func Track(zone Bits, table uint8) Actions {
 	return marshal(ovs.ConnectionTracking(fmt.Sprintf("table=%d,zone=%s", table, zone.subfield())))
 }
 
+// TrackIn is [Track] in a zone that is given by its number.
+func TrackIn(zone uint16, table uint8) Actions {
+	if zone == 0 { // The switch does not print that one.
+		return marshal(ovs.ConnectionTracking(fmt.Sprintf("table=%d", table)))
+	}
+	return marshal(ovs.ConnectionTracking(fmt.Sprintf("table=%d,zone=%d", table, zone)))
+}
+
 // Show lets conntrack follow the packet's connection, if it knows it.
 func Show(zone Bits) Actions { return marshal(ovs.ConnectionTracking("zone=" + zone.subfield())) }
 
@@ -180,6 +188,24 @@ func (b Bits) ShiftRight() Actions {
 // CopyUDPPorts stores a datagram's two ports.
 func CopyUDPPorts(source, destination Bits) Actions {
 	return Do(marshal(ovs.Move("NXM_OF_UDP_SRC[]", source.subfield())), marshal(ovs.Move("NXM_OF_UDP_DST[]", destination.subfield())))
+}
+
+// CopySCTPPorts stores a packet's two ports.
+func CopySCTPPorts(source, destination Bits) Actions {
+	return Do(marshal(ovs.Move("OXM_OF_SCTP_SRC[]", source.subfield())), marshal(ovs.Move("OXM_OF_SCTP_DST[]", destination.subfield())))
+}
+
+// LearnSCTPAnswers has the switch add a lease for the packets that answer this one, in the same zone. The
+// template has the lease's table, priority, cookie and time, and one load for its actions.
+func LearnSCTPAnswers(template Lease, limit int, zone Bits, ethertype uint16) Actions {
+	source, destination := "NXM_OF_IP_SRC[]", "NXM_OF_IP_DST[]"
+	if ethertype == IPv6 {
+		source, destination = "NXM_NX_IPV6_SRC[]", "NXM_NX_IPV6_DST[]"
+	}
+	mirrored := func(a, b string) string { return a + "=" + b + "," + b + "=" + a }
+	return Actions(fmt.Sprintf("learn(table=%d,hard_timeout=%d,priority=%d,cookie=%#x,limit=%d,%s,eth_type=%#x,nw_proto=132,%s,%s,%s)",
+		template.Table, template.Seconds, template.Priority, template.Cookie, limit, zone.subfield(), ethertype,
+		mirrored(source, destination), mirrored("OXM_OF_SCTP_SRC[]", "OXM_OF_SCTP_DST[]"), template.Actions))
 }
 
 // SetToVLAN stores the frame's VLAN ID, or 0, in 12 bits.

@@ -28,6 +28,8 @@ type Flow struct {
 	Actions Actions
 	// Expires is set for a flow with a time-out.
 	Expires bool
+	// Timeout, unless 0, is the hard time-out in seconds with which a bundle adds the flow.
+	Timeout uint16
 	Packets uint64
 	Bytes   uint64
 }
@@ -145,6 +147,9 @@ func (b Bundle) Write(to io.Writer) error {
 		line, err := f.text()
 		if err != nil {
 			return err
+		}
+		if f.Timeout > 0 {
+			line = fmt.Sprintf("hard_timeout=%d,%s", f.Timeout, line)
 		}
 		fmt.Fprintln(out, "add", line)
 	}

@@ -273,6 +273,15 @@ func (m Match) unfragmented() Match { return m.withNumber(fragment, 0, 1) }
 // Fragmented matches every fragment, the first one too.
 func (m Match) Fragmented() Match { return m.withNumber(fragment, 1, 1) }
 
+// Illegible narrows a match on a protocol to the fragments whose ports, or ICMP type, the switch does not know.
+func (m Match) Illegible() Match {
+	if protocol, _ := m.number(ipProtocol); protocol == 1 || protocol == 58 {
+		return m.Fragmented().withNumber(icmpType, 0, 0xff)
+	}
+	m.require(ipProtocol, 6, 17, 132)
+	return m.Fragmented().withNumber(sourcePort, 0, 0xffff).withNumber(destinationPort, 0, 0xffff)
+}
+
 // ICMP matches an ICMP type, or for [IPv6] an ICMPv6 type.
 func (m Match) ICMP(ethertype uint16, messageType uint8) Match {
 	protocol := uint8(1)

@@ -40,7 +40,7 @@ func (a Actions) AsPrinted() Actions { return Actions(strings.TrimPrefix(string(
 func NewSet(flows []Flow, cookie uint64) Set {
 	set := Set{Cookie: cookie, Flows: make(map[Key]Actions, len(flows))}
 	for _, f := range flows {
-		if f.Cookie != cookie || f.Expires {
+		if f.Cookie != cookie || f.Expires && f.Actions.End().IsZero() {
 			f.Actions = strayTag + f.Actions
 		}
 		set.Flows[f.Key] = f.Actions

@@ -24,7 +24,7 @@ func checkSettings(c *change.Change, ports map[uint16]openflow.PortState) []repo
 		if ports[iface.OFPort].Blocked {
 			add(report.BlackHole, "port flags of "+iface.Name, "interface %s is set to no-receive or no-forward; undo that with ovs-ofctl mod-port", iface.Name)
 		}
-		if ports[iface.OFPort].DropsFragments {
+		if ports[iface.OFPort].Fragments == openflow.FragmentsDropped {
 			add(report.BlackHole, "fragment handling", "the bridge drops all fragments; run: ovs-ofctl set-frags %s normal", c.View.Bridge)
 		}
 		onEveryVLAN := iface.VLANMode == "trunk"

@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
@@ -49,7 +48,7 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 		return nil, err
 	}
 	last, _ := control.LastGood(ctx, in.Place) // Without it, only leases and blocks are left out.
-	c, err := found.Prepare(amend.Record(in.Choices.With(p), amend.AdditionsOf(last), found.View, time.Now()))
+	c, err := found.Prepare(in.asOffered(p, last, found.View))
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +61,7 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 		e.add("flows", report.Warning, "move them, if anyone needs them", "ovsfw would delete %d flows from its tables %s", strays, pipeline.OwnedTables())
 	}
 	e.examinePlugs(c)
-	e.examinePorts(c)
+	e.examinePorts(c, supposed)
 	if c.TakesOver() && !supposed {
 		err = in.examineVerdicts(ctx, p, e)
 	}
@@ -85,10 +84,12 @@ func everyVM(found change.Bridge) *policy.Policy {
 	return p
 }
 
-var (
-	neededFeatures = []string{"Recirc", "CT state", "CT zone", "CT mark", "CT orig tuple", "CT orig tuple for IPv6"}
-	oldestTested   = []int{3, 1}
+const (
+	noPickUp   = "nf_conntrack_tcp_loose is 0, so every TCP connection that opened before its port was filtered here is cut"
+	pickUpMend = "run: sysctl net.netfilter.nf_conntrack_tcp_loose=1"
 )
+
+var neededFeatures = []string{"Recirc", "CT state", "CT zone", "CT mark", "CT orig tuple", "CT orig tuple for IPv6"}
 
 func (in Inspector) examineSwitch(ctx context.Context, view *ovsdb.View, e *Examination) error {
 	version, err := in.Bridge.Version(ctx)
@@ -106,17 +107,17 @@ func (in Inspector) examineSwitch(ctx context.Context, view *ovsdb.View, e *Exam
 	if err := in.Bridge.WalkConnections(ctx, view, spare, func(ctmark.Entry) {}); err != nil {
 		e.add("conntrack", report.Failure, "run as root, in the switch's network namespace", "the conntrack table cannot be read: %v", err)
 	}
-	if !view.Secure {
-		e.add("switch", report.Warning, "ovs-vsctl set-fail-mode "+view.Bridge+" secure, once ovsfw runs; the bridge then forwards nothing until its flows are back",
-			"bridge %s forwards unfiltered while the switch restarts", view.Bridge)
+	if !bridge.PicksUpTCP(view) {
+		e.add("conntrack", report.Failure, pickUpMend, noPickUp)
+	}
+	if !view.Secure && !view.Guarded {
+		e.add("switch", report.Warning, change.RestartMend(view), "bridge %s forwards unfiltered while the switch restarts", view.Bridge)
 	}
 	return nil
 }
 
 func (e *Examination) examineVersion(version string, view *ovsdb.View) {
-	number := make([]int, 2)
-	_, _ = fmt.Sscanf(version, "%d.%d", &number[0], &number[1]) // What is no number counts as old.
-	if slices.Compare(number, oldestTested) < 0 {               // One that is too old to work has been refused already.
+	if view.Version.Before(3, 1) { // One that is too old to work has been refused already.
 		e.add("switch", report.Warning, "upgrade to 3.1 or later", "Open vSwitch %s is older than any that ovsfw is tested with", version)
 	} else {
 		e.add("switch", report.OK, "", "Open vSwitch %s, with %s on the %s datapath", version, view.Bridge, view.DatapathType)
@@ -149,8 +150,11 @@ func (e *Examination) examinePlugs(c *change.Change) {
 	}
 }
 
-func (e *Examination) examinePorts(c *change.Change) {
+func (e *Examination) examinePorts(c *change.Change, supposed bool) {
 	faults := c.Problems()
+	if !supposed {
+		faults = append(faults, c.LeftOut()...)
+	}
 	if c.TakesOver() {
 		faults = append(faults, takeover.Surprises(c)...)
 	}

@@ -28,18 +28,22 @@ func (in Inspector) read(ctx context.Context) (change.Bridge, error) {
 	if err != nil {
 		return change.Bridge{}, err
 	}
-	return in.withFlows(dump)
+	return in.withFlows(ctx, dump)
 }
 
-func (in Inspector) withFlows(dump []flow.Flow) (change.Bridge, error) {
+func (in Inspector) withFlows(ctx context.Context, dump []flow.Flow) (change.Bridge, error) {
 	view, err := in.Bridge.View()
-	return change.Bridge{View: view, Survey: survey.New(dump)}, err
+	if err != nil {
+		return change.Bridge{}, err
+	}
+	capacity, _ := in.Bridge.Capacity(ctx, view) // Without it, only the default limit is not shown.
+	return change.Bridge{View: view, Survey: survey.New(dump), DefaultLimit: capacity.PortLimit}, nil
 }
 
 // bind lays a policy over a bridge with the flows of dump, and over the zones that the bridge has,
 // whatever range they came from.
-func (in Inspector) bind(dump []flow.Flow, p *policy.Policy) (*change.Change, error) {
-	found, err := in.withFlows(dump)
+func (in Inspector) bind(ctx context.Context, dump []flow.Flow, p *policy.Policy) (*change.Change, error) {
+	found, err := in.withFlows(ctx, dump)
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func (in Inspector) judgedPorts(ctx context.Context, p *policy.Policy, names []s
 		}
 		found.ports = found.flows.Ports
 	} else {
-		c, err := in.bind(dump, p)
+		c, err := in.bind(ctx, dump, p)
 		if err != nil {
 			return nil, err
 		}

@@ -8,11 +8,14 @@ import (
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/internal/amend"
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
+	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
 	"github.com/ovsfw/ovsfw/firewall/internal/judge"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/internal/state"
 	"github.com/ovsfw/ovsfw/firewall/internal/takeover"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -36,7 +39,7 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 		return nil, err
 	}
 	last, lastErr := control.LastGood(ctx, in.Place)
-	c, err := found.Prepare(amend.Record(in.Choices.With(p), amend.AdditionsOf(last), found.View, time.Now()))
+	c, err := found.Prepare(in.asOffered(p, last, found.View))
 	if err == nil && !c.Record.CoversAllPorts() {
 		err = found.Admit(c, nil)
 	}
@@ -49,6 +52,12 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 	}
 	plan := &Plan{Flows: c.Count(), Unfiltered: c.Unfiltered(), Warnings: append(c.Warnings(), c.Binding.Faults...), Bundle: string(bundle)}
 	plan.Warnings = append(plan.Warnings, c.Unknowable()...)
+	for _, fault := range c.LeftOut() {
+		plan.Warnings = append(plan.Warnings, "it would be refused: "+fault)
+	}
+	if !bridge.PicksUpTCP(found.View) {
+		plan.Warnings = append(plan.Warnings, noPickUp+"; "+pickUpMend)
+	}
 	for _, interference := range health.Check(c, nil) {
 		plan.Warnings = append(plan.Warnings, interference.Problem)
 	}
@@ -66,6 +75,15 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 	plan.Changes = policy.Changes(current, c.Record.Policy)
 	plan.Cut, err = in.cutConnections(ctx, found, current, c.Record.Policy)
 	return plan, err
+}
+
+// asOffered adds to p what the host would, but for the ports that p leaves out, which are to be shown.
+func (in Inspector) asOffered(p *policy.Policy, last *state.Record, view *ovsdb.View) *state.Record {
+	carried := amend.AdditionsOf(last)
+	if !in.Choices.IsShared() {
+		carried.Last = nil
+	}
+	return amend.Record(in.Choices.With(p), carried, view, time.Now())
 }
 
 // cutConnections finds the entries in today's zones, and judges them by both policies.

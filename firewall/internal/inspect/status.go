@@ -8,11 +8,12 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/internal/change"
 	"github.com/ovsfw/ovsfw/firewall/internal/control"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/health"
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
-	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // driftGrace is for a daemon that is between taking a change and committing it.
@@ -72,16 +73,18 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 	status.Flows, status.Drift = len(found.Survey.Held.Flows), c.Bundle.Len()+len(c.WrongFlags(ports))
 	if status.Daemon == nil {
 		status.PolicyAge = time.Since(record.Accepted).Seconds()
-		noteNeedOfDaemon(record, status)
+		status.Drift -= countEnded(c.Bundle.Add)
+		noteNeedOfDaemon(place, record, found, status)
 	}
 	if err := found.OnTheWayBack(); err != nil && status.Daemon == nil { // For a daemon it is drift, to be mended.
 		return 0, err
 	}
+	exposed := noteExposure(c, ports, status)
 	if status.Drift > 0 {
 		status.Problems = append(status.Problems, fmt.Sprintf("the bridge has drifted: %d flows or port flags differ from the policy", status.Drift))
-		if status.Daemon != nil {
-			grace = driftGrace
-		}
+	}
+	if (exposed || status.Drift > 0) && status.Daemon != nil {
+		grace = driftGrace
 	}
 	byDaemon := status.Interference
 	status.Interference = health.Check(c, ports)
@@ -93,16 +96,37 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 	return grace, in.addUsage(ctx, c.View, status)
 }
 
+// countEnded counts the flows that the switch has rightly deleted by itself.
+func countEnded(missing []flow.Flow) (count int) {
+	for _, f := range missing {
+		if change.HasEnded(f.Actions, time.Now()) {
+			count++
+		}
+	}
+	return count
+}
+
 // noteNeedOfDaemon says what is left undone while no daemon runs.
-func noteNeedOfDaemon(record *state.Record, status *report.Status) {
-	if end := record.Policy.NextExpiry(); !end.IsZero() && end.Before(time.Now()) {
-		status.Problems = append(status.Problems, "a rule, block or lease has expired, and no daemon runs to remove it; apply the policy again")
+func noteNeedOfDaemon(place state.Place, record *state.Record, found change.Bridge, status *report.Status) {
+	problem := func(text string) { status.Problems = append(status.Problems, text) }
+	if found.IsOverdue(time.Now()) {
+		problem(`a rule or block has expired, and is still in force; run "fwctl restore"`)
 	}
 	if record.Trial != nil && record.Trial.Until.Add(trialGrace).Before(time.Now()) {
-		status.Problems = append(status.Problems, `the policy was not confirmed in time, and has not gone back; run "fwctl rollback"`)
+		problem(`the policy was not confirmed in time, and has not gone back; run "fwctl rollback"`)
 	}
-	if slices.ContainsFunc(record.Policy.Ports, func(port policy.Port) bool { return port.Learn != policy.Learn{} }) {
-		status.Warnings = append(status.Warnings, "no daemon runs, so no port learns an address")
+	switch {
+	case !record.NeedsDaemon():
+	case record.Source == state.File:
+		problem("no daemon runs, so no port learns an address; start the service")
+	default:
+		problem(fmt.Sprintf("no daemon runs, so no change of the policy from %s reaches this host; start the service", record.Source))
+	}
+	if place.Store().IsOnlyInMemory() {
+		problem("the state directory failed: the policy is only in memory, and a reboot would close its ports; make room there")
+	}
+	if found.View.ControllerParked {
+		problem("Neutron's agent is kept off the bridge until the daemon is back")
 	}
 }
 
@@ -110,6 +134,9 @@ func noteNeedOfDaemon(record *state.Record, status *report.Status) {
 func (in Inspector) addUsage(ctx context.Context, view *ovsdb.View, status *report.Status) (err error) {
 	if status.KernelDatapath, err = kernelStats(view); err != nil {
 		status.Warnings = append(status.Warnings, err.Error())
+	}
+	if capacity, _ := in.Bridge.Capacity(ctx, view); capacity.Err() != nil {
+		status.Problems = append(status.Problems, report.ConntrackFull+": "+capacity.Err().Error())
 	}
 	err = in.countConnections(ctx, view, status.Ports)
 	for _, port := range status.Ports {

@@ -27,7 +27,7 @@ func (in Inspector) bindOutline(ctx context.Context, p *policy.Policy) (*change.
 	if err != nil {
 		return nil, err
 	}
-	return in.bind(append(dump, canary...), p)
+	return in.bind(ctx, append(dump, canary...), p)
 }
 
 // Export writes the connections of a port, which may have been unplugged. Revoked ones are among them,

@@ -44,7 +44,7 @@ type Drop struct {
 // the ports and the policy that is enforced, and waits for a switch that is away.
 func (in Inspector) Watch(ctx context.Context, p *policy.Policy, name string, rate int, report func(Drop)) error {
 	w := &watcher{Inspector: in, policy: p, name: name, rate: rate, report: report, changed: make(chan struct{}, 1)}
-	if lease, err := w.findPorts(); err != nil {
+	if lease, err := w.findPorts(ctx); err != nil {
 		return err
 	} else if lease == "" {
 		return fmt.Errorf("no filtered port on the bridge is called %q", name)
@@ -137,7 +137,7 @@ func (w *watcher) joinWatchers(ctx context.Context) (leave func(), err error) {
 }
 
 func (w *watcher) renew(ctx context.Context) error {
-	lease, err := w.findPorts()
+	lease, err := w.findPorts(ctx)
 	if err != nil || lease == "" {
 		return err
 	}
@@ -149,8 +149,8 @@ func (w *watcher) renew(ctx context.Context) error {
 }
 
 // findPorts returns the flows that copy the drops of the watched ports, wherever those are now.
-func (w *watcher) findPorts() (lease string, err error) {
-	c, err := w.bind(nil, w.policy)
+func (w *watcher) findPorts(ctx context.Context) (lease string, err error) {
+	c, err := w.bind(ctx, nil, w.policy)
 	if err != nil {
 		return "", err
 	}

@@ -32,7 +32,7 @@ func parseDHCP(from policy.MAC, destination netip.Addr, udp *layers.UDP) Event {
 			event.Leases = []Lease{{Address: address4(m.RequestedIPAddress())}}
 		}
 		return event
-	case udp.SrcPort == dhcpv4.ServerPort && m.OpCode == dhcpv4.OpcodeBootReply && kind == dhcpv4.MessageTypeAck:
+	case udp.DstPort == dhcpv4.ClientPort && m.OpCode == dhcpv4.OpcodeBootReply && kind == dhcpv4.MessageTypeAck:
 		lease := Lease{address4(m.YourIPAddr), m.IPAddressLeaseTime(0)}
 		// A router brings the guest packets from anywhere, but only for an address that it has already.
 		if lease.For > 0 && (destination == everyone || destination == lease.Address) {
@@ -58,7 +58,7 @@ func parseDHCPv6(from, to policy.MAC, destination netip.Addr, udp *layers.UDP) E
 			}
 		}
 		return event
-	case udp.SrcPort == dhcpv6.DefaultServerPort && kind == dhcpv6.MessageTypeReply && destination.IsLinkLocalUnicast(): // So it was not routed.
+	case udp.DstPort == dhcpv6.DefaultClientPort && kind == dhcpv6.MessageTypeReply && destination.IsLinkLocalUnicast(): // So it was not routed.
 		event.Kind, event.MAC, event.Leases = Reply, to, leasesIn(udp.Payload)
 		return event
 	}

@@ -3,6 +3,7 @@
 package learn
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
 	"time"
@@ -35,6 +36,8 @@ const (
 	Claim
 	// Advertisement says that someone holds Target.
 	Advertisement
+	// Crash is a packet on which a library's parser has panicked, for the reason in Panic.
+	Crash
 )
 
 // Event is a packet, as far as learning is concerned.
@@ -47,6 +50,7 @@ type Event struct {
 	Transaction uint32
 	Leases      []Lease
 	Target      netip.Addr
+	Panic       string
 }
 
 // Lease is an address for a time, which is 0 if it ends now.
@@ -63,7 +67,11 @@ const longestFrame = 2048
 
 // Parse reads a frame. It may have a VLAN tag, and no IPv6 extension header.
 func Parse(frame []byte) (event Event) {
-	defer func() { _ = recover() }() // A bug in a library's parser must not let a guest end the daemon.
+	defer func() { // A bug in a library's parser must not let a guest end the daemon.
+		if cause := recover(); cause != nil {
+			event = Event{Kind: Crash, Panic: fmt.Sprint(cause)}
+		}
+	}()
 	return parse(frame)
 }
 

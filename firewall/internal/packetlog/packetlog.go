@@ -60,18 +60,18 @@ type logger struct {
 	unwritten map[uint16]uint64
 }
 
-// Start works until stop is called.
-func Start(ctx context.Context, bridge enforce.Packets, config Config) (stop func(), err error) {
+// Start works until stop is called. Gone is closed if the switch ends either of its connections.
+func Start(ctx context.Context, bridge enforce.Packets, config Config) (stop func(), gone <-chan struct{}, err error) {
 	l := &logger{
 		Config: config, bridge: bridge, out: output{path: config.Path, log: config.Log},
 		queue: make(chan copied, queueSize), unwritten: map[uint16]uint64{},
 	}
 	l.metered, _ = bridge.MeterDrops(ctx) // A switch without meters logs nothing.
-	stopLogging, _, err := bridge.Listen(ctx, pipeline.LogID, l.enqueue)
+	stopLogging, logGone, err := bridge.Listen(ctx, pipeline.LogID, l.enqueue)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	stopRejecting, _, err := bridge.Listen(ctx, pipeline.RejectID, func(packet openflow.PacketIn) {
+	stopRejecting, rejectGone, err := bridge.Listen(ctx, pipeline.RejectID, func(packet openflow.PacketIn) {
 		// The way back is the way that it came. An answer that cannot be sent leaves a plain drop.
 		if refusal := frame.Read(packet.Frame).Refusal(); refusal != nil {
 			_ = bridge.SendFrame(packet.InPort, refusal)
@@ -79,17 +79,26 @@ func Start(ctx context.Context, bridge enforce.Packets, config Config) (stop fun
 	})
 	if err != nil {
 		stopLogging()
-		return nil, err
+		return nil, nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { l.run(ctx) })
+	eitherGone := make(chan struct{})
+	running.Go(func() {
+		defer close(eitherGone)
+		select {
+		case <-logGone:
+		case <-rejectGone:
+		case <-ctx.Done():
+		}
+	})
 	return func() {
 		stopRejecting()
 		stopLogging()
 		cancel()
 		running.Wait()
-	}, nil
+	}, eitherGone, nil
 }
 
 func (l *logger) enqueue(packet openflow.PacketIn) {
@@ -154,7 +163,8 @@ func (l *logger) writeLines(first copied) {
 	for _, c := range batch {
 		if port := l.ports[c.Port]; port != nil {
 			described := describe(l.index, port, c.Judged, frame.Read(c.frame))
-			described.Time, lines = c.at, append(lines, described)
+			described.Time = c.at
+			lines = append(lines, described)
 		} else {
 			l.leaveOut(c.Port) // Its commit is not known here yet.
 		}

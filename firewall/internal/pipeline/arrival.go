@@ -17,8 +17,8 @@ func (c *compiler) admitArrivals() {
 		c.add(TableArrival, 100, icmpv6(messageType), accept)
 	}
 	c.add(TableArrival, 100, igmp, accept)
-	c.add(TableArrival, 95, dhcpReply, accept)
-	c.add(TableArrival, 95, dhcpv6Reply, accept)
+	c.add(TableArrival, 95, dhcpReply(flow.Any, flow.IPv4), accept)
+	c.add(TableArrival, 95, dhcpReply(flow.Any, flow.IPv6), accept)
 	for _, ip := range ipFamilies {
 		c.add(TableArrival, 90, flow.Any.Ethertype(ip), verdictReg.Set(arrivingBit.With(1)), flow.Resubmit(tableTrack))
 	}

@@ -1,6 +1,11 @@
 package pipeline
 
-import "github.com/ovsfw/ovsfw/firewall/internal/flow"
+import (
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
 
 // Priorities in table 60, between the agent's forwarding (up to 20) and its DHCP (from 101).
 const (
@@ -32,8 +37,24 @@ func (c *compiler) classify() {
 		c.add(TableClassify, 80, fresh, flow.Drop)
 	} else {
 		c.add(TableClassify, 80, fresh, onOwnVLAN)
+		for _, mac := range c.namedMACs() { // A VM of the policy that is plugged anew waits for its flows.
+			c.add(TableClassify, 81, fresh.FromMAC(mac), flow.Drop)
+		}
 	}
 	c.add(TableClassify, 0, flow.Any.Is(handedBackBit, 1), flow.Normal)
+}
+
+func (l *Layout) namedMACs() []policy.MAC {
+	macs := slices.Clone(l.Awaited)
+	for _, f := range l.Filtered {
+		macs = append(macs, f.Port.MAC)
+	}
+	for _, closed := range l.Closed {
+		if !closed.MAC.IsZero() {
+			macs = append(macs, closed.MAC)
+		}
+	}
+	return macs
 }
 
 var onOwnVLAN = flow.Do(vlanReg.Set(0), flow.Bits{Register: vlanReg.Register, Width: 12}.SetToVLAN(), flow.Resubmit(TableHandOver))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -58,6 +59,7 @@ func compilePorts(in portsInput) (*flow.Part, error) {
 	c.flood()
 	c.admitArrivals()
 	c.admitServers()
+	c.joinFragments()
 	c.copyForLearning()
 	c.deliver()
 	c.block()
@@ -81,6 +83,16 @@ func (c *compiler) add(table uint8, priority uint16, match flow.Match, actions .
 	default:
 		c.flows[key] = flow.Do(actions...)
 	}
+}
+
+// addUntil adds a flow that ends at a time, unless that is zero. Of equal flows, the one that lasts longest stays.
+func (c *compiler) addUntil(end time.Time, key flow.Key, actions flow.Actions) {
+	if !end.IsZero() {
+		if other, exists := c.flows[key]; exists && (other.End().IsZero() || other.End().After(end)) {
+			return
+		}
+	}
+	c.add(key.Table, key.Priority, key.Match, actions.Until(end))
 }
 
 // A branch is one case of a table: the packets, and what becomes of them.

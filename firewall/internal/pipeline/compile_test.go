@@ -115,14 +115,14 @@ func TestABudgetNeverCountsTooFewFlows(t *testing.T) {
 
 // Case 31.
 func TestFlowsGrowWithTheSumAndNotTheProduct(t *testing.T) {
-	for name, most := range map[string]int{"typical": 2500, "k8s": 6000, "wide": 4000, "ranges": 8000} {
+	for name, most := range map[string]int{"typical": 2600, "k8s": 6100, "wide": 4000, "ranges": 8000} {
 		w := policytest.NewWorkload(name)
 		first := compile(t, w.Policy())
 		w.AddRule()
 		second := compile(t, w.Policy())
 		w.AddMember(false)
 		flows, rule, member := len(first.Flows), flow.Diff(first, second).Len(), flow.Diff(second, compile(t, w.Policy())).Len()
-		if flows > most || rule == 0 || rule > 4 || member > 8 {
+		if flows > most || rule == 0 || rule > 4 || member > 10 { // A member has two addresses at most, and its link-local one.
 			t.Errorf("%s has %d flows; a rule changes %d, and a member %d", name, flows, rule, member)
 		}
 	}

@@ -54,6 +54,10 @@ func (c *costs) ofGroup(name string) *groupCost {
 
 func countBlocks(ranges []policy.PortRange) (count int) {
 	for _, r := range ranges {
+		if setsZeroApart(r) {
+			count++
+			r.First = 1
+		}
 		count += flow.CountBlocks(r.First, r.Last)
 	}
 	return max(count, 1)
@@ -127,6 +131,6 @@ func (c *costs) memberFlows(remote policy.Remote) int {
 // ownFlows is the most that a port needs for itself and its addresses.
 func ownFlows(port *policy.Port) int {
 	learning := (9 + len(port.AddressPairs)) * int(bit(port.Learn != policy.Learn{}))
-	serving := 7 * int(bit(port.Serves != policy.Serves{}))
-	return 20 + 8*len(port.Sources()) + learning + serving
+	serving := 11 * int(bit(port.Serves != policy.Serves{}))
+	return 21 + 8*len(port.Sources()) + learning + serving
 }

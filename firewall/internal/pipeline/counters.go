@@ -28,16 +28,6 @@ func (c *compiler) countDrops() {
 	}
 }
 
-// block comes before conntrack, and before all that needs no rule.
-func (c *compiler) block() {
-	for _, b := range c.policy.Blocks {
-		c.add(TableSource, priorityBlocked, flow.Any.To(b.Prefix), verdictReg.Set(0), drop(Blocked))
-		c.add(TableArrival, priorityBlocked, flow.Any.From(b.Prefix), verdictReg.Set(arrivingBit.With(1)), drop(Blocked))
-	}
-}
-
-const priorityBlocked = 115
-
 // CountedTables are those whose flows [Drops] and [RuleTraffic] read.
 var CountedTables = []uint8{tableDrops, tableRequests, tableReplies}
 

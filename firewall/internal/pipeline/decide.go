@@ -87,9 +87,14 @@ func (c *compiler) chooseRules(s side) {
 		reply       = when(unjudged.State(flow.Established|flow.Reply, 0), otherWay(asReply))
 		request     = when(unjudged.State(flow.Established, flow.Reply), thisWay(asRequest))
 
-		midStream = whenTCP(unknown.Is(senderField, senderUnsorted), 0, flow.SYN,
+		// Only the first fragment has flags, and without that one the others come to nothing.
+		laterFragment = whenTCP(unknown.Fragmented(), 0, flow.SYN|flow.ACK|flow.RST, thisWay(asRequest))
+		midStream     = whenTCP(unknown.Is(senderField, senderUnsorted), 0, flow.SYN,
 			flow.Resubmit(tableWindow), flow.Resubmit(tableSender), flow.Resubmit(s.table))
-		answer  = when(unknown.Is(senderField, senderAnswers), asAnswer(senderAnswers))
+		answer = when(unknown.Is(senderField, senderAnswers), asAnswer(senderAnswers))
+		// Both ports are in one range, so the sender is as likely to be the opener as not.
+		evenOdds = when(unknown.Is(senderField, senderUnsure).Is(guessedBit, 1),
+			s.judge(!s.arriving, asReply, senderField.With(senderUnsure)|guessedBit.With(1), tablePortGroups))
 		unsure  = when(unknown.Is(senderField, senderUnsure), asAnswer(senderUnsure))
 		opening = when(unknown, thisWay(asRequest))
 
@@ -98,11 +103,13 @@ func (c *compiler) chooseRules(s side) {
 		// Matching +inv instead would stop hardware offload.
 		invalid = when(unjudged, drop(Invalid))
 	)
-	c.addInOrder(s.table, priorityJudge,
-		errorWithoutTuple, helpedIn, helpedOut, errorToOpener, errorFromOpener,
-		stillUnsure, reply, request,
-		midStream, answer, unsure, opening,
-		straySYN, invalid)
+	c.addInOrder(s.table, priorityJudge, slices.Concat(
+		c.chooseSCTPRules(s),
+		[]branch{errorWithoutTuple, helpedIn, helpedOut, errorToOpener, errorFromOpener},
+		[]branch{stillUnsure, reply, request},
+		[]branch{laterFragment, midStream}, c.readOtherWay(s, unknown), []branch{answer, evenOdds, unsure, opening},
+		[]branch{straySYN, invalid},
+	)...)
 }
 
 // The second visit's matches.
@@ -123,7 +130,9 @@ func (c *compiler) obeyVerdict(s side) {
 		statelessNoRule  = when(judged.Is(zoneField, 0), drop(NoRule))
 	)
 	stateless := []branch{statelessAllowed, statelessDenied, statelessNoRule}
-	c.addInOrder(s.table, priorityVerdict, slices.Concat(stateless, c.helperBranches(s), c.allowBranches(s), c.dropBranches(s))...)
+	c.addInOrder(s.table, priorityVerdict, slices.Concat(
+		stateless, c.obeyOtherReading(s), c.obeySCTPVerdict(s), c.helperBranches(s), c.allowBranches(s), c.dropBranches(s),
+	)...)
 }
 
 func (c *compiler) allowBranches(s side) []branch {
@@ -139,7 +148,10 @@ func (c *compiler) allowBranches(s side) []branch {
 		answerPickedUp = when(allowed.Is(senderField, senderAnswers), s.accept)
 		allowedOneWay  = when(allowed.Is(senderField, senderUnsure).Is(roleField, asReply),
 			s.judge(s.arriving, asRequest, senderField.With(senderUnsure), tablePortGroups))
-		// Nor does a reset. It answers a probe, whose sender could then go on to scan through the entry.
+		// No rule speaks of the other reading, so the sender counts as the opener, which it could be anyway.
+		takenForOpener = when(judged.And(undecided).Is(senderField, senderUnsure).Is(guessedBit, 1),
+			s.judge(s.arriving, asRequest, senderField.With(senderOpened), tablePortGroups))
+		// A reset makes no entry either. It answers a probe, whose sender could then go on to scan through the entry.
 		reset        = whenTCP(allowed.State(flow.New, 0), flow.RST, 0, s.accept)
 		openedUnsure = whenIP(allowed.State(flow.New, 0).Is(senderField, senderUnsure), commit(unsureMark.Set()))
 
@@ -151,7 +163,7 @@ func (c *compiler) allowBranches(s side) []branch {
 	)
 	return []branch{
 		errorAllowed, turnedRound, tupleInUse,
-		answerPickedUp, allowedOneWay, reset, openedUnsure,
+		answerPickedUp, allowedOneWay, takenForOpener, reset, openedUnsure,
 		answered, relabelled, healed, opened, continued,
 	}
 }
@@ -177,7 +189,7 @@ func (c *compiler) dropBranches(s side) []branch {
 // refuseImpostors drops what no rule may allow. It comes after conntrack, which joins fragments.
 func (c *compiler) refuseImpostors(s side) {
 	if !s.arriving {
-		for _, server := range []flow.Match{dhcpReply, dhcpv6Reply, icmpv6(routerAdvertisement), icmpv6(redirect)} {
+		for _, server := range []flow.Match{dhcpReply(flow.Any, flow.IPv4), dhcpReply(flow.Any, flow.IPv6), icmpv6(routerAdvertisement), icmpv6(redirect)} {
 			c.add(s.table, priorityImpostor, server.Is(judgedBit, 0), drop(Spoofed))
 		}
 		return

@@ -115,8 +115,8 @@ func (c *compiler) rules() map[use]map[policy.Direction]bool {
 			}
 		}
 		actions := set.actions()
-		ruleFlows(set, func(key flow.Key, _ int) bool {
-			c.add(key.Table, key.Priority, key.Match, actions)
+		ruleFlows(set, func(key flow.Key, rule int) bool {
+			c.addUntil(set.group.Rules[rule].Expires, key, actions)
 			return c.err == nil
 		})
 	}
@@ -145,10 +145,11 @@ func (c *compiler) findPeersAndRules() {
 	c.add(tableFindRule, 50, undecided.Is(roleField, asRequest), note, flow.Resubmit(tableRequests))
 	c.add(tableFindRule, 50, undecided.Is(roleField, asReply), note, flow.Resubmit(tableReplies))
 	c.addForRelated(tableFindRule, undecided, tableRequests)
+	c.findRulesForFragments(note)
 }
 
 // addForRelated judges an ICMP error by the connection that it is about, and a data connection by its
-// control connection. Only here does the pipeline read conntrack's tuple, which hardware cannot offload.
+// control connection. Only here and for fragments does the pipeline read conntrack's tuple, which hardware cannot offload.
 func (c *compiler) addForRelated(table uint8, match flow.Match, next uint8) {
 	for _, ip := range ipFamilies {
 		c.add(table, 50, match.Is(roleField, asRelated).State(flow.Related, 0).Ethertype(ip), flow.ResubmitAsConnection(next))

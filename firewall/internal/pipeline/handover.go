@@ -22,6 +22,10 @@ func (c *compiler) handOver() {
 			onProvider[station{holders[0].ProviderVLAN, at.mac}]++
 		}
 	}
+	openMACs := map[policy.MAC]bool{}
+	for _, open := range c.Open {
+		openMACs[open.MAC] = true
+	}
 	for at, holders := range stations {
 		var receive []flow.Actions
 		for _, f := range holders {
@@ -39,9 +43,9 @@ func (c *compiler) handOver() {
 			provider := to.Is(vlanReg, uint32(first.ProviderVLAN)).VLAN(first.ProviderVLAN)
 			c.add(TableHandOver, 95, provider, vlanReg.Set(uint32(at.vlan)), flow.Do(receive...))
 		}
-		// NORMAL must not get the frame if it could deliver it: an untagged port receives every
-		// VLAN, and a frame on VLAN 0 may be from an access port that was plugged in since.
-		if at.vlan != 0 {
+		// NORMAL must not get the frame if it could deliver it. An untagged port receives every VLAN, a frame on
+		// VLAN 0 may be from an access port that was plugged in since, and any port may have changed its VLAN.
+		if at.vlan != 0 && (c.MACsRepeat || openMACs[at.mac] || isVirtualRouter(at.mac)) {
 			to = to.Is(vlanReg, 0)
 		}
 		c.add(TableHandOver, 90, to, flow.Drop)
@@ -54,6 +58,9 @@ func (c *compiler) handOver() {
 	}
 	c.add(TableHandOver, 1, flow.Any, handBack) // At 0, a drop flow of Neutron's driver would replace it.
 }
+
+// isVirtualRouter reports whether a MAC is one of VRRP's or CARP's, which every network uses again.
+func isVirtualRouter(mac policy.MAC) bool { return [4]byte(mac[:4]) == [4]byte{0, 0, 0x5e, 0} }
 
 // stations returns the ports that answer to each MAC. Several may share a pair's MAC, as VRRP
 // routers do, but a pair never draws the traffic of another port's own MAC.

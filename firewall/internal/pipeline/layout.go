@@ -13,6 +13,12 @@ type Layout struct {
 	EntryPriority uint16
 	// CloseNewPorts drops what comes from ports that are in none of the lists.
 	CloseNewPorts bool
+	// Awaited are the MACs of the policy's ports that are not plugged, and would not be open.
+	Awaited []policy.MAC
+	// MACsRepeat is set where networks that know nothing of each other may use the same MACs.
+	MACsRepeat bool
+	// SCTPByAddress is set if conntrack cannot tell two associations between the same addresses apart.
+	SCTPByAddress bool
 	// UnlearnedVLANs are those in which the bridge does no MAC learning.
 	UnlearnedVLANs []uint16
 	// SpareZone is a conntrack zone that holds no connections.
@@ -54,6 +60,8 @@ type Open struct {
 	Trunks []uint16
 	// Uplink marks a patch port to one of the agent's other bridges.
 	Uplink bool
+	// MAC, unless zero, is the one that the platform has recorded.
+	MAC policy.MAC
 	// LocalMAC, unless zero, belongs to this port even when frames from elsewhere carry it.
 	LocalMAC policy.MAC
 	// Bond lists the members of a bond without LACP, the active one first.

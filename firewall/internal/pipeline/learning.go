@@ -55,13 +55,13 @@ func (c *compiler) copyForLearning() {
 		reply := flow.Do(meterLeases.copyTo(LearnID, f.OFPort), receive)
 		if f.Port.Learn.DHCP {
 			for _, source := range f.Port.Sources() { // From any address: it may renew a lease that we have not seen.
-				c.add(TableSource, 70, udp(port.FromMAC(source.MAC), flow.IPv4, 68, 67), request)
+				c.add(TableSource, 70, dhcpRequest(port.FromMAC(source.MAC), flow.IPv4), request)
 			}
-			c.add(TableArrival, 96, udp(unicast, flow.IPv4, 67, 68), reply)
+			c.add(TableArrival, 96, dhcpReply(unicast, flow.IPv4), reply)
 		}
 		if f.Port.Learn.IPv6 {
-			c.add(tableAddressed, 60, udp(port, flow.IPv6, 546, 547), request)
-			c.add(TableArrival, 96, udp(unicast, flow.IPv6, 547, 546), reply)
+			c.add(tableAddressed, 60, dhcpRequest(port, flow.IPv6), request)
+			c.add(TableArrival, 96, dhcpReply(unicast, flow.IPv6), reply)
 			c.add(tableUnaddressed, 60, port.ICMP(flow.IPv6, neighbourSolicitation).From(noIPv6), meterClaims.copyTo(LearnID, f.OFPort), send)
 			c.add(TableHandOver, 61, advertisement.InPort(f.OFPort), meterDefences.copyTo(LearnID, f.OFPort), c.toEveryone())
 		}
@@ -69,7 +69,7 @@ func (c *compiler) copyForLearning() {
 	// A broadcast is judged once for many ports, so it is copied before.
 	learned := c.learned()
 	if learned.DHCP {
-		c.add(TableHandOver, 60, dhcpReply.ToMulticast().Is(fromTunnelBit, 0), meterLeases.copyTo(LearnID, anyPort), c.toEveryone())
+		c.add(TableHandOver, 60, dhcpReply(flow.Any, flow.IPv4).ToMulticast().Is(fromTunnelBit, 0), meterLeases.copyTo(LearnID, anyPort), c.toEveryone())
 	}
 	if learned.IPv6 {
 		c.add(TableHandOver, 60, advertisement, meterDefences.copyTo(LearnID, anyPort), c.toEveryone())
@@ -82,10 +82,10 @@ func (c *compiler) admitServers() {
 	for _, f := range c.Filtered {
 		port := f.match()
 		if f.Port.Serves.DHCP {
-			c.add(tableAddressed, 60, udp(port, flow.IPv4, 67, 68), send)
-			c.add(tableAddressed, 60, udp(port, flow.IPv6, 547, 546), send)
-			c.add(TableArrival, 96, udp(port, flow.IPv4, 68, 67), receive)
-			c.add(TableArrival, 96, udp(port, flow.IPv6, 546, 547), receive)
+			c.add(tableAddressed, 60, dhcpReply(port, flow.IPv4), send)
+			c.add(tableAddressed, 60, dhcpReply(port, flow.IPv6), send)
+			c.add(TableArrival, 96, dhcpRequest(port, flow.IPv4), receive)
+			c.add(TableArrival, 96, dhcpRequest(port, flow.IPv6), receive)
 		}
 		if f.Port.Serves.RouterAdvertisements {
 			c.add(tableAddressed, 60, port.ICMP(flow.IPv6, routerAdvertisement), send)

@@ -40,7 +40,7 @@ type membership uint64
 // members writes a remote's flows.
 func (c *compiler) members(u use) membership {
 	remote := u.Remote
-	members, inRemote, found := c.index.Members(remote), flow.Any.IsWide(remoteReg, idOf(remote)), flow.Resubmit(tableFindRule)
+	members, inRemote, found := c.index.Peers(remote), flow.Any.IsWide(remoteReg, idOf(remote)), flow.Resubmit(tableFindRule)
 	byAddressAlone := true
 	for _, member := range members {
 		from, to := inRemote.From(member.Prefix), inRemote.To(member.Prefix)

@@ -13,6 +13,7 @@ import (
 // ends at 511, because clients such as NFS's take ports from there to 1023.
 var (
 	servicePorts   = flow.Block{Value: 0, Mask: 0xfe00}
+	reservedPorts  = flow.Block{Value: 0, Mask: 0xfc00}
 	fixedPorts     = flow.Block{Value: 0, Mask: 0x8000}
 	ephemeralPorts = flow.Block{Value: 0x8000, Mask: 0x8000}
 )
@@ -27,16 +28,16 @@ const (
 	leaseCookie = 0x6f76736678
 )
 
-// sortSenders fills the table that says which side is speaking. An unsure packet passes only if the
-// rules allow its connection whoever opened it.
+// sortSenders fills the table that says which side is speaking.
 func (c *compiler) sortSenders() {
 	between := func(match flow.Match, set flow.Flags, from, to flow.Block, sender uint32) branch {
-		b := whenTCP(match, set, 0, senderField.Set(sender))
+		b := whenTCP(match, set, 0, senderField.Set(sender), guessedBit.Set(1))
 		for i := range b.when {
 			b.when[i] = b.when[i].FromPorts(from).ToPorts(to)
 		}
 		return b
 	}
+	needsBothRules := func(b branch) branch { return branch{b.when, senderField.Set(senderUnsure)} }
 	anyPort, inWindow := flow.Block{}, flow.Any.Is(windowBit, 1)
 	var (
 		betweenServices = between(flow.Any, 0, servicePorts, servicePorts, senderUnsure)
@@ -46,9 +47,37 @@ func (c *compiler) sortSenders() {
 		toEphemeral = between(inWindow, flow.ACK, fixedPorts, ephemeralPorts, senderAnswers)
 		// Towards the VM this would reach its services.
 		fromVMsService = between(inWindow.Is(arrivingBit, 0), flow.ACK, servicePorts, anyPort, senderAnswers)
-		anyOther       = when(flow.Any, senderField.Set(senderUnsure))
+		fromService    = needsBothRules(between(flow.Any, 0, servicePorts, anyPort, senderUnsure))
+		// This is more likely a server's answer, as NFS's would be.
+		toReserved       = needsBothRules(between(flow.Any, 0, fixedPorts, reservedPorts, senderUnsure))
+		betweenFixed     = between(flow.Any, 0, fixedPorts, fixedPorts, senderUnsure)
+		betweenEphemeral = between(flow.Any, 0, ephemeralPorts, ephemeralPorts, senderUnsure)
+		anyOther         = when(flow.Any, senderField.Set(senderUnsure))
 	)
-	c.addInOrder(tableSender, 50, betweenServices, toService, fromEphemeral, toEphemeral, fromVMsService, anyOther)
+	c.addInOrder(tableSender, 50,
+		betweenServices, toService, fromEphemeral, toEphemeral, fromVMsService, fromService, toReserved, betweenFixed, betweenEphemeral, anyOther)
+}
+
+// readOtherWay is for the first visit to a side's table. A guess may be wrong, and then a rule that denies must
+// still cut the connection. So the segment is first judged as if the other side had the role that was guessed.
+func (c *compiler) readOtherWay(s side, unknown flow.Match) []branch {
+	guessed, anyDenies := unknown.Is(guessedBit, 1), c.anyRule(denies)
+	quietly := otherReadingBit.With(1) | loggedBit.With(1)
+	return []branch{
+		onlyIf(anyDenies, when(guessed.Is(senderField, senderOpened), s.judge(!s.arriving, asReply, quietly|senderField.With(senderOpened), tablePortGroups))),
+		onlyIf(anyDenies, when(guessed.Is(senderField, senderAnswers), s.judge(s.arriving, asRequest, quietly|senderField.With(senderAnswers), tablePortGroups))),
+	}
+}
+
+// obeyOtherReading is for the second visit. Unless a rule has denied the segment, it starts again under the guess.
+func (c *compiler) obeyOtherReading(s side) []branch {
+	read, anyDenies := judged.Is(otherReadingBit, 1), c.anyRule(denies)
+	branches := []branch{onlyIf(anyDenies, when(read.Is(allowedBit, 0).Is(deniedBit, 1), loggedBit.Set(0), drop(Denied)))}
+	for _, sender := range []uint32{senderOpened, senderAnswers} {
+		afresh := verdictReg.Set(arrivingBit.With(bit(s.arriving)) | senderField.With(sender))
+		branches = append(branches, onlyIf(anyDenies, when(read.Is(senderField, sender), afresh, flow.Resubmit(s.table))))
+	}
+	return branches
 }
 
 // PortsTell reports whether pick-up finds the opener of a connection, whichever side speaks first.

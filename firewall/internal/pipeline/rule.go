@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"math"
+
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -12,6 +14,8 @@ type clause struct{ request, reply flow.Match }
 type portClause struct {
 	clause
 	ports flow.Block
+	// expires keeps a rule that ends from standing in for one that lasts longer.
+	expires int64
 }
 
 // ruleFlows yields the flows of a set's rules, each with its rule's position in the group, until yield
@@ -45,8 +49,9 @@ func ruleFlows(set *ruleSet, yield func(key flow.Key, rule int) bool) {
 				return
 			}
 			for _, block := range blocks(rule.Ports) {
-				if _, repeated := withPorts[portClause{c, block}]; !repeated && len(withPorts) <= maxFlows {
-					withPorts[portClause{c, block}] = i
+				key := portClause{c, block, rule.Expires.Unix()}
+				if _, repeated := withPorts[key]; !repeated && len(withPorts) <= maxFlows {
+					withPorts[key] = i
 					widest &= block.Mask
 				}
 			}
@@ -69,9 +74,19 @@ func ruleFlows(set *ruleSet, yield func(key flow.Key, rule int) bool) {
 func blocks(ranges []policy.PortRange) []flow.Block {
 	var all []flow.Block
 	for _, r := range ranges {
+		if setsZeroApart(r) {
+			all = append(all, flow.One(0))
+			r.First = 1
+		}
 		all = append(all, flow.Blocks(r.First, r.Last)...)
 	}
 	return all
+}
+
+// setsZeroApart reports whether a range needs a flow of its own for port 0. One that has that port takes no
+// fragment, since that is what the switch reads in a fragment whose ports it does not know.
+func setsZeroApart(r policy.PortRange) bool {
+	return r.First == 0 && r.Last > 0 && r.Last < math.MaxUint16
 }
 
 func clauses(rule *policy.Rule, scope flow.Match) []clause {
@@ -91,8 +106,8 @@ func clauses(rule *policy.Rule, scope flow.Match) []clause {
 	return all
 }
 
-// fragmentClauses widens a rule that denies some ports, or an ICMP type, to all fragments of its protocol.
-// The switch cannot read those fields in a fragment, so a padded packet would otherwise escape the rule.
+// fragmentClauses widens a rule that denies some ports, or an ICMP type, to the fragments of its protocol in
+// which the switch does not know those fields. A padded packet could otherwise escape the rule.
 func fragmentClauses(rule *policy.Rule, scope flow.Match) []clause {
 	if rule.Action == policy.Allow || len(rule.Ports)+len(rule.SourcePorts) == 0 && !rule.ICMPType.Set {
 		return nil
@@ -100,7 +115,7 @@ func fragmentClauses(rule *policy.Rule, scope flow.Match) []clause {
 	widened := policy.Rule{Direction: rule.Direction, Family: rule.Family, Protocol: rule.Protocol, RemotePrefix: rule.RemotePrefix}
 	all := clauses(&widened, scope)
 	for i, c := range all {
-		all[i] = clause{c.request.Fragmented(), c.reply.Fragmented()}
+		all[i] = clause{c.request.Illegible(), c.reply.Illegible()}
 	}
 	return all
 }

@@ -21,18 +21,22 @@ const (
 )
 
 var (
-	dhcpRequest   = udp(flow.Any, flow.IPv4, 68, 67)
-	dhcpReply     = udp(flow.Any, flow.IPv4, 67, 68)
-	dhcpv6Request = udp(flow.Any, flow.IPv6, 546, 547)
-	dhcpv6Reply   = udp(flow.Any, flow.IPv6, 547, 546)
-	igmp          = flow.Any.Protocol(flow.IPv4, 2)
+	igmp = flow.Any.Protocol(flow.IPv4, 2)
 
 	noIPv4 = policy.HostPrefix(netip.IPv4Unspecified())
 	noIPv6 = policy.HostPrefix(netip.IPv6Unspecified())
 )
 
-func udp(match flow.Match, ethertype, source, destination uint16) flow.Match {
-	return match.Protocol(ethertype, policy.UDP).FromPorts(flow.One(source)).ToPorts(flow.One(destination))
+// dhcpPorts has the client's and the server's in each IP version.
+var dhcpPorts = map[uint16]struct{ client, server uint16 }{flow.IPv4: {68, 67}, flow.IPv6: {546, 547}}
+
+func dhcpRequest(match flow.Match, ip uint16) flow.Match {
+	return match.Protocol(ip, policy.UDP).FromPorts(flow.One(dhcpPorts[ip].client)).ToPorts(flow.One(dhcpPorts[ip].server))
+}
+
+// dhcpReply goes by the destination alone, as a client takes an answer from any port.
+func dhcpReply(match flow.Match, ip uint16) flow.Match {
+	return match.Protocol(ip, policy.UDP).ToPorts(flow.One(dhcpPorts[ip].client))
 }
 
 func icmpv6(messageType uint8) flow.Match { return flow.Any.ICMP(flow.IPv6, messageType) }
@@ -61,8 +65,8 @@ func (c *compiler) checkSources() {
 		c.add(table, 0, flow.Any, drop(Spoofed))
 	}
 
-	c.add(tableAddressed, 50, dhcpRequest, accept)
-	c.add(tableAddressed, 50, dhcpv6Request, accept)
+	c.add(tableAddressed, 50, dhcpRequest(flow.Any, flow.IPv4), accept)
+	c.add(tableAddressed, 50, dhcpRequest(flow.Any, flow.IPv6), accept)
 	c.add(tableAddressed, 50, igmp, accept)
 	for _, messageType := range []uint8{listenerQuery, listenerReport, listenerDone, listenerReportV2, routerSolicitation, neighbourSolicitation} {
 		c.add(tableAddressed, 50, icmpv6(messageType), accept)
@@ -70,9 +74,9 @@ func (c *compiler) checkSources() {
 	c.add(tableAddressed, 50, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
 	c.add(tableAddressed, 0, flow.Any, verdictReg.Set(0), flow.Resubmit(tableTrack))
 
-	c.add(tableUnaddressed, 50, dhcpRequest.From(noIPv4), accept)
+	c.add(tableUnaddressed, 50, dhcpRequest(flow.Any, flow.IPv4).From(noIPv4), accept)
 	c.add(tableUnaddressed, 50, igmp.From(noIPv4), accept)
-	for _, messageType := range []uint8{listenerReport, listenerReportV2, neighbourSolicitation} {
+	for _, messageType := range []uint8{listenerReport, listenerReportV2, routerSolicitation, neighbourSolicitation} {
 		c.add(tableUnaddressed, 50, icmpv6(messageType).From(noIPv6), accept)
 	}
 	c.add(tableUnaddressed, 50, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))

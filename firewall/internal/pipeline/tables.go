@@ -62,6 +62,7 @@ const (
 	tableFindDenied                         // These three are tables 177 to 179 for rules that deny.
 	tableDeniedSources
 	tableDeniedDestinations
+	tableJoined // What a packet that came in fragments may do without a rule, and may not.
 
 	lastTable = 215
 )
@@ -87,6 +88,7 @@ var (
 	fromTunnelBit   = flow.Bits{Register: 12, Offset: 2, Width: 1} // Tagged inside a dot1q-tunnel port.
 	floodingBit     = flow.Bits{Register: 12, Offset: 3, Width: 1}
 	bondCheckField  = flow.Bits{Register: 12, Offset: 4, Width: 2}
+	floodJoinedBit  = flow.Bits{Register: 12, Offset: 6, Width: 1} // A flood's fragments have been through conntrack.
 	floodBatchField = flow.Bits{Register: 12, Offset: 16, Width: 16}
 
 	// reg13 is about one port's verdict, and starts afresh for each.
@@ -107,6 +109,9 @@ var (
 	auditedBit       = flow.Bits{Register: 13, Offset: 17, Width: 1} // Allowed only by audit mode.
 	answeredBit      = flow.Bits{Register: 13, Offset: 18, Width: 1} // The first answer in such a connection.
 	forOwnAddressBit = flow.Bits{Register: 13, Offset: 21, Width: 1}
+	inFragmentsBit   = flow.Bits{Register: 13, Offset: 22, Width: 1} // It has skipped the tables that read ports before conntrack.
+	guessedBit       = flow.Bits{Register: 13, Offset: 23, Width: 1} // Only its ports say what senderField does.
+	otherReadingBit  = flow.Bits{Register: 13, Offset: 24, Width: 1} // Judged as if that guess were wrong.
 	droppedBit       = flow.Bits{Register: 13, Offset: 20, Width: 1} // Logged as a drop.
 	loggedBit        = flow.Bits{Register: 13, Offset: 19, Width: 1}
 

@@ -36,6 +36,9 @@ func NewStatus(bridge string) *Status {
 	}
 }
 
+// ConntrackFull begins the problem of a full conntrack table, whoever finds it.
+const ConntrackFull = "new connections are dropped"
+
 // Conclude says whether the status is healthy, once all of its problems are in.
 func Conclude(s *Status) *Status {
 	for _, interference := range s.Interference {
@@ -63,11 +66,14 @@ type DaemonStatus struct {
 	Settled bool `json:"settled"`
 }
 
+// Audit is the state of a port that is in audit mode, and would otherwise be filtered.
+const Audit = "audit"
+
 // PortStatus is a port on one interface.
 type PortStatus struct {
 	Name      string `json:"name"`
 	Interface string `json:"interface,omitempty"`
-	// State is "filtered", "unfiltered", "closed" or "waiting".
+	// State is "filtered", "audit", "unfiltered", "closed" or "waiting".
 	State          string `json:"state"`
 	Reason         string `json:"reason,omitempty"`
 	OFPort         uint16 `json:"ofport,omitempty"`

@@ -38,8 +38,11 @@ func Lock(ctx context.Context, path, holder string) (unlock func(), err error) {
 	return func() { _ = file.Close() }, nil
 }
 
+// awaitLock gives up only if one holder keeps the lock for long. A queue that moves may take any time.
 func awaitLock(ctx context.Context, file *os.File) error {
-	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+	var holder string
+	var since time.Time
+	for start := time.Now(); ; time.Sleep(min(5*time.Millisecond+time.Since(start)/20, 250*time.Millisecond)) {
 		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		if err == nil {
 			return nil
@@ -48,11 +51,14 @@ func awaitLock(ctx context.Context, file *os.File) error {
 			return fmt.Errorf("cannot lock %s: %w", file.Name(), err)
 		}
 		name, _ := os.ReadFile(file.Name())
-		holder, patience := cmp.Or(strings.TrimSpace(string(name)), "another fwctl"), 30*time.Second
+		if now := cmp.Or(strings.TrimSpace(string(name)), "another fwctl"); now != holder {
+			holder, since = now, time.Now()
+		}
+		patience := 30 * time.Second
 		if strings.HasPrefix(holder, Daemon) {
 			patience = 300 * time.Millisecond // Long enough for one that is exiting.
 		}
-		if time.Since(start) > patience || ctx.Err() != nil {
+		if time.Since(since) > patience || ctx.Err() != nil {
 			return fmt.Errorf("the bridge is locked by %s: %w", holder, ErrHeld)
 		}
 	}

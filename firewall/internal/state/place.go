@@ -15,7 +15,7 @@ type Place struct {
 }
 
 // Store returns the bridge's stored policies.
-func (p Place) Store() *Store { return &Store{dir: p.StateDir, bridge: p.Bridge} }
+func (p Place) Store() *Store { return &Store{dir: p.StateDir, runDir: p.RunDir, bridge: p.Bridge} }
 
 // A writer holds the bridge in two places. Writers with different state directories meet in the
 // switch's directory, and that one may be removed when the switch restarts.
@@ -25,6 +25,9 @@ func (p Place) StateLock() string { return filepath.Join(p.StateDir, p.Bridge+".
 
 // RunLock is the path of the second.
 func (p Place) RunLock() string { return filepath.Join(p.RunDir, p.Bridge+".ovsfw.lock") }
+
+// QueueLock is where orders wait their turn while no daemon runs. They open the bridge only once they have it.
+func (p Place) QueueLock() string { return filepath.Join(p.RunDir, p.Bridge+".ovsfw.queue") }
 
 // Socket is where a daemon answers other fwctl commands.
 func (p Place) Socket() string { return filepath.Join(p.StateDir, p.Bridge+".sock") }

@@ -73,7 +73,7 @@ func Decode(data []byte) (*Record, error) {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
 	}
-	if stored.Version < 1 || stored.Version > newestVersion { // Version 1 is version 2 with fewer fields.
+	if stored.Version < 1 || stored.Version > newestVersion { // Each is the next with fewer fields.
 		return nil, fmt.Errorf("it has format version %d, and this fwctl reads versions 1 to %d", stored.Version, newestVersion)
 	}
 	var record Record

@@ -28,7 +28,7 @@ func TestDamageAndLaterVersionsAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		good[:len(good)/2]:                                     "damaged",
 		strings.Replace(good, "30000", "20000", 1):             "wrong checksum",
-		strings.Replace(good, `"version":1`, `"version":3`, 1): "format version 3",
+		strings.Replace(good, `"version":1`, `"version":4`, 1): "format version 4",
 	} {
 		if _, err := Decode([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

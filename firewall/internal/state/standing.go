@@ -15,6 +15,9 @@ type Standing struct {
 	Restored int `json:"restored,omitempty"`
 	// Trial is nil unless the policy awaits confirmation.
 	Trial *Trial `json:"trial,omitempty"`
+	// Outdated says that a later policy was enforced, and could not be stored. Nobody knows what that one
+	// denied, so this one's ports are closed.
+	Outdated bool `json:"outdated,omitempty"`
 }
 
 // A Trial ends with Back in force, unless someone confirms the policy before Until.
@@ -30,3 +33,6 @@ func (r *Record) IsShared() bool { return r.Source == Fleet }
 // HasHistory reports whether the host keeps earlier policies of this source. The others are not this
 // host's to take back.
 func (r *Record) HasHistory() bool { return r.Source == File }
+
+// NeedsDaemon reports whether the policy can change without anyone's command on this host.
+func (r *Record) NeedsDaemon() bool { return r.Source != File || r.Policy.Learns() }

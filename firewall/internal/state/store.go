@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 )
@@ -15,19 +17,32 @@ import (
 //
 // A policy is staged before its commit and kept after it. So whenever the process dies, the
 // newest file is never older than the flows, and a restart cannot undo a change.
+//
+// If the disk takes no policy, that goes to the switch's directory, which is in memory, and the older one
+// on the disk is set aside as outdated. Only a reboot can then lose the newer.
 type Store struct {
-	dir, bridge string
+	dir, runDir, bridge string
 	// kept and staged are the records that those files are known to hold.
 	kept, staged *Record
+	// notes has what each of the small files beside them is known to hold.
+	notes map[string]string
 }
 
 const (
 	keptFile     = ".json"
 	stagedFile   = ".next.json"
 	outdatedFile = ".outdated.json"
+	// Files whose names begin with this are in the switch's directory.
+	inMemory  = ".ovsfw"
+	spareFile = inMemory + ".json"
 )
 
-func (s *Store) path(suffix string) string { return filepath.Join(s.dir, s.bridge+suffix) }
+func (s *Store) path(suffix string) string {
+	if strings.HasPrefix(suffix, inMemory) {
+		return filepath.Join(s.runDir, s.bridge+suffix)
+	}
+	return filepath.Join(s.dir, s.bridge+suffix)
+}
 
 // Load returns the last good policy, or nil.
 func (s *Store) Load() (*Record, error) {
@@ -36,14 +51,19 @@ func (s *Store) Load() (*Record, error) {
 		return record, nil
 	}
 	var err error
-	s.kept, err = s.read(keptFile)
+	if s.kept, err = s.read(keptFile); s.kept == nil && err == nil {
+		return s.read(spareFile)
+	}
 	return s.kept, err
 }
 
-// LoadOutdated returns a policy that is known to be older than the flows were, or nil. It is
-// better than none for a bridge that has lost its flows.
+// LoadOutdated returns a policy that is known to be older than the flows were, or nil. It still
+// says which ports must not be open, and what is blocked.
 func (s *Store) LoadOutdated() *Record {
 	record, _ := s.read(outdatedFile)
+	if record != nil {
+		record.Outdated = true
+	}
 	return record
 }
 
@@ -78,6 +98,10 @@ func (s *Store) Holds(record *Record) bool {
 
 // Stage writes a record that is about to be committed. It does not wait for the disk.
 func (s *Store) Stage(record *Record, encoded []byte) error {
+	if s.staged != nil { // It may be all that there is of the policy in force.
+		_ = os.Rename(s.path(stagedFile), s.path(keptFile))
+		s.kept = nil
+	}
 	if err := os.WriteFile(s.path(stagedFile), encoded, 0o600); err != nil {
 		s.Discard()
 		return fmt.Errorf("cannot store the policy: %w", err)
@@ -92,10 +116,21 @@ func (s *Store) Discard() {
 	_ = os.Remove(s.path(stagedFile))
 }
 
-// SetAside marks the kept policy as older than the flows. This works on a full disk too.
-func (s *Store) SetAside() {
+// SetAside is for a record that could not be staged, and works on a full disk too. Undo is for when the
+// record is refused after all.
+func (s *Store) SetAside(encoded []byte) (undo func()) {
 	s.kept = nil
-	_ = os.Rename(s.path(keptFile), s.path(outdatedFile))
+	earlier := s.ReadNote(spareFile)
+	if s.WriteNote(spareFile, string(encoded)) != nil {
+		_ = s.WriteNote(spareFile, "")
+	}
+	wasKept := os.Rename(s.path(keptFile), s.path(outdatedFile)) == nil
+	return func() {
+		_ = s.WriteNote(spareFile, earlier)
+		if wasKept {
+			_ = os.Rename(s.path(outdatedFile), s.path(keptFile))
+		}
+	}
 }
 
 // Keep makes the record that is enforced the last good one, durably. It does nothing if that is so.
@@ -116,6 +151,7 @@ func (s *Store) Keep(record *Record) error {
 	if err == nil {
 		s.Discard()
 		_ = os.Remove(s.path(outdatedFile))
+		_ = s.WriteNote(spareFile, "")
 		err = syncFile(s.dir)
 	}
 	if err != nil {
@@ -128,6 +164,7 @@ func (s *Store) Keep(record *Record) error {
 
 // Verify notices a kept file that has been damaged or deleted, so that [Store.Keep] writes it again.
 func (s *Store) Verify() {
+	s.notes = nil
 	if s.kept == nil {
 		return
 	}
@@ -138,8 +175,8 @@ func (s *Store) Verify() {
 
 // Forget removes every stored policy.
 func (s *Store) Forget() error {
-	s.kept, s.staged = nil, nil
-	for _, suffix := range []string{stagedFile, keptFile, outdatedFile} {
+	s.kept, s.staged, s.notes = nil, nil, nil
+	for _, suffix := range []string{stagedFile, keptFile, outdatedFile, spareFile, string(Fallback), string(Aside), string(Zones), string(Takeover)} {
 		if err := os.Remove(s.path(suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -153,4 +190,18 @@ func syncFile(path string) error {
 		return err
 	}
 	return errors.Join(file.Sync(), file.Close())
+}
+
+// Exists reports, without reading it, whether any policy is stored.
+func (s *Store) Exists() bool {
+	return slices.ContainsFunc([]string{keptFile, stagedFile, outdatedFile, spareFile}, func(suffix string) bool {
+		_, err := os.Stat(s.path(suffix))
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+// IsOnlyInMemory reports whether the last good policy has found no room on the disk.
+func (s *Store) IsOnlyInMemory() bool {
+	_, err := os.Stat(s.path(spareFile))
+	return err == nil
 }

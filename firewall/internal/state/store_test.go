@@ -9,7 +9,7 @@ import (
 )
 
 func TestTheNewestPolicyThatMayBeOnTheSwitchIsLoaded(t *testing.T) {
-	place := Place{StateDir: t.TempDir(), Bridge: "br0"}
+	place := Place{StateDir: t.TempDir(), RunDir: t.TempDir(), Bridge: "br0"}
 	store := place.Store()
 	stage := func(source Source) *Record {
 		record := want.Got(Decode(version1(t)))(t)
@@ -31,8 +31,14 @@ func TestTheNewestPolicyThatMayBeOnTheSwitchIsLoaded(t *testing.T) {
 	want.Equal(t, "once it is discarded", afterARestart(), "first")
 	want.NoError(t, os.WriteFile(store.path(stagedFile), []byte(`{"version":1,`), 0o600))
 	want.Equal(t, "beside a staged file that was cut off", afterARestart(), "first")
-	store.SetAside()
-	want.Equal(t, "once it is set aside", afterARestart(), "")
+	unstored := want.Got(Decode(version1(t)))(t)
+	unstored.Source = "unstored"
+	store.SetAside(unstored.Encode())()
+	want.Equal(t, "after one that found no room, and was refused", afterARestart(), "first")
+	store.SetAside(unstored.Encode())
+	want.Equal(t, "after one that found no room", afterARestart(), "unstored")
+	want.NoError(t, os.Remove(store.path(spareFile)))
+	want.Equal(t, "after a reboot", afterARestart(), "")
 	want.Equal(t, "the outdated one", store.LoadOutdated().Source, "first")
 
 	want.NoError(t, store.Keep(stage("second")))

@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"encoding"
+	"fmt"
 	"os"
 	"reflect"
 	"slices"
@@ -27,6 +28,9 @@ var version1Fields = map[string]string{
 		"Unfiltered Closed Migrating",
 	"Rule": "ID Description Direction Family Protocol Ports SourcePorts ICMPType ICMPCode RemotePrefix RemoteGroup RemoteAddressGroup",
 }
+
+// version3Fields are those that the second release would skip.
+var version3Fields = []string{"OpensUnknownPorts", "Kept", "Owner", "Culprit", "Outdated"}
 
 // setEach gives each field under v a value in turn, and visits it while it is the only one that has one.
 func setEach(t *testing.T, v reflect.Value, path string, isNew bool, visit func(path string, isNew bool)) {
@@ -69,12 +73,16 @@ func setEach(t *testing.T, v reflect.Value, path string, isNew bool, visit func(
 	visit(path, isNew)
 }
 
-func TestEveryNewerFieldAndNoOtherMakesVersion2(t *testing.T) {
+func TestEveryNewerFieldAndNoOtherMakesANewerVersion(t *testing.T) {
 	var record Record
 	seen := map[bool]int{}
 	setEach(t, reflect.ValueOf(&record).Elem(), "Record", false, func(path string, isNew bool) {
 		seen[isNew]++
-		want.Equal(t, "version 2 for "+path, bytes.HasPrefix(record.Encode(), []byte(`{"version":2,`)), isNew)
+		version := map[bool]int{false: 1, true: 2}[isNew]
+		if slices.Contains(version3Fields, path[strings.LastIndex(path, ".")+1:]) {
+			version = 3
+		}
+		want.Equal(t, fmt.Sprint("version ", version, " for ", path), bytes.HasPrefix(record.Encode(), fmt.Appendf(nil, `{"version":%d,`, version)), true)
 	})
 	if seen[true] < 30 || seen[false] < 30 {
 		t.Errorf("too few fields were tried: %v", seen)

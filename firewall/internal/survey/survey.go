@@ -3,6 +3,7 @@
 package survey
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/flow"
@@ -22,6 +23,8 @@ type Survey struct {
 	Held flow.Set
 	// Replaced is Held as the switch has it, but only while the predecessor is in charge, or ready to be.
 	Replaced []flow.Flow
+	// Timed has the held flows that the switch will delete by itself.
+	Timed map[flow.Key]bool
 	// Foreign are other owners' flows, which a commit leaves alone.
 	Foreign []flow.Flow
 	// Ports is what the held flows do with the bridge's ports.
@@ -57,8 +60,11 @@ func New(dump []flow.Flow) *Survey {
 		}
 	}
 	s.Held = flow.NewSet(held, ourCookie)
-	s.Held.Planted = map[flow.Key]uint64{}
+	s.Held.Planted, s.Timed = map[flow.Key]uint64{}, map[flow.Key]bool{}
 	for _, f := range held {
+		if f.Expires {
+			s.Timed[f.Key] = true
+		}
 		if pipeline.OwnsTable(f.Table) && f.Cookie != ourCookie {
 			s.Held.Planted[f.Key] = f.Cookie
 		}
@@ -88,6 +94,17 @@ func (s *Survey) addForeign(f flow.Flow) {
 func (s *Survey) After(flows flow.Set, bundle flow.Bundle, hasEntry bool) *Survey {
 	next := *s
 	next.Held, next.Forwards, next.Replaced = flows, s.Forwards || hasEntry, nil
+	next.Timed = maps.Clone(s.Timed)
+	for _, key := range bundle.Delete {
+		delete(next.Timed, key)
+	}
+	for _, f := range bundle.Add {
+		if f.Timeout > 0 {
+			next.Timed[f.Key] = true
+		} else {
+			delete(next.Timed, f.Key)
+		}
+	}
 	tellsOfPorts := func(key flow.Key) bool {
 		return key.Table == pipeline.TableClassify || key.Table == pipeline.TableEgress
 	}

@@ -109,17 +109,47 @@ func (p *Probes) add(from station, vlan uint16, to policy.MAC, counts func(strin
 	p.Packets, p.about = append(p.Packets, packet), append(p.about, probe{from.Name, counts})
 }
 
-// Compare returns an [Error] if a probe no longer reaches an interface that is still there, or if there
-// is a traceErr. Each list has, for each packet, whether it reaches each of the switch's interfaces.
-func (p *Probes) Compare(before, after []map[string]bool, traceErr error) error {
+// Proof is where the probes got under Neutron's driver, and so must get under ovsfw. It can be stored as JSON.
+type Proof []Path
+
+// A Path is a probe with the interfaces that it must reach.
+type Path struct {
+	Packet, Sender string
+	Receivers      []string
+}
+
+// Proof takes, for each packet, whether it reaches each of the switch's interfaces now.
+func (p *Probes) Proof(reached []map[string]bool) (proof Proof) {
+	for i, probe := range p.about {
+		path := Path{Packet: p.Packets[i], Sender: probe.sender}
+		for name, isReached := range reached[i] {
+			if isReached && probe.counts(name) {
+				path.Receivers = append(path.Receivers, name)
+			}
+		}
+		proof = append(proof, path)
+	}
+	return proof
+}
+
+// Packets are in the syntax of ofproto/trace.
+func (proof Proof) Packets() (packets []string) {
+	for _, path := range proof {
+		packets = append(packets, path.Packet)
+	}
+	return packets
+}
+
+// Check returns an [Error] if a probe no longer reaches an interface that is still there, or if there is a traceErr.
+func (proof Proof) Check(reached []map[string]bool, traceErr error) error {
 	if traceErr != nil {
 		return errorOf([]string{"the switch could not show that traffic goes on: " + traceErr.Error()})
 	}
 	lost := map[string][]string{}
-	for i, probe := range p.about {
-		for name, reached := range before[i] {
-			if reaches, there := after[i][name]; reached && there && !reaches && probe.counts(name) {
-				lost[probe.sender] = append(lost[probe.sender], name)
+	for i, path := range proof {
+		for _, name := range path.Receivers {
+			if reaches, there := reached[i][name]; there && !reaches {
+				lost[path.Sender] = append(lost[path.Sender], name)
 			}
 		}
 	}

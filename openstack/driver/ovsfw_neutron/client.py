@@ -44,3 +44,13 @@ def sync(path: str, timeout: float, state: Mapping[str, object]) -> None:
         connection.close()
     if reply.status != http.client.NO_CONTENT:
         raise DaemonError(f"fwctl daemon has not enforced the policy: {reason}")
+
+def check(path: str, timeout: float) -> None:
+    """Return if a daemon listens."""
+    connection = _Connection(path, timeout)
+    try:
+        connection.connect()
+    except OSError as error:
+        raise DaemonError(f"cannot reach fwctl daemon on {path}: {error}") from error
+    finally:
+        connection.close()

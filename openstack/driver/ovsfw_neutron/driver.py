@@ -8,7 +8,7 @@ from typing import Any
 from neutron.agent import firewall
 from oslo_config import cfg
 
-from ovsfw_neutron import client
+from ovsfw_neutron import agent, client
 
 Port = dict[str, Any]
 Rule = Mapping[str, Any]
@@ -48,6 +48,7 @@ class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
         # Not used here, but Neutron's own code looks for the bridge under this name.
         self.int_br = integration_bridge.deferred()
 
+        agent.adapt(lambda: client.check(cfg.CONF.ovsfw.socket, cfg.CONF.ovsfw.timeout))
         self._ports: dict[str, Port] = {}
         self._trusted: set[str] = set()
         self._removed: set[str] = set()
@@ -92,8 +93,7 @@ class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
         self._rules[sg_id] = list(rules)
 
     def update_security_group_members(self, sg_id: str, ips: Mapping[str, Any]) -> None:
-        # The agent sends only the IP versions that the ports at hand ask about.
-        self._members[sg_id] = {**self._members.get(sg_id, {}), **ips} if ips else {}
+        self._members[sg_id] = dict(ips)
 
     def security_group_updated(self, *_args: object, **_kwargs: object) -> None:
         """Do nothing: the agent follows this with the new rules and members."""

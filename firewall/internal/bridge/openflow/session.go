@@ -131,8 +131,8 @@ func openSession(ctx context.Context, path string, controllerID uint16, wake fun
 		vendor(niciraPacketInFormat, 0, 0, 0, 1),
 		message{kind: typeConfigRequest},
 	)
-	if err == nil { // A miss length turns events on. The same message sets the whole bridge's fragment mode.
-		_, err = s.ask(ctx, message{typeSetConfig, []byte{0, fragmentMode(replies), 0, 128}})
+	if err == nil { // Only this message turns events on.
+		err = s.SetFragments(ctx, fragmentMode(replies))
 	}
 	if err != nil {
 		s.Close()

@@ -14,7 +14,11 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/socket"
 )
 
-const restoreWaitKey = "flow-restore-wait"
+const (
+	restoreWaitKey = "flow-restore-wait"
+	// The package's script sets these two in the switch's external_ids.
+	guardedKey, holdKey = "ovsfw-guarded", "ovsfw-hold"
+)
 
 type rootRow struct {
 	UUID        string            `ovsdb:"_uuid"`
@@ -68,9 +72,10 @@ type mirrorRow struct {
 }
 
 type controllerRow struct {
-	UUID      string `ovsdb:"_uuid"`
-	Target    string `ovsdb:"target"`
-	Connected bool   `ovsdb:"is_connected"`
+	UUID        string            `ovsdb:"_uuid"`
+	Target      string            `ovsdb:"target"`
+	Connected   bool              `ovsdb:"is_connected"`
+	ExternalIDs map[string]string `ovsdb:"external_ids"`
 }
 
 // tables is a snapshot of libovsdb's cache, which replaces a row rather than change it.
@@ -87,13 +92,14 @@ type tables struct {
 type Database struct {
 	client   client.Client
 	bridge   string
+	version  Version
 	closed   chan struct{}
 	snapshot tables
 	current  *View
 }
 
 // Open connects to the socket at path. Wake, which must not block, is called after any change.
-func Open(ctx context.Context, path, bridge string, wake func()) (*Database, error) {
+func Open(ctx context.Context, path, bridge string, version Version, wake func()) (*Database, error) {
 	probe, err := socket.Dial(ctx, path, "ovsdb-server") // libovsdb's own errors hide the cause.
 	if err != nil {
 		return nil, err
@@ -106,7 +112,7 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 	if err != nil {
 		return nil, err
 	}
-	db := &Database{bridge: bridge, closed: make(chan struct{})}
+	db := &Database{bridge: bridge, version: version, closed: make(chan struct{})}
 	if db.client, err = client.NewOVSDBClient(schema, client.WithEndpoint("unix:"+path)); err != nil {
 		return nil, err
 	}
@@ -136,7 +142,7 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 				&port.LACP, &port.ActiveMember, &port.OtherConfig),
 			client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.MACInUse, &iface.Status, &iface.ExternalIDs),
 			client.WithTable(mirror, &mirror.Name, &mirror.OutputPort, &mirror.OutputVLAN),
-			client.WithTable(controller, &controller.Target, &controller.Connected),
+			client.WithTable(controller, &controller.Target, &controller.Connected, &controller.ExternalIDs),
 		))
 	}
 	if err != nil {
@@ -144,6 +150,12 @@ func Open(ctx context.Context, path, bridge string, wake func()) (*Database, err
 		return nil, fmt.Errorf("ovsdb-server at %s does not answer: %w", path, err)
 	}
 	return db, nil
+}
+
+// SetVersion is for a switch that had not said its version by [Open].
+func (db *Database) SetVersion(version Version) {
+	db.version = version
+	db.current = nil
 }
 
 // Close ends the connection.
@@ -174,7 +186,7 @@ func (db *Database) View() (*View, error) {
 	}
 	var err error
 	if db.current == nil {
-		db.current, err = db.snapshot.view(db.bridge)
+		db.current, err = db.snapshot.view(db.bridge, db.version)
 	}
 	return db.current, err
 }

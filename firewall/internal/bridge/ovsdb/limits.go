@@ -3,13 +3,9 @@ package ovsdb
 import (
 	"context"
 	"fmt"
-	"math"
 
 	wire "github.com/ovn-kubernetes/libovsdb/ovsdb"
 )
-
-// CountOnly is a limit that no zone reaches. The userspace datapath counts only the zones that have one.
-const CountOnly = math.MaxUint32
 
 // RecordLimits gives conntrack zones their limits in the database, as Open vSwitch 3.3 and later can.
 // A limit of 0 deletes the zone's record. The datapath must have a record already.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/socket"
 )
@@ -14,6 +13,7 @@ type View struct {
 	Bridge string
 	// SystemID identifies the host's switch, and may be empty.
 	SystemID string
+	Version  Version
 	// Userspace is set for the userspace datapath, and clear for the kernel's.
 	Userspace bool
 	// DatapathType is such as "system", and Datapath is its name for dpctl.
@@ -22,6 +22,11 @@ type View struct {
 	HasController          bool
 	MulticastSnooping      bool
 	RestoreWait            bool
+	// Guarded is set if the package holds the switch back at each start, until the flows are in.
+	// HeldByPackage says that RestoreWait is that hold, which the package also ends.
+	Guarded, HeldByPackage bool
+	// ControllerParked is set while [Database.ParkControllers] keeps the bridge from its controller.
+	ControllerParked bool
 	// FailsOpen is set while the switch will forward everything, because it has lost its controllers.
 	FailsOpen bool
 	// MirrorVLANs are those into which a mirror floods its copies.
@@ -37,6 +42,20 @@ type View struct {
 	Neighbours map[string]map[string]string
 	// Interfaces are sorted by name.
 	Interfaces []Interface
+}
+
+// Version is the major and minor number of ovs-vswitchd. It is zero if the switch has not said.
+type Version [2]int
+
+// Before reports whether v is older than major.minor, or not known.
+func (v Version) Before(major, minor int) bool { return slices.Compare(v[:], []int{major, minor}) < 0 }
+
+// ParseVersion reads one such as "3.5.0".
+func ParseVersion(text string) (v Version) {
+	if n, _ := fmt.Sscanf(text, "%d.%d", &v[0], &v[1]); n != len(v) {
+		return Version{}
+	}
+	return v
 }
 
 // Interface is an interface, with the settings of its port.
@@ -73,8 +92,8 @@ func (v *View) PortIDs() []string {
 	return slices.Compact(ids)
 }
 
-func (t *tables) view(name string) (*View, error) {
-	v := &View{Bridge: name, Neighbours: map[string]map[string]string{}}
+func (t *tables) view(name string, version Version) (*View, error) {
+	v := &View{Bridge: name, Version: version, Neighbours: map[string]map[string]string{}}
 	var row *bridgeRow
 	for _, other := range t.bridges {
 		if other.Name == name {
@@ -92,6 +111,7 @@ func (t *tables) view(name string) (*View, error) {
 	v.MulticastSnooping, v.Protocols, v.ExternalIDs = row.McastSnooping, row.Protocols, row.ExternalIDs
 	v.UnlearnedVLANs, v.IptablesCleaned = vlans(row.FloodVLANs), row.OtherConfig["iptables_cleaned"] == "true"
 	v.FlowTables = row.FlowTables
+	v.ControllerParked = slices.ContainsFunc(t.controllersOf(v.Bridge), (*controllerRow).isParked)
 	v.FailsOpen = !v.Secure && t.lacksItsControllers(row)
 	for _, id := range row.Mirrors {
 		if mirror := t.mirrors[id]; mirror != nil && mirror.OutputVLAN != nil {
@@ -100,6 +120,8 @@ func (t *tables) view(name string) (*View, error) {
 	}
 	for _, root := range t.roots {
 		v.RestoreWait, v.SystemID = root.OtherConfig[restoreWaitKey] == "true", root.ExternalIDs["system-id"]
+		v.Guarded = root.ExternalIDs[guardedKey] == "true"
+		v.HeldByPackage = root.ExternalIDs[holdKey] == "true"
 	}
 	for _, id := range row.Ports {
 		if port := t.ports[id]; port != nil {
@@ -110,17 +132,9 @@ func (t *tables) view(name string) (*View, error) {
 	return v, nil
 }
 
-// lacksItsControllers leaves out targets such as "ptcp:", at which the switch only listens.
-func (t *tables) lacksItsControllers(bridge *bridgeRow) (lacks bool) {
-	for _, id := range bridge.Controller {
-		if controller := t.controllers[id]; controller != nil && !strings.HasPrefix(controller.Target, "p") {
-			if controller.Connected {
-				return false
-			}
-			lacks = true
-		}
-	}
-	return lacks
+func (t *tables) lacksItsControllers(bridge *bridgeRow) bool {
+	controllers := t.controllersOf(bridge.Name)
+	return len(controllers) > 0 && !slices.ContainsFunc(controllers, func(c *controllerRow) bool { return c.Connected })
 }
 
 func (t *tables) interfacesOf(port *portRow) []Interface {

@@ -1,0 +1,89 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Block cuts a prefix off from every filtered port, both ways, whatever the rules say. A port that has an
+// address in it is cut off at that address.
+type Block struct {
+	Prefix netip.Prefix `json:"prefix"`
+	// Until is zero for a block that stays.
+	Until time.Time `json:"until,omitzero"`
+	// Shared is set for a block of the whole fleet, which comes and goes with the source's policy.
+	Shared bool `json:"shared,omitempty"`
+	// Owner is who asked for it. It is empty for a block that was stored before blocks had owners.
+	Owner string `json:"owner,omitempty"`
+	// Culprit, if valid, is the address for whose sake the whole prefix is blocked.
+	Culprit netip.Addr `json:"culprit,omitzero"`
+}
+
+// DefaultOwner has the blocks for which nobody names an owner.
+const DefaultOwner = "admin"
+
+// A BlockID tells blocks apart. A prefix stays blocked while any block has it.
+type BlockID struct {
+	Prefix  netip.Prefix `json:"prefix,omitzero"`
+	Owner   string       `json:"owner,omitempty"`
+	Culprit netip.Addr   `json:"culprit,omitzero"`
+}
+
+// ID returns the block's identity.
+func (b Block) ID() BlockID { return BlockID{b.Prefix, b.Owner, b.Culprit} }
+
+// HasEnded reports whether the block's time is over.
+func (b Block) HasEnded(now time.Time) bool { return !b.Until.IsZero() && !b.Until.After(now) }
+
+// Replaces reports whether an older block gives way to this one. An admin who blocks a prefix again means
+// to change its end, whereas a jail's short ban must not shorten a block that has no owner.
+func (b Block) Replaces(older BlockID) bool {
+	return older == b.ID() || b.Owner == DefaultOwner && older == BlockID{Prefix: b.Prefix}
+}
+
+// Lifts reports whether a request to unblock ends a block. A request without a prefix is for all of its
+// owner's. Anyone may lift a block that has no owner.
+func (request BlockID) Lifts(block BlockID) bool {
+	if !request.Prefix.IsValid() {
+		return block.Owner == request.Owner
+	}
+	isMeant := block.Prefix == request.Prefix && (!request.Culprit.IsValid() || !block.Culprit.IsValid() || block.Culprit == request.Culprit)
+	return isMeant && (block.Owner == request.Owner || block.Owner == "")
+}
+
+// OwnersOf returns, sorted, who has named owners' blocks of exactly this prefix.
+func OwnersOf(blocks []Block, prefix netip.Prefix) (owners []string) {
+	for _, block := range blocks {
+		if block.Prefix == prefix && block.Owner != "" {
+			owners = append(owners, block.Owner)
+		}
+	}
+	slices.Sort(owners)
+	return slices.Compact(owners)
+}
+
+// NotTheOwner is the answer to a request that lifts nothing, because the prefix is blocked by others.
+func NotTheOwner(request BlockID, owners []string) error {
+	return fmt.Errorf("%s has no block of %s's to lift; it is blocked by %s. Name the owner with --owner",
+		FormatPrefix(request.Prefix), request.Owner, strings.Join(owners, " and "))
+}
+
+// CheckOwner refuses a name that could not be shown on one line.
+func CheckOwner(name string) error {
+	if name == "" || len(name) > maxNameLength || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("%.64q is not an owner's name, which is one line of 1 to %d bytes", name, maxNameLength)
+	}
+	return nil
+}
+
+func (b *Block) describe() string {
+	if b.Until.IsZero() {
+		return FormatPrefix(b.Prefix)
+	}
+	return FormatPrefix(b.Prefix) + " until " + b.Until.UTC().Format(time.RFC3339)
+}

@@ -1,0 +1,90 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// checkHosts refuses a policy that a live host could not read, or that would leave one of its VMs out.
+func (p *push) checkHosts(ctx context.Context, next *policy.Policy) error {
+	if next.OpensUnknownPorts {
+		return refuseOldHosts(p.hosts, `"unknown_ports: open"`)
+	}
+	if next.SpeaksOfUnknownPorts() {
+		return nil
+	}
+	current := &policy.Policy{}
+	if p.manifest.Serial != 0 {
+		found, err := p.download(ctx, p.manifest.Current)
+		if err != nil && !errors.Is(err, errDamaged) { // A push is the way to mend that.
+			return err
+		}
+		current = cmp.Or(found, current)
+	}
+	if left := leftOut(p.hosts, current, next); len(left) > 0 {
+		return Refusal(fmt.Sprintf("the policy leaves out what is running and filtered: %s; %s", strings.Join(abridge(left), ", "), firewall.LeftOutMends))
+	}
+	return nil
+}
+
+// leftOut names the ports that live hosts filter or close, and that next would not find. A host calls a port by
+// its name in the current policy, or else by its MAC or its interface.
+func leftOut(hosts []*Host, current, next *policy.Policy) (left []string) {
+	named, definitions := map[string]bool{}, map[string]*policy.Port{}
+	for i := range next.Ports {
+		for _, mark := range append(marksOf(&next.Ports[i]), "name "+next.Ports[i].Name, "interface "+next.Ports[i].Interface) {
+			named[mark] = true
+		}
+	}
+	for i := range current.Ports {
+		definitions[current.Ports[i].Name] = &current.Ports[i]
+	}
+	for _, host := range hosts {
+		for _, name := range slices.Sorted(maps.Keys(host.Ports)) {
+			marks := []string{"name " + name, "mac " + name, "interface " + name}
+			if port := definitions[name]; port != nil {
+				marks = marksOf(port)
+			}
+			if host.Live && host.Ports[name] != "unfiltered" && !slices.ContainsFunc(marks, func(mark string) bool { return named[mark] }) {
+				left = append(left, fmt.Sprintf("port %q on host %s", name, host.ID))
+			}
+		}
+	}
+	return left
+}
+
+// marksOf returns each way by which a port can be found.
+func marksOf(port *policy.Port) (marks []string) {
+	if !port.MAC.IsZero() {
+		marks = append(marks, "mac "+port.MAC.String())
+	}
+	if len(port.ExternalIDs) > 0 {
+		marks = append(marks, fmt.Sprintf("external_ids %q", port.ExternalIDs))
+	}
+	if port.Interface != "" { // Each host may have an interface of that name, so that alone is not enough.
+		marks = append(marks, fmt.Sprintf("interface %q of %q", port.Interface, port.Name))
+	}
+	return marks
+}
+
+// refuseOldHosts is for a write that only a host of today's format can read.
+func refuseOldHosts(hosts []*Host, what string) error {
+	var old []string
+	for _, host := range hosts {
+		if host.Live && host.reported && host.Format < hostFormat {
+			old = append(old, host.ID)
+		}
+	}
+	if len(old) > 0 {
+		return Refusal(fmt.Sprintf("these hosts cannot read %s: %s; upgrade fwctl there first", what, strings.Join(abridge(old), ", ")))
+	}
+	return nil
+}
