@@ -13,6 +13,8 @@ security_groups: [{name: dns, rules: [{direction: ingress, protocol: udp, ports:
 ports: [{name: ct, interface: %s, mac_address: %q, fixed_ips: [192.0.2.50], security_groups: [dns]}]
 `
 
+const daemonPID = "systemctl show -P MainPID ovsfw"
+
 // Cases 83, 86 and 87.
 func liveThePackagesLife(s *libvirtSite) {
 	t, old := s.t, lab.TempDir(s.t)
@@ -41,10 +43,10 @@ func liveThePackagesLife(s *libvirtSite) {
 	s.Run("ip neighbour replace %s lladdr %s dev lan", address, guestMAC)
 	denied := s.SendDatagrams(container, netip.AddrPortFrom(address, 9))
 
-	allowed, before := s.SendDatagrams(container, netip.AddrPortFrom(address, 5300)), h.Run("pidof fwctl")
+	allowed, before := s.SendDatagrams(container, netip.AddrPortFrom(address, 5300)), h.Run(daemonPID)
 	h.Run("dpkg -i /srv/shared/ovsfw.deb </dev/null")
 	s.says(h, "fwctl status", "daemon:  pid")
-	equal(t, "the old daemon runs on", h.Run("pidof fwctl") == before, false)
+	equal(t, "the old daemon runs on", h.Run(daemonPID) == before, false)
 	lab.Must(t, allowed.Stop())
 	reaches()
 
@@ -95,4 +97,53 @@ func liveThePackagesLife(s *libvirtSite) {
 	h.Reboot()
 	reaches()
 	equal(t, "failed units", h.Run("systemctl --failed --no-legend"), "")
+}
+
+// outliveRestarts sets nothing but what the manual does.
+func outliveRestarts(s *libvirtSite) {
+	t, h, address := s.t, s.boot(11)[0], netip.MustParseAddr("192.0.2.50")
+	container, port := h.PlugContainer("br0", "veth100i0", guestMAC, address), uint16(5300)
+	site := netip.MustParseAddr("192.0.2.1")
+	container.SendDatagrams(s.Namespace, netip.AddrPortFrom(site, port)) // For the starter to hear.
+	h.Run("cp /srv/shared/ovsfw.deb ovsfw_0_amd64.deb")
+	for _, step := range manualSteps(t, "Set up") {
+		h.Run("%s", step)
+	}
+	s.Run("ip neighbour replace %s lladdr %s dev lan", address, guestMAC)
+	var denied []*lab.Datagrams
+	for port := range uint16(10) {
+		denied = append(denied, s.SendDatagrams(container, netip.AddrPortFrom(address, 9+port)))
+	}
+	for _, service := range []string{"enable", "disable"} {
+		h.Run("systemctl %s --now ovsfw", service)
+		for _, event := range []string{
+			"kill -9 $(pidof ovs-vswitchd)", "systemctl restart openvswitch-switch", "systemctl reload openvswitch-switch",
+			"systemctl restart ovs-vswitchd", "systemctl reload ovs-vswitchd", "reboot",
+		} {
+			t.Logf("%s, with the service %sd", event, service)
+			if before := h.Run("pidof ovs-vswitchd"); event == "reboot" {
+				h.Reboot()
+			} else {
+				h.Run("systemctl reset-failed; %s", event)
+				lab.Until(t, "a new switch runs", func() bool {
+					now, _ := h.Try("systemctl -q is-active ovs-vswitchd; pidof ovs-vswitchd")
+					return now != "" && now != before
+				})
+				h.Run("systemctl restart lab-network")
+			}
+			port++
+			allowed := container.SendDatagrams(s.Namespace, netip.AddrPortFrom(site, port))
+			lab.Until(t, "the container is served", func() bool { return allowed.Arrived() > 10 })
+			allowed.Halt()
+			s.connectsToHost(h)
+			if service == "enable" {
+				h.Run("fwctl status --wait 30s")
+			}
+			for _, stream := range denied {
+				if stream.Arrived() > 0 {
+					t.Fatalf("%d denied packets have arrived", stream.Arrived())
+				}
+			}
+		}
+	}
 }

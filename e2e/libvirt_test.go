@@ -28,6 +28,7 @@ func TestLibvirtHosts(t *testing.T) {
 		"FollowTheManual":     followTheManual,
 		"MigrateThereAndBack": migrateThereAndBack,
 		"LiveThePackagesLife": liveThePackagesLife,
+		"OutliveRestarts":     outliveRestarts,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

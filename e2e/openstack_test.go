@@ -25,23 +25,31 @@ type cloud struct {
 	lastPort             uint16
 }
 
-// TestOpenStack takes one host through its whole life, because a lab takes a minute to start.
-func TestOpenStack(t *testing.T) {
-	t.Parallel()
-	o := lab.NewOpenStack(t, "openvswitch")
-	defer func() { // Deferred, because a wait that gives up ends the test at once.
-		for _, service := range []string{"agent", "neutron"} {
-			if log := o.Log(service); t.Failed() {
-				t.Logf("the log of %s ends:\n%s", service, log[max(0, len(log)-8000):])
-			}
-		}
-	}()
+func newCloud(t *testing.T, settings ...string) *cloud {
+	o := lab.NewOpenStack(t, "openvswitch", settings...)
 	c := &cloud{host: &host{o.Host, t}, OpenStack: o, lastPort: 1000}
 	c.servers, c.clients = o.Create("security_group", `"name": "servers"`), o.Create("security_group", `"name": "clients"`)
 	c.allow(`"protocol": "4", "remote_group_id": %q`, c.clients)
 	c.allow(`"protocol": "tcp", "port_range_min": 22, "port_range_max": 22, "remote_group_id": %q`, c.clients)
-	c.a, _ = o.Boot("a", 1, c.servers)
-	c.b, _ = o.Boot("b", 2, c.clients)
+	return c
+}
+
+// logOnFailure must be deferred, because a wait that gives up ends the test at once.
+func (c *cloud) logOnFailure() {
+	for _, service := range []string{"agent", "neutron"} {
+		if log := c.Log(service); c.t.Failed() {
+			c.t.Logf("the log of %s ends:\n%s", service, log[max(0, len(log)-8000):])
+		}
+	}
+}
+
+// TestOpenStack takes one host through its whole life, because a lab takes a minute to start.
+func TestOpenStack(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	defer c.logOnFailure()
+	c.a, _ = c.Boot("a", 1, c.servers)
+	c.b, _ = c.Boot("b", 2, c.clients)
 	c.plugBystanders()
 	for _, step := range []struct {
 		name string
@@ -49,7 +57,7 @@ func TestOpenStack(t *testing.T) {
 	}{
 		{"shadow", c.shadow}, {"takeover", c.takeOver}, {"ping", c.ping}, {"credentials", c.credentials}, {"ports", c.ports}, {"trunk", c.trunk},
 		{"restarts with the watcher", func() {
-			c.start("--os-cloud lab --bus-poll-interval 1h --transport-url-file " + o.Config)
+			c.start("--os-cloud lab --bus-poll-interval 1h --transport-url-file " + c.Config)
 			c.restarts()
 		}},
 		{"driver", c.driver}, {"restarts with the driver", c.restarts}, {"way back", c.wayBack},
@@ -287,20 +295,22 @@ func (c *cloud) driver() {
 
 func (c *cloud) wayBack() {
 	ssh := c.open(c.b, c.a, packet(c.b, c.a, policy.TCP, 999, 22))
-	c.underStreams("way back", func() {
-		c.StopService("agent")
-		c.process.Stop(syscall.SIGTERM)
-		c.process = nil
-		c.fwctl("step-aside")
-		c.UseDriver("openvswitch")
-		c.StartService("agent")
-		c.fwctl("remove")
-	})
+	c.underStreams("way back", c.goBack)
 	c.hasNoFlowOfOurs()
 	// The stock driver never saw a connection that was idle all along, so its opener must speak first.
 	c.passes(c.b, c.a, ssh)
 	c.passes(c.a, c.b, ssh.Reply())
 	c.followsARule()
+}
+
+func (c *cloud) goBack() {
+	c.StopService("agent")
+	c.process.Stop(syscall.SIGTERM)
+	c.process = nil
+	c.fwctl("step-aside")
+	c.UseDriver("openvswitch")
+	c.StartService("agent")
+	c.fwctl("remove")
 }
 
 // Case 63.

@@ -175,6 +175,19 @@ func withoutOddCodes(probes []probe) []probe {
 	return slices.DeleteFunc(probes, func(q probe) bool { return policy.IsICMP(q.Protocol) && q.ICMPCode != 0 && !lab.OnKernel })
 }
 
+// oneAssociationEach leaves out further SCTP between two addresses, which the stock driver may take for the first.
+func oneAssociationEach(probes []probe) []probe {
+	used := map[[2]netip.Addr]bool{}
+	return slices.DeleteFunc(probes, func(q probe) bool {
+		if q.Protocol != policy.SCTP {
+			return false
+		}
+		again := used[[2]netip.Addr{q.Source, q.Destination}]
+		used[[2]netip.Addr{q.Source, q.Destination}], used[[2]netip.Addr{q.Destination, q.Source}] = true, true
+		return again
+	})
+}
+
 // shareAnAddress gives two ports one more address in common, so that they use one zone.
 func (w *randomWorld) shareAnAddress(p *policy.Policy) {
 	for _, vm := range w.Perm(policytest.Ports)[:2] {
@@ -299,7 +312,7 @@ func TestAgreesWithNeutronsDriver(t *testing.T) {
 	for n := range policies {
 		p := policytest.Random(w.Rand, false)
 		p.PassFloods = true
-		probes := withoutOddCodes(w.probes(p, 120))
+		probes := oneAssociationEach(withoutOddCodes(w.probes(p, 120)))
 		stock.Restart(p)
 		_, theirs, _ := w.round(p, probes)
 		w.Run("ovs-ofctl del-flows br-int")

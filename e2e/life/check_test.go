@@ -203,6 +203,8 @@ func (w *world) faultIn(line logLine) string {
 	from, to := netip.AddrPortFrom(line.Source, line.SourcePort), netip.AddrPortFrom(line.Destination, line.DestinationPort)
 	i := slices.IndexFunc(w.streams, func(s *stream) bool { return s.from == from && s.to == to })
 	switch {
+	case i < 0 && slices.ContainsFunc(w.streams, func(s *stream) bool { return s.answers && s.from == to && s.to == from }):
+		return "" // The question that such a stream answers.
 	case i < 0 || line.Protocol != "udp":
 		return "packet"
 	case line.Time.Before(w.born) || line.Time.After(time.Now()):

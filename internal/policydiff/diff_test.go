@@ -144,11 +144,14 @@ func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
 		report, before, after := want.Got(Compare(t.Context(), old, next, time.Now()))(t), policy.NewIndex(old), policy.NewIndex(next)
 		verdicts := func(n int, direction policy.Direction, packet policy.Packet) [2]string {
 			a, b := before.Judge(&old.Ports[n], direction, packet), after.Judge(&next.Ports[n], direction, packet)
-			return [2]string{outcomeOf(a).Verdict, outcomeOf(b).Verdict}
+			return [2]string{outcomeOf(a).Verdict + outcomeOf(a).Helper, outcomeOf(b).Verdict + outcomeOf(b).Helper}
+		}
+		outcomes := func(d *Difference) [2]string {
+			return [2]string{d.Old.Verdict + d.Old.Helper, d.New.Verdict + d.New.Helper}
 		}
 		for _, d := range report.Differences {
 			n := slices.IndexFunc(old.Ports, func(p policy.Port) bool { return p.Name == d.Port })
-			if got := verdicts(n, d.Direction, d.example); got != [2]string{d.Old.Verdict, d.New.Verdict} || got[0] == got[1] {
+			if got := verdicts(n, d.Direction, d.example); got != outcomes(d) || got[0] == got[1] {
 				t.Fatalf("seed %d, round %d: the evaluator says %v of %+v", seed, round, got, d)
 			}
 		}
@@ -161,7 +164,7 @@ func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
 			}
 			differing++
 			if !slices.ContainsFunc(report.Differences, func(d *Difference) bool {
-				return d.Port == old.Ports[n].Name && d.Direction == direction && got == [2]string{d.Old.Verdict, d.New.Verdict} && d.covers(packet)
+				return d.Port == old.Ports[n].Name && d.Direction == direction && got == outcomes(d) && d.covers(packet)
 			}) {
 				t.Fatalf("seed %d, round %d: %s at port %d, %s, goes %v and is not reported", seed, round, packet, n+1, direction, got)
 			}

@@ -148,6 +148,25 @@ func (o *OpenStack) StartService(name string) {
 	})
 }
 
+// LaunchService is [OpenStack.StartService] without the wait.
+func (o *OpenStack) LaunchService(name string) { o.script("start", name) }
+
+// RestartSwitch stops ovs-vswitchd, and starts it as its unit does.
+func (o *OpenStack) RestartSwitch(u *Units) {
+	o.StopService("vswitchd")
+	u.runAll(switchDropIn, "ExecStartPre")
+	o.LaunchService("vswitchd")
+	o.Host.Run("ovs-vsctl --timeout=60 set Open_vSwitch . external_ids:forwarder=%d", time.Now().UnixNano())
+	u.runAll(switchDropIn, "ExecStartPost")
+}
+
+// AgentIsAlive is what "openstack network agent list" shows.
+func (o *OpenStack) AgentIsAlive() bool {
+	var list struct{ Agents []struct{ Alive bool } }
+	Must(o.t, json.Unmarshal(o.Request("GET", "agents?host="+o.Hostname, ""), &list))
+	return list.Agents[0].Alive
+}
+
 // UseDriver sets the firewall driver for the agent's next start.
 func (o *OpenStack) UseDriver(name string) {
 	config, err := os.ReadFile(o.Config)

@@ -117,7 +117,7 @@ func Bind(p *policy.Policy, view *ovsdb.View, found *survey.Survey, options Opti
 	b.Layout = pipeline.Layout{
 		Cookie: options.Cookie, CloseNewPorts: options.CloseNewPorts || p.UnknownPorts != nil,
 		UnlearnedVLANs: view.UnlearnedVLANs, SpareZone: options.FirstZone,
-		MACsRepeat: b.BesideAgent, SCTPByAddress: view.Userspace && view.Version.Before(3, 2),
+		MACsRepeat: b.BesideAgent, FragmentsApart: view.Userspace, SCTPByAddress: view.Userspace && view.Version.Before(3, 2),
 	}
 	if options.FollowAgent && found.Agent {
 		b.Layout.Cookie = found.AgentCookie

@@ -133,6 +133,19 @@ func Commit(zone Bits, mark Actions) Actions {
 	return marshal(ovs.ConnectionTracking(arguments))
 }
 
+// CommitAndTrack is [Commit] and [Track] in one pass.
+func CommitAndTrack(zone Bits, table uint8) Actions {
+	return marshal(ovs.ConnectionTracking(fmt.Sprintf("commit,table=%d,zone=%s", table, zone.subfield())))
+}
+
+// Spoil gives a packet a port or a type that conntrack calls invalid. It returns "" for a protocol that has neither.
+func Spoil(protocol uint8) Actions {
+	return map[uint8]Actions{
+		1: "set_field:255->icmp_type", 58: "set_field:255->icmpv6_type",
+		6: "set_field:0->tcp_dst", 17: "set_field:0->udp_dst", 132: "set_field:0->sctp_dst",
+	}[protocol]
+}
+
 // CommitWithHelper also has conntrack read the connection, for the data connections that it announces.
 func CommitWithHelper(zone Bits, mark Actions, helper string) Actions {
 	return marshal(ovs.ConnectionTracking(fmt.Sprintf("commit,zone=%s,exec(%s),alg=%s", zone.subfield(), mark, helper)))

@@ -16,6 +16,7 @@ const (
 	ctState field = iota + 15
 	ctMark
 	ctLabel
+	ctProtocol
 	ctIPv4Destination
 	ctIPv6Destination
 	vlan
@@ -56,7 +57,7 @@ type fieldInfo struct {
 var fields = func() [fieldCount]fieldInfo {
 	all := [fieldCount]fieldInfo{
 		inPort: {"in_port", 2, asNumber}, ctState: {"ct_state", 1, asNumber}, ctMark: {"ct_mark", 4, asNumber},
-		ctLabel: {"ct_label", 8, asNumber}, tcpFlags: {"tcp_flags", 1, asNumber},
+		ctLabel: {"ct_label", 8, asNumber}, ctProtocol: {"ct_nw_proto", 1, asNumber}, tcpFlags: {"tcp_flags", 1, asNumber},
 		ctIPv4Destination: {"ct_nw_dst", 4, asIP}, ctIPv6Destination: {"ct_ipv6_dst", 16, asIP},
 		vlan: {"vlan_tci", 2, asNumber}, ethSource: {"dl_src", 6, asMAC}, ethDestination: {"dl_dst", 6, asMAC},
 		ethType: {"dl_type", 2, asNumber}, ipProtocol: {"nw_proto", 1, asNumber}, fragment: {"nw_frag", 1, asNumber},
@@ -135,6 +136,8 @@ func (m Match) libraryField(f field, value, mask string) ovs.Match {
 		return ovs.ConnectionTrackingState(signed(stateNames, number, numberMask)...)
 	case f == tcpFlags:
 		return ovs.TCPFlags(signed(flagNames, number, numberMask)...)
+	case f == fragment && number == laterFragment:
+		return ovs.IPFrag(ovs.IPFragFlagLater)
 	case f == fragment && number != 0:
 		return ovs.IPFrag(ovs.IPFragFlagYes)
 	case f == fragment:

@@ -43,6 +43,7 @@ const (
 	Established
 	Related
 	Reply
+	Invalid
 
 	tracked State = 1 << 5
 )
@@ -272,6 +273,16 @@ func (m Match) unfragmented() Match { return m.withNumber(fragment, 0, 1) }
 
 // Fragmented matches every fragment, the first one too.
 func (m Match) Fragmented() Match { return m.withNumber(fragment, 1, 1) }
+
+const laterFragment = 3
+
+// LaterFragment matches every fragment but the first.
+func (m Match) LaterFragment() Match { return m.withNumber(fragment, laterFragment, laterFragment) }
+
+// TrackedAs matches packets that conntrack has found valid, by their protocol. A later fragment of IPv6 does not say it.
+func (m Match) TrackedAs(ethertype uint16, protocol uint8) Match {
+	return m.Ethertype(ethertype).State(tracked, Invalid).withNumber(ctProtocol, uint64(protocol), 0xff)
+}
 
 // Illegible narrows a match on a protocol to the fragments whose ports, or ICMP type, the switch does not know.
 func (m Match) Illegible() Match {

@@ -114,6 +114,8 @@ func (m Match) parseTerm(name, text string) (parsed Match, ok bool) {
 		return m.parseSigned(f, flagNames, text)
 	case f == fragment && text == "yes":
 		return m.Fragmented(), true
+	case f == fragment && text == "later":
+		return m.LaterFragment(), true
 	case f == fragment:
 		return m.unfragmented(), text == "no"
 	case f == inPort && (text == portNames[LocalPort]):
@@ -124,7 +126,7 @@ func (m Match) parseTerm(name, text string) (parsed Match, ok bool) {
 	valueText, maskText, masked := strings.Cut(text, "/")
 	value, mask := fields[f].parse(valueText), fullMask
 	if masked {
-		if f == inPort || f == ethType || f == ipProtocol || f == ctLabel || f == icmpType || f == icmpCode {
+		if f == inPort || f == ethType || f == ipProtocol || f == ctProtocol || f == ctLabel || f == icmpType || f == icmpCode {
 			return m, false
 		}
 		mask = fields[f].parse(maskText)

@@ -44,10 +44,10 @@ func (c *compiler) stepAside() {
 // connection, which has the number of the VLAN. A reply opens none: that would turn it round.
 func (c *compiler) teachSuccessor() {
 	zone := flow.Bits{Register: vlanReg.Register, Width: 16}
-	stateless := when(flow.Any.Is(zoneField, 0), flow.Drop)
+	nothing := branch{[]flow.Match{flow.Any.Is(zoneField, 0), flow.Any.Is(togetherBit, 1)}, flow.Drop}
 	request := whenIP(judged.Is(roleField, asRequest), flow.Commit(zone, ""))
 	reply := whenIP(judged.Is(roleField, asReply), flow.Show(zone))
-	c.addInOrder(tableTeach, 50, stateless, request, reply)
+	c.addInOrder(tableTeach, 50, nothing, request, reply)
 }
 
 // bypassSuccessor keeps packets moving if Neutron's driver starts before we have stepped aside. Its

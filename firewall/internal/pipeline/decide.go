@@ -41,7 +41,8 @@ const (
 	priorityImpostor  = 130
 	priorityStateless = 120
 	priorityInherit   = 110
-	priorityForged    = 100
+	priorityForged    = 104
+	priorityFollow    = 99
 	priorityJudge     = 96
 	priorityVerdict   = 80
 )
@@ -87,9 +88,7 @@ func (c *compiler) chooseRules(s side) {
 		reply       = when(unjudged.State(flow.Established|flow.Reply, 0), otherWay(asReply))
 		request     = when(unjudged.State(flow.Established, flow.Reply), thisWay(asRequest))
 
-		// Only the first fragment has flags, and without that one the others come to nothing.
-		laterFragment = whenTCP(unknown.Fragmented(), 0, flow.SYN|flow.ACK|flow.RST, thisWay(asRequest))
-		midStream     = whenTCP(unknown.Is(senderField, senderUnsorted), 0, flow.SYN,
+		midStream = whenTCP(unknown.Is(senderField, senderUnsorted), 0, flow.SYN,
 			flow.Resubmit(tableWindow), flow.Resubmit(tableSender), flow.Resubmit(s.table))
 		answer = when(unknown.Is(senderField, senderAnswers), asAnswer(senderAnswers))
 		// Both ports are in one range, so the sender is as likely to be the opener as not.
@@ -107,7 +106,7 @@ func (c *compiler) chooseRules(s side) {
 		c.chooseSCTPRules(s),
 		[]branch{errorWithoutTuple, helpedIn, helpedOut, errorToOpener, errorFromOpener},
 		[]branch{stillUnsure, reply, request},
-		[]branch{laterFragment, midStream}, c.readOtherWay(s, unknown), []branch{answer, evenOdds, unsure, opening},
+		[]branch{midStream}, c.readOtherWay(s, unknown), []branch{answer, evenOdds, unsure, opening},
 		[]branch{straySYN, invalid},
 	)...)
 }
@@ -170,18 +169,19 @@ func (c *compiler) allowBranches(s side) []branch {
 
 func (c *compiler) dropBranches(s side) []branch {
 	turn, mark := s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn), flow.Commit(zoneField, flow.SetMark)
+	whole := judged.Is(togetherBit, 0) // A first fragment would wait in conntrack, and then pass with the others.
 	byRule, anyDenies := judged.Is(deniedBit, 1), c.anyRule(denies)
 	var (
 		errorDenied = when(judged.State(flow.Related, 0), drop(Revoked))
 
 		// What a rule denies stays cut both ways, and only a SYN can take its tuple over.
 		reopened  = onlyIf(anyDenies, whenTCP(byRule.Is(turnedBit, 0).Is(roleField, asReply), flow.SYN, flow.ACK, turn))
-		deniedNow = onlyIf(anyDenies, whenIP(byRule.State(flow.Established, 0).Unmarked(), mark, drop(Denied)))
+		deniedNow = onlyIf(anyDenies, whenIP(whole.And(byRule).State(flow.Established, 0).Unmarked(), mark, drop(Denied)))
 		denied    = onlyIf(anyDenies, when(byRule, drop(Denied)))
 
 		replyDenied   = branch{[]flow.Match{unturned.State(flow.Reply, 0), unturned.State(0, validStates)}, turn}
 		revokedBefore = when(judged.Marked(), drop(Revoked))
-		revokedNow    = whenIP(judged.State(flow.Established, 0), mark, drop(Revoked))
+		revokedNow    = whenIP(whole.State(flow.Established, 0), mark, drop(Revoked))
 	)
 	return []branch{errorDenied, reopened, deniedNow, denied, replyDenied, revokedBefore, revokedNow}
 }

@@ -17,6 +17,8 @@ type Layout struct {
 	Awaited []policy.MAC
 	// MACsRepeat is set where networks that know nothing of each other may use the same MACs.
 	MACsRepeat bool
+	// FragmentsApart is set if conntrack hands on the fragments of a packet, and not the packet.
+	FragmentsApart bool
 	// SCTPByAddress is set if conntrack cannot tell two associations between the same addresses apart.
 	SCTPByAddress bool
 	// UnlearnedVLANs are those in which the bridge does no MAC learning.

@@ -62,7 +62,10 @@ const (
 	tableFindDenied                         // These three are tables 177 to 179 for rules that deny.
 	tableDeniedSources
 	tableDeniedDestinations
-	tableJoined // What a packet that came in fragments may do without a rule, and may not.
+	tableJoined   // What a packet that came in fragments may do without a rule, and may not.
+	tableSpoil    // Makes a first fragment that is not allowed spoil its packet.
+	tableRejoin   // Joins the fragments a second time.
+	tableRejoined // Drops those of a spoilt packet.
 
 	lastTable = 215
 )
@@ -89,6 +92,7 @@ var (
 	floodingBit     = flow.Bits{Register: 12, Offset: 3, Width: 1}
 	bondCheckField  = flow.Bits{Register: 12, Offset: 4, Width: 2}
 	floodJoinedBit  = flow.Bits{Register: 12, Offset: 6, Width: 1} // A flood's fragments have been through conntrack.
+	togetherBit     = flow.Bits{Register: 12, Offset: 7, Width: 1} // A fragment that has yet to rejoin the others.
 	floodBatchField = flow.Bits{Register: 12, Offset: 16, Width: 16}
 
 	// reg13 is about one port's verdict, and starts afresh for each.
@@ -109,9 +113,8 @@ var (
 	auditedBit       = flow.Bits{Register: 13, Offset: 17, Width: 1} // Allowed only by audit mode.
 	answeredBit      = flow.Bits{Register: 13, Offset: 18, Width: 1} // The first answer in such a connection.
 	forOwnAddressBit = flow.Bits{Register: 13, Offset: 21, Width: 1}
-	inFragmentsBit   = flow.Bits{Register: 13, Offset: 22, Width: 1} // It has skipped the tables that read ports before conntrack.
-	guessedBit       = flow.Bits{Register: 13, Offset: 23, Width: 1} // Only its ports say what senderField does.
-	otherReadingBit  = flow.Bits{Register: 13, Offset: 24, Width: 1} // Judged as if that guess were wrong.
+	guessedBit       = flow.Bits{Register: 13, Offset: 22, Width: 1} // Only its ports say what senderField does.
+	otherReadingBit  = flow.Bits{Register: 13, Offset: 23, Width: 1} // Judged as if that guess were wrong.
 	droppedBit       = flow.Bits{Register: 13, Offset: 20, Width: 1} // Logged as a drop.
 	loggedBit        = flow.Bits{Register: 13, Offset: 19, Width: 1}
 
