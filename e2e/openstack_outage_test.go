@@ -26,6 +26,7 @@ type outage struct {
 	units *lab.Units
 	// latePort is for a VM that boots meanwhile, and clientPort is b's.
 	latePort, clientPort string
+	late *lab.VM
 }
 
 // TestOpenStackWithoutItsFirewall takes the stock driver and both modes through the same bad day.
@@ -37,7 +38,7 @@ func TestOpenStackWithoutItsFirewall(t *testing.T) {
 	o.awaitAgent(true) // A port is bound only then.
 	o.a, _ = o.Boot("a", 1, o.servers)
 	o.b, o.clientPort = o.Boot("b", 2, o.clients)
-	o.latePort = o.CreatePort("late", 30, o.servers)
+	o.latePort, o.late = o.CreatePort("late", 30, o.servers), o.NewVM("late", lab.Numbered(30))
 	o.plugBystanders()
 	o.plugACrowd()
 
@@ -112,9 +113,9 @@ func (o *outage) liveThroughIt() map[string]int {
 		o.Call("DELETE", "security_group_rule", rule, "")
 		o.awaitAgent(false)
 	})
-	var late *lab.VM
+	late := o.late
 	during("a VM boots", func() {
-		late = o.Plug("late", 30, lab.AsPort("late", o.latePort))
+		late.Plug(lab.AsPort("late", o.latePort))
 		o.letTheAgentTry()
 		leaks["a VM boots"] = copies(o.b, late, udp(o.b, late, 23)) + copies(o.b, late, flooded(udp(o.b, late, 23)))
 	})

@@ -140,14 +140,18 @@ func windows(t *lab.Program) {
 	insecure := func(t *lab.Tunnel) { t.Run("ovs-vsctl del-fail-mode br-int") }
 	stop, start := func(t *lab.Tunnel) { t.Forwarder.Stop(syscall.SIGTERM) }, func(t *lab.Tunnel) { t.StartForwarder() }
 	unplug, replug := func(t *lab.Tunnel) { t.Node.Unplug() }, func(t *lab.Tunnel) { t.Node.Plug("tag=49") }
-	scene("ovs-vswitchd starts, `fail_mode=secure`", "", nothing, stop, start)
-	scene("ovs-vswitchd starts, no fail mode", "", insecure, stop, start)
+	var units *lab.Units
+	scene("ovs-vswitchd is killed and starts, with the package", "", func(t *lab.Tunnel) {
+		insecure(t)
+		units = t.Install(*fwctl)
+	}, func(t *lab.Tunnel) { t.Forwarder.Stop(syscall.SIGKILL) }, func(*lab.Tunnel) { units.StartSwitch() })
+	scene("ovs-vswitchd starts without it, with `fail_mode=secure`", "", nothing, stop, start)
+	scene("The same with no fail mode", "", insecure, stop, start)
 	scene("The same with `flow-restore-wait`", "--end-restore-wait", insecure, func(t *lab.Tunnel) {
 		stop(t)
 		t.Run("ovs-vsctl --no-wait set Open_vSwitch . other_config:flow-restore-wait=true")
 	}, start)
-	scene("A port is plugged, `--new-ports open`", "", nothing, unplug, replug)
-	scene("A port is plugged, `--new-ports closed`", "--new-ports closed", nothing, unplug, replug)
+	scene("A VM of the policy is plugged", "", nothing, unplug, replug)
 
 	t.Scope(func() {
 		tunnel := lab.NewTunnel(lab.NewSwitch(t))

@@ -75,10 +75,11 @@ func (u *Units) StartDaemon(arguments string) *Process {
 // RestartSwitch ends ovs-vswitchd with a signal, and starts it as its unit does.
 func (u *Units) RestartSwitch(signal syscall.Signal) {
 	u.Forwarder.Stop(signal)
-	u.startSwitch()
+	u.StartSwitch()
 }
 
-func (u *Units) startSwitch() {
+// StartSwitch starts ovs-vswitchd as its unit does.
+func (u *Units) StartSwitch() {
 	u.runAll(switchDropIn, "ExecStartPre")
 	u.StartForwarder()
 	u.awaitForwarder()
@@ -92,7 +93,7 @@ func (u *Units) ReloadSwitch() {
 	u.StartDatabase()
 	u.Forwarder.Stop(syscall.SIGTERM)
 	u.Run("ovs-vsctl --no-wait set Open_vSwitch . other_config:flow-restore-wait=true")
-	u.startSwitch()
+	u.StartSwitch()
 	u.Try(saved, "sh")
 	u.Run("ovs-vsctl --no-wait --if-exists remove Open_vSwitch . other_config flow-restore-wait")
 }
