@@ -11,8 +11,8 @@
 patience=${OVSFW_RESTORE_SECONDS:-20}
 
 settings=${FWCTL_CONFIG_DIR:-/etc/ovsfw}/ovsfw.env
-state=${FWCTL_STATE_DIR:-$(sed -nE "/^#/d; s/.*(FWCTL_STATE_DIR=|--state-dir[= ]+)[\"']?([^\"' ]+).*/\\2/p" "$settings" 2>/dev/null | tail -n 1)}
-state=${state:-/var/lib/ovsfw}
+state_dir=${FWCTL_STATE_DIR:-$(sed -nE "/^#/d; s/.*(FWCTL_STATE_DIR=|--state-dir[= ]+)[\"']?([^\"' ]+).*/\\2/p" "$settings" 2>/dev/null | tail -n 1)}
+state_dir=${state_dir:-/var/lib/ovsfw}
 
 vsctl() { ovs-vsctl --timeout=10 "$@"; }
 
@@ -20,7 +20,7 @@ vsctl() { ovs-vsctl --timeout=10 "$@"; }
 bridges() {
 	vsctl --no-wait list-br | while read -r bridge; do
 		for file in json next.json outdated.json fallback; do
-			if [ -e "$state/$bridge.$file" ]; then
+			if [ -e "$state_dir/$bridge.$file" ]; then
 				echo "$bridge"
 				break
 			fi
@@ -46,7 +46,7 @@ release() {
 
 # shut serves a bridge by the fallback that fwctl has left. The daemon, or a later "fwctl restore", undoes it.
 shut() {
-	fallback=$state/$1.fallback
+	fallback=$state_dir/$1.fallback
 	echo "ovsfw: the policy of $1 could not be restored, so its VMs are shut; see \"fwctl status\"" >&2
 	sed -n 's/^flow //p' "$fallback" | ovs-ofctl --timeout=10 --no-names add-flows "$1" -
 	sed -n 's/^shut //p' "$fallback" | while IFS= read -r interface; do
@@ -58,7 +58,7 @@ shut() {
 	done
 }
 
-restore_bridge() { timeout --kill-after=1 "$patience" fwctl restore --state-dir "$state" --bridge "$1"; }
+restore_bridge() { timeout --kill-after=1 "$patience" fwctl restore --state-dir "$state_dir" --bridge "$1"; }
 
 restore_all() {
 	bridges | {
@@ -78,7 +78,8 @@ restore_controlled() {
 }
 
 # Open vSwitch's own restart saves the flows, sets a wait, starts the switch, loads the flows and ends the wait.
-# It saves no meter and no port's flag, so ours go in before. ovs-lib calls these functions.
+# It saves no meter and no port's flag, so ours go in before. ovs-lib calls these functions, and
+# sets variables with short names, such as "state".
 # shellcheck disable=SC2317
 reload() {
 	scripts=/usr/share/openvswitch/scripts options=$*

@@ -390,3 +390,18 @@ func TestFollowSeesAnEditOfARealFile(t *testing.T) {
 		t.Errorf("the offers are %q", got)
 	}
 }
+
+func TestADirectoryThatIsNoLongerUsedIsNoLongerWatched(t *testing.T) {
+	watcher, err := fsnotify.NewWatcher()
+	must(t, err)
+	defer watcher.Close()
+	f := &follower{path: t.TempDir(), watcher: watcher}
+	for range 5 {
+		f.listPaths = []string{t.TempDir() + "/drop.txt"}
+		f.watch()
+	}
+	want := []string{filepath.Dir(f.path), f.path, filepath.Dir(f.listPaths[0])}
+	if got := slices.Sorted(slices.Values(watcher.WatchList())); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

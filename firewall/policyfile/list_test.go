@@ -126,3 +126,11 @@ func TestOpeningUnknownPortsIsHeldAsUnfilteringIs(t *testing.T) {
 		d.expectOffers("1 a b", "2 a b", "3 a b")
 	})
 }
+
+func TestAListOverTheLimitIsNotCutShort(t *testing.T) {
+	d := newDirectory(t)
+	d.replace("drop.txt", "192.0.2.1\n"+strings.Repeat("#\n", 8<<20)+"192.0.2.2\n")
+	d.replace("lists.yaml", "version: 1\naddress_groups: [{name: bad, file: drop.txt}]\n")
+	_, err := Load(d.path)
+	want.Fails(t, err, "16 MiB")
+}

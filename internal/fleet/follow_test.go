@@ -41,6 +41,8 @@ type fakeDaemon struct {
 	inForce *policy.Policy
 	trouble error
 	here    local
+	// ports, if set, are what its status lists.
+	ports   []firewall.PortStatus
 	changed chan struct{}
 	stop    func()
 }
@@ -65,6 +67,9 @@ func (d *fakeDaemon) Report(err error) { _ = locked(d, func() error { d.trouble 
 
 func (d *fakeDaemon) Status() *firewall.Status {
 	status := &firewall.Status{Daemon: &firewall.DaemonStatus{Settled: true}, Ports: []firewall.PortStatus{{Name: "a", Interface: "a"}}}
+	if d.ports != nil {
+		status.Ports = d.ports
+	}
 	if err := locked(d, func() error { return d.trouble }); err != nil {
 		status.Problems = []string{err.Error()}
 	}

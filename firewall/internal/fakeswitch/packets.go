@@ -23,14 +23,29 @@ func (s *Switch) Deliver(controllerID uint16, packet openflow.PacketIn) {
 	}
 }
 
+// DropListener ends the connection of whoever listens for a controller ID, and no other.
+func (s *Switch) DropListener(controllerID uint16) {
+	s.Edit(func(*State) {
+		delete(s.listeners, controllerID)
+		close(s.listenerEnds[controllerID])
+	})
+}
+
+// HasListener reports whether a packet for the controller ID would reach anyone.
+func (s *Switch) HasListener(controllerID uint16) (has bool) {
+	s.Edit(func(*State) { has = s.listeners[controllerID] != nil })
+	return has
+}
+
 //revive:disable:exported
 
 func (c *Conn) Listen(ctx context.Context, id uint16, handle func(openflow.PacketIn)) (stop func(), gone <-chan struct{}, err error) {
+	ended := make(chan struct{})
 	err = c.call(ctx, "Listen", func(*State) error {
-		c.listeners[id] = handle
+		c.listeners[id], c.listenerEnds[id] = handle, ended
 		return nil
 	})
-	return func() { c.Edit(func(*State) { delete(c.listeners, id) }) }, nil, err
+	return func() { c.Edit(func(*State) { delete(c.listeners, id) }) }, ended, err
 }
 
 func (c *Conn) SendFrame(port uint16, frame []byte) error {

@@ -69,9 +69,10 @@ type Switch struct {
 	mu    sync.Mutex
 	state State
 	// view is the snapshot of state.View that connections get.
-	view      *ovsdb.View
-	conns     map[*Conn]bool
-	listeners map[uint16]func(openflow.PacketIn)
+	view         *ovsdb.View
+	conns        map[*Conn]bool
+	listeners    map[uint16]func(openflow.PacketIn)
+	listenerEnds map[uint16]chan struct{}
 
 	stopped   bool
 	lag       time.Duration
@@ -87,6 +88,7 @@ func New() *Switch {
 		View:  ovsdb.View{Bridge: "br-int", Userspace: true, Secure: true, ExternalIDs: map[string]string{}, Neighbours: map[string]map[string]string{}},
 		Flows: map[flow.Key]flow.Flow{}, Ports: map[uint16]openflow.PortState{}, Limits: map[uint16]uint32{}, MACs: map[policy.MAC]uint16{},
 	}}
+	s.listenerEnds = map[uint16]chan struct{}{}
 	s.state.Meters, s.listeners = map[uint32]openflow.Meter{}, map[uint16]func(openflow.PacketIn){}
 	s.state.Leases = map[flow.Key]time.Time{}
 	s.Heal()
