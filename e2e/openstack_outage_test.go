@@ -26,7 +26,7 @@ type outage struct {
 	units *lab.Units
 	// latePort is for a VM that boots meanwhile, and clientPort is b's.
 	latePort, clientPort string
-	late *lab.VM
+	late                 *lab.VM
 }
 
 // TestOpenStackWithoutItsFirewall takes the stock driver and both modes through the same bad day.

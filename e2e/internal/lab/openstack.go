@@ -154,10 +154,10 @@ func (o *OpenStack) LaunchService(name string) { o.script("start", name) }
 // RestartSwitch stops ovs-vswitchd, and starts it as its unit does.
 func (o *OpenStack) RestartSwitch(u *Units) {
 	o.StopService("vswitchd")
-	u.runAll(switchDropIn, "ExecStartPre")
+	u.runAll("ExecStartPre")
 	o.LaunchService("vswitchd")
 	o.Host.Run("ovs-vsctl --timeout=60 set Open_vSwitch . external_ids:forwarder=%d", time.Now().UnixNano())
-	u.runAll(switchDropIn, "ExecStartPost")
+	u.runAll("ExecStartPost")
 }
 
 // AgentIsAlive is what "openstack network agent list" shows.

@@ -42,8 +42,8 @@ func (u *Units) settings(file, key string) (values []string) {
 	return values
 }
 
-func (u *Units) runAll(file, key string) {
-	for _, command := range u.settings(file, key) {
+func (u *Units) runAll(key string) {
+	for _, command := range u.settings(switchDropIn, key) {
 		if optional, mayFail := strings.CutPrefix(command, "-"); mayFail {
 			u.Try("", strings.Fields(optional)...)
 		} else {
@@ -80,10 +80,10 @@ func (u *Units) RestartSwitch(signal syscall.Signal) {
 
 // StartSwitch starts ovs-vswitchd as its unit does.
 func (u *Units) StartSwitch() {
-	u.runAll(switchDropIn, "ExecStartPre")
+	u.runAll("ExecStartPre")
 	u.StartForwarder()
 	u.awaitForwarder()
-	u.runAll(switchDropIn, "ExecStartPost")
+	u.runAll("ExecStartPost")
 }
 
 // ReloadSwitch does what "systemctl reload openvswitch-switch" does, with Open vSwitch's own ovs-save.
