@@ -45,6 +45,7 @@ def sync(path: str, timeout: float, state: Mapping[str, object]) -> None:
     if reply.status != http.client.NO_CONTENT:
         raise DaemonError(f"fwctl daemon has not enforced the policy: {reason}")
 
+
 def check(path: str, timeout: float) -> None:
     """Return if a daemon listens."""
     connection = _Connection(path, timeout)
