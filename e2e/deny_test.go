@@ -179,7 +179,7 @@ func TestConntrackLogNamesEachRuleOrReason(t *testing.T) {
 	w.open(w.out, w.a, tcp(w.out, w.a, 80))
 	w.open(w.out, w.a, tcp(w.out, w.a, 22))
 	w.drops(w.a, w.out, tcp(w.a, w.out, 25))
-	w.drops(w.out, w.a, udp(w.out, w.a, 53))
+	w.drops(w.out, w.a, udp(w.out, w.a, 53).With(func(p *lab.Packet) { p.Padding = 3000 }))
 	w.drops(w.a, w.out, sourced(udp(w.a, w.out, 53), "10.0.0.77"))
 	w.open(w.out, w.b, tcp(w.out, w.b, 80))
 	w.goesOn(w.out, w.b, w.open(w.out, w.b, tcp(w.out, w.b, 443)))

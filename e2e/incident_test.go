@@ -87,3 +87,16 @@ func TestConntrackHelperWithoutItsModuleIsNamed(t *testing.T) {
 	policy := h.file(spec{a: "{direction: ingress, protocol: tcp, ports: 21, helper: ftp},"})
 	h.fails(2, "kernel module nf_conntrack_ftp", h.command("apply -f %s", policy))
 }
+
+func TestConntrackThatPicksNothingUpIsNamed(t *testing.T) {
+	w := newWorld(t)
+	w.apply(spec{a: anyOut})
+	path := w.file(spec{a: anyOut})
+	for loose, named := range map[string]bool{"0": true, "1": false} {
+		w.Sysctl("netfilter/nf_conntrack_tcp_loose", loose)
+		for _, command := range []string{"doctor", "plan"} {
+			stdout, stderr, _ := w.Try("", w.command("%s -f %s", command, path)...)
+			equal(t, command+" names the setting at "+loose, strings.Contains(stdout+stderr, "nf_conntrack_tcp_loose"), named)
+		}
+	}
+}

@@ -29,6 +29,15 @@ func TestTheFlowsAloneHoldBackAVMThatIsPluggedAnew(t *testing.T) {
 	contains(t, fmt.Sprint(w.status().Problems), "the switch lacks the firewall's flows for a, b")
 }
 
+func TestAVMThatIsPluggedAgainGetsNoUnicastFromTheUplinkBeforeItsFlows(t *testing.T) {
+	w := newWorld(t)
+	w.a.Unplug()
+	w.apply(spec{b: anyOut})
+	w.passes(w.b, w.out, udp(w.b, w.a, 9)) // It may have moved to another host.
+	w.a.Plug("tag=5")
+	w.drops(w.out, w.a, udp(w.out, w.a, 9))
+}
+
 func TestAPortThatIsMovedIntoAVLANReachesNoFilteredPortThere(t *testing.T) {
 	w := newWorld(t)
 	other, uplink := w.Plug("other", 7, "tag=6"), w.Plug("uplink", 8, "")

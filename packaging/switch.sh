@@ -47,7 +47,7 @@ release() {
 # shut serves a bridge by the fallback that fwctl has left. The daemon, or a later "fwctl restore", undoes it.
 shut() {
 	fallback=$state_dir/$1.fallback
-	echo "ovsfw: the policy of $1 could not be restored, so its VMs are shut; see \"fwctl status\"" >&2
+	echo "ovsfw: the policy of $1 could not be restored, so its VMs are shut until \"fwctl restore\" works" >&2
 	sed -n 's/^flow //p' "$fallback" | ovs-ofctl --timeout=10 --no-names add-flows "$1" -
 	sed -n 's/^shut //p' "$fallback" | while IFS= read -r interface; do
 		port=$(vsctl --no-wait --if-exists get Interface "$interface" ofport)

@@ -108,6 +108,9 @@ An owner who blocks it again replaces the time at which that block ends.`,
 			if timed {
 				end = "until " + blockEnd(block)
 			}
+			if block.Owner != policy.DefaultOwner {
+				end = "by " + block.Owner + " " + end
+			}
 			out.linef("%s: %s is blocked %s", f.place(a.config), policy.FormatPrefix(block.Prefix), end)
 		})
 	}

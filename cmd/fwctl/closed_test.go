@@ -84,6 +84,8 @@ func TestAnAddressStaysBlockedWhileAnyOwnerBlocksIt(t *testing.T) {
 		t.Helper()
 		want.Equal(t, address+" is in the flows", strings.Contains(h.flows(), address), is)
 	}
+	h.expect("block 10.0.0.2 --owner minute", 0, "is blocked by minute with no end")
+	h.expect("status", 0, "a block cuts it off at 10.0.0.2")
 	h.expect("block 203.0.113.7 --owner week", 0)
 	h.expect("block 203.0.113.7 --owner minute", 0)
 	h.expect("block 203.0.113.8 --owner minute", 0)

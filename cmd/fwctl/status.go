@@ -56,7 +56,9 @@ func printStatus(out page, status *firewall.Status) {
 	} else {
 		out.linef("daemon:  pid %d, up %s; %s, %s, %s cleared", d.PID, time.Since(d.Started).Round(time.Second),
 			plural(int(d.Commits), "commit"), plural(int(d.DriftRepairs), "drift repair"), plural(int(d.MarksCleared), "mark"))
-		if d.LastError != "" {
+		if d.LastError != "" && status.Healthy {
+			out.linef("last error, now over: %s", d.LastError)
+		} else if d.LastError != "" {
 			out.linef("last error: %s", d.LastError)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/internal/flow"
 	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -133,6 +134,7 @@ func Bind(p *policy.Policy, view *ovsdb.View, found *survey.Survey, options Opti
 	b.admitPorts()
 	b.assignZones()
 	b.layOut()
+	b.findReturning()
 	return b.Binding
 }
 
@@ -246,6 +248,29 @@ func (b *binder) layOut() {
 		if _, managed := b.NoFlood[iface.OFPort]; !managed && iface.OFPort != 0 {
 			b.Layout.Open = append(b.Layout.Open, b.open(iface))
 		}
+	}
+}
+
+// findReturning looks for the one way to the rest of the network. Any open port but the host's own may be one.
+func (b *binder) findReturning() {
+	if b.BesideAgent { // New ports are closed there.
+		return
+	}
+	var way []uint16
+	for _, iface := range b.view.Interfaces {
+		if _, managed := b.NoFlood[iface.OFPort]; managed || iface.OFPort == 0 || iface.OFPort == flow.LocalPort {
+			continue
+		}
+		if len(way) > 0 && !slices.Contains(iface.Bond, way[0]) {
+			return
+		}
+		way = append(way, iface.OFPort)
+	}
+	slices.Sort(way)
+	b.Layout.WayOut, b.Layout.Returning = way, b.Layout.Awaited
+	if b.options.ManyHosts { // Most of a fleet's VMs have never been here.
+		local := b.LocalMACs(b.view)
+		b.Layout.Returning = slices.DeleteFunc(slices.Clone(b.Layout.Awaited), func(mac policy.MAC) bool { return !slices.Contains(local, mac) })
 	}
 }
 

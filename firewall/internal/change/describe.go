@@ -46,6 +46,9 @@ func (c *Change) Ports() []report.PortStatus {
 		if p.State == binding.Filtered && p.Policy.Audit {
 			port.State, port.Reason = report.Audit, "what its rules deny passes, and is logged"
 		}
+		if blocked := c.blockedAddresses(p); blocked != "" {
+			port.Reason = "a block cuts it off at " + blocked
+		}
 		if port.Unnamed && !c.Record.CoversAllPorts() {
 			port.Reason = cmp.Or(port.Reason, "by unknown_ports")
 			if hint := c.Binding.NearestWaiting(p.Interface, c.Record.IsShared()); hint != "" {
@@ -58,6 +61,20 @@ func (c *Change) Ports() []report.PortStatus {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Interface, b.Interface))
 	})
 	return ports
+}
+
+// blockedAddresses names those of a filtered port's own addresses that lie in a block.
+func (c *Change) blockedAddresses(p binding.Port) string {
+	if p.State != binding.Filtered || len(c.Record.Policy.Blocks) == 0 {
+		return ""
+	}
+	var blocked []string
+	for _, ip := range p.Policy.OwnIPs() {
+		if slices.ContainsFunc(c.Record.Policy.Blocks, func(b policy.Block) bool { return b.Prefix.Contains(ip) }) {
+			blocked = append(blocked, ip.String())
+		}
+	}
+	return strings.Join(blocked, " and ")
 }
 
 // learned lists the addresses that ports have learned. Of a fleet's, it has those of this host.

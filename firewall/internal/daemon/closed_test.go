@@ -27,6 +27,7 @@ func TestAPolicyThatLeavesOutARunningVMWaitsUntilThatIsUnplugged(t *testing.T) {
 		h.Unplug("b")
 		h.pass(time.Second)
 		h.expect(short, "")
+		want.Equal(t, "warnings", h.logged(`if its VM is plugged again, it is open" port=b`), 1)
 	})
 }
 

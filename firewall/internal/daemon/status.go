@@ -114,6 +114,7 @@ func (d *Daemon) publish(result enforce.Result) {
 	for _, name := range c.Unfiltered() {
 		log.Warn("a port is no longer filtered", "interface", name)
 	}
+	logForgotten(log, d.inForce, c.Record)
 	logAdditions(log, d.inForce, c.Record)
 	if d.inForce == nil || !c.Record.Accepted.Equal(d.inForce.Accepted) {
 		d.confirmed = c.Record.Accepted
@@ -124,6 +125,22 @@ func (d *Daemon) publish(result enforce.Result) {
 		d.counts.CommitTime += result.Took.Seconds()
 		d.counts.FlowsChanged += uint64(c.Bundle.Len())
 		log.Info("committed", "added", size.Added, "deleted", size.Deleted, "flows", size.Total, "took", result.Took)
+	}
+}
+
+// logForgotten warns of the ports that a file has lost. A VM that is only restarting looks like one that is retired.
+func logForgotten(log *slog.Logger, before, after *state.Record) {
+	if before == nil || before.Policy == after.Policy || after.Source != state.File || after.Policy.SpeaksOfUnknownPorts() {
+		return
+	}
+	named := map[policy.MAC]bool{}
+	for _, port := range after.Policy.Ports {
+		named[port.MAC] = true
+	}
+	for _, port := range before.Policy.Ports {
+		if !port.Unfiltered && !named[port.MAC] {
+			log.Warn("the policy no longer names a port; if its VM is plugged again, it is open", "port", port.Label())
+		}
 	}
 }
 

@@ -24,11 +24,7 @@ type Frame struct {
 
 // Read takes what it can from any bytes.
 func Read(data []byte) (f Frame) {
-	for _, layer := range gopacket.NewPacket(data, layers.LayerTypeEthernet, gopacket.NoCopy).Layers() {
-		if !f.take(layer) {
-			break
-		}
-	}
+	f.takeAll(data, layers.LayerTypeEthernet)
 	if !f.Source.IsValid() || !f.Destination.IsValid() {
 		f.Packet, f.ip = policy.Packet{}, nil
 	}
@@ -58,9 +54,12 @@ func (f *Frame) take(layer gopacket.Layer) (more bool) {
 		f.Protocol = uint8(l.NextHeader)
 		return true
 	case *layers.IPv6Fragment:
-		f.Protocol, f.fragment = uint8(l.NextHeader), true
+		f.Protocol = uint8(l.NextHeader)
+		f.takeFragment(l.FragmentOffset, l.Payload)
 	case *gopacket.Fragment:
-		f.fragment = true
+		if ip, isIPv4 := f.ip.(*layers.IPv4); isIPv4 {
+			f.takeFragment(ip.FragOffset, ip.Payload)
+		}
 	case *layers.TCP:
 		f.SourcePort, f.DestinationPort, f.tcp = uint16(l.SrcPort), uint16(l.DstPort), l
 	case *layers.UDP:
@@ -73,6 +72,22 @@ func (f *Frame) take(layer gopacket.Layer) (more bool) {
 		f.ICMPType, f.ICMPCode = l.TypeCode.Type(), l.TypeCode.Code()
 	}
 	return false
+}
+
+// takeFragment reads the ports or the type, which only the first fragment has.
+func (f *Frame) takeFragment(offset uint16, payload []byte) {
+	f.fragment = true
+	if offset == 0 && (policy.HasPorts(f.Protocol) || policy.IsICMP(f.Protocol)) {
+		f.takeAll(payload, layers.IPProtocol(f.Protocol))
+	}
+}
+
+func (f *Frame) takeAll(data []byte, first gopacket.Decoder) {
+	for _, layer := range gopacket.NewPacket(data, first, gopacket.NoCopy).Layers() {
+		if !f.take(layer) {
+			return
+		}
+	}
 }
 
 func (f *Frame) takeIP(ip gopacket.NetworkLayer, protocol layers.IPProtocol) (more bool) {

@@ -31,6 +31,11 @@ func TestTheOuterHeadersAreRead(t *testing.T) {
 	want.Equal(t, "a SYN", Read(bytesOf(syn)).String(), "tcp 10.0.0.2:40000 > 10.0.0.1:22")
 	want.Equal(t, "a tunnel", Read(bytesOf(tunnelled)).String(), "ipip 10.0.0.2 > 10.0.0.1")
 	want.Equal(t, "what a reply answers", Read(bytesOf(echoReply)).Opening().String(), "icmp 10.0.0.1 > 10.0.0.2 type 8 code 0")
+	fragment := func(flagsAndOffset string) string {
+		return Read(bytesOf(macs + datagram[:16] + flagsAndOffset + datagram[20:])).String()
+	}
+	want.Equal(t, "a first fragment", fragment("2000"), "udp 10.0.0.2:40000 > 10.0.0.1:53")
+	want.Equal(t, "a later one", fragment("2001"), "udp 10.0.0.2:0 > 10.0.0.1:0")
 	arp := Read(bytesOf(macs + "0806"))
 	want.Equal(t, "a frame that is not IP", []any{arp.Source, arp.Ethertype()}, []any{netip.Addr{}, uint16(0x0806)})
 }

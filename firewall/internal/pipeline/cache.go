@@ -41,7 +41,9 @@ func (k *Cache) Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	layout.Filtered, layout.Open = slices.Clone(layout.Filtered), slices.Clone(layout.Open)
 	slices.SortFunc(layout.Filtered, func(a, b Filtered) int { return cmp.Compare(a.OFPort, b.OFPort) })
 	slices.SortFunc(layout.Open, func(a, b Open) int { return cmp.Compare(a.OFPort, b.OFPort) })
-	layout.Awaited = slices.SortedFunc(slices.Values(layout.Awaited), func(a, b policy.MAC) int { return bytes.Compare(a[:], b[:]) })
+	byMAC := func(a, b policy.MAC) int { return bytes.Compare(a[:], b[:]) }
+	layout.Awaited = slices.SortedFunc(slices.Values(layout.Awaited), byMAC)
+	layout.Returning = slices.SortedFunc(slices.Values(layout.Returning), byMAC)
 
 	in := portsInput{outline(p), layout}
 	if k.ports == nil || !reflect.DeepEqual(in, k.portsInput) {

@@ -51,12 +51,26 @@ func (c *compiler) handOver() {
 		c.add(TableHandOver, 90, to, flow.Drop)
 	}
 	c.handToClusters()
+	c.holdBackForReturning()
 	for _, closed := range c.Closed {
 		if closed.VLAN != 0 && !closed.MAC.IsZero() {
 			c.add(TableHandOver, 90, flow.Any.ToMAC(closed.MAC).Is(vlanReg, uint32(closed.VLAN)), flow.Drop)
 		}
 	}
 	c.add(TableHandOver, 1, flow.Any, handBack) // At 0, a drop flow of Neutron's driver would replace it.
+}
+
+// holdBackForReturning drops the frames for an unplugged VM that have nowhere else to go. NORMAL would flood
+// them, and so reach the VM's new port before that is filtered.
+func (c *compiler) holdBackForReturning() {
+	for _, mac := range c.Returning {
+		if len(c.WayOut) == 0 {
+			c.add(TableHandOver, 85, flow.Any.ToMAC(mac), flow.Drop)
+		}
+		for _, port := range c.WayOut {
+			c.add(TableHandOver, 85, flow.Any.ToMAC(mac).InPort(port), flow.Drop)
+		}
+	}
 }
 
 // isVirtualRouter reports whether a MAC is one of VRRP's or CARP's, which every network uses again.

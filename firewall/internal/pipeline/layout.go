@@ -15,6 +15,10 @@ type Layout struct {
 	CloseNewPorts bool
 	// Awaited are the MACs of the policy's ports that are not plugged, and would not be open.
 	Awaited []policy.MAC
+	// Returning are those of them that may be plugged here at any moment. It is empty if the bridge has several
+	// ports behind which they could be. WayOut is otherwise the one such port, or the members of the one bond.
+	Returning []policy.MAC
+	WayOut    []uint16
 	// MACsRepeat is set where networks that know nothing of each other may use the same MACs.
 	MACsRepeat bool
 	// FragmentsApart is set if conntrack hands on the fragments of a packet, and not the packet.
