@@ -14,6 +14,9 @@ import (
 // ErrLeftAlone says that a bridge is Neutron's driver's, or on its way back to it.
 var ErrLeftAlone = errors.New("the bridge is left to Neutron's driver")
 
+// storeRetry is the pause between tries to store a policy on a disk that was full.
+const storeRetry = 3 * time.Second
+
 // A Standby keeps a bridge at its last good policy while no daemon runs. It has no source, and learns nothing.
 // Like a daemon that starts, it closes a port that cannot be served rather than leave the bridge bare.
 // It holds the locks only while it works, so a daemon or a command can come at any time.
@@ -52,6 +55,9 @@ func (s *Standby) Due() (times []time.Time) {
 	}
 	if s.record == nil {
 		return times
+	}
+	if s.store.IsOnlyInMemory() {
+		times = append(times, time.Now().Add(storeRetry))
 	}
 	leaseless := *s.record.Policy
 	leaseless.Learned = nil
@@ -92,7 +98,7 @@ func (s *Standby) step(ctx context.Context, afterStart, parkAgent bool) (mended 
 		s.record = amend.EndTrial(last, last.Trial.Until)
 	}
 	s.record = amend.Record(s.record, amend.AdditionsOf(last), view, time.Now())
-	if seen.Reread || seen.PortsChanged || seen.View != s.view || s.record != last {
+	if seen.Reread || seen.PortsChanged || seen.View != s.view || s.record != last || store.IsOnlyInMemory() {
 		result := s.Run(ctx, Request{Record: s.record, InForce: s.record, BestEffort: true, Wait: true})
 		if result.Outcome != Committed || result.Err != nil {
 			return false, result.Err
