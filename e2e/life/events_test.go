@@ -183,7 +183,6 @@ func fillDisk(w *world, _ int) {
 func freeDisk(w *world, _ int) {
 	w.diskIsFull = false
 	lab.Must(w.T, os.Remove(w.StateDir()+"/filler"))
-	w.written.before, w.inForce.before = nil, nil // The history may have a gap.
 }
 
 // move restarts the daemon with the other source, which has what is written.

@@ -82,10 +82,16 @@ func live(t *testing.T, fwctl string, steps iter.Seq[step], most int) (taken []s
 	return taken, ""
 }
 
-// shorten leaves out ever smaller runs of steps, for as long as the life still fails, or until its time is up.
+// shorten looks for the shortest end of a life that fails too, and then leaves out ever smaller runs of its
+// steps, until its time is up.
 func shorten(steps []step, fails func([]step) (taken []step, failed bool)) []step {
-	deadline := time.Now().Add(5 * time.Minute)
-	for size := len(steps) - 1; size > 0; size /= 2 {
+	deadline := time.Now().Add(3 * time.Minute)
+	for size := 1; size < len(steps) && time.Now().Before(deadline); size *= 2 {
+		if taken, failed := fails(steps[len(steps)-size:]); failed {
+			steps = taken
+		}
+	}
+	for size := len(steps) / 2; size > 0; size /= 2 {
 		for start := 0; start+size < len(steps) && time.Now().Before(deadline); {
 			if taken, failed := fails(slices.Concat(steps[:start], steps[start+size:])); failed {
 				steps = taken
@@ -95,6 +101,13 @@ func shorten(steps []step, fails func([]step) (taken []step, failed bool)) []ste
 		}
 	}
 	return steps
+}
+
+func story(steps []step) (text string) {
+	for _, s := range steps {
+		text += fmt.Sprintf("\n  %s (%d)", s.name, s.choice)
+	}
+	return text
 }
 
 func TestShortenFindsTheStepsThatMatter(t *testing.T) {
@@ -117,15 +130,11 @@ func TestAHostsLife(t *testing.T) {
 		t.Logf("seed %d, %d steps: %v", seed, len(taken), counts)
 		return
 	}
-	t.Errorf("seed %d, step %d: %s", seed, len(taken), problem)
+	t.Errorf("seed %d, step %d: %s\nafter:%s", seed, len(taken), problem, story(taken[max(0, len(taken)-20):]))
 	shortest := shorten(taken, func(steps []step) ([]step, bool) {
 		taken, again := live(t, fwctl, slices.Values(steps), len(steps))
 		problem = cmp.Or(again, problem)
 		return taken, again != ""
 	})
-	var story string
-	for _, s := range shortest {
-		story += fmt.Sprintf("\n  %s (%d)", s.name, s.choice)
-	}
-	t.Errorf("the shortest life that was found to fail:%s\nand then: %s", story, problem)
+	t.Errorf("the shortest life that was found to fail:%s\nand then: %s", story(shortest), problem)
 }

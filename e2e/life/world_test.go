@@ -81,7 +81,7 @@ func (w *world) nextEdition() *edition {
 	}
 	w.editions++
 	next.number = w.editions
-	if !w.diskIsFull && !w.inFleet {
+	if !w.inFleet {
 		next.before = w.inForce
 	}
 	return next

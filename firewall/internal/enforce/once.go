@@ -91,16 +91,14 @@ func begin(ctx context.Context, bridge Switch, place state.Place, holder string)
 	return store, last, view, unlock, nil
 }
 
-// runOnce enforces, stores and sweeps. It calls kept after it has stored.
-func (e *Enforcer) runOnce(ctx context.Context, request Request, kept func() error) (result Result, cleared int, err error) {
+// runOnce enforces, stores and sweeps. It calls committed if the flows are in.
+func (e *Enforcer) runOnce(ctx context.Context, request Request, committed func() error) (result Result, cleared int, err error) {
 	request.Wait = true
 	result = e.Run(ctx, request)
 
 	var keepErr, sweepErr error
 	if result.Outcome == Committed {
-		if keepErr = e.Keep(result.Change); keepErr == nil {
-			keepErr = kept()
-		}
+		keepErr = errors.Join(e.Keep(result.Change), committed())
 	}
 	if result.SweepDue {
 		cleared, sweepErr = Sweep(ctx, e.bridge, result.Change)

@@ -14,9 +14,6 @@ import (
 // ErrLeftAlone says that a bridge is Neutron's driver's, or on its way back to it.
 var ErrLeftAlone = errors.New("the bridge is left to Neutron's driver")
 
-// storeRetry is the pause between tries to store a policy on a disk that was full.
-const storeRetry = 3 * time.Second
-
 // A Standby keeps a bridge at its last good policy while no daemon runs. It has no source, and learns nothing.
 // Like a daemon that starts, it closes a port that cannot be served rather than leave the bridge bare.
 // It holds the locks only while it works, so a daemon or a command can come at any time.
@@ -55,9 +52,6 @@ func (s *Standby) Due() (times []time.Time) {
 	}
 	if s.record == nil {
 		return times
-	}
-	if s.store.IsOnlyInMemory() {
-		times = append(times, time.Now().Add(storeRetry))
 	}
 	leaseless := *s.record.Policy
 	leaseless.Learned = nil

@@ -24,6 +24,8 @@ const (
 	AgentGrace = 5 * time.Second
 	// resync is the time between full comparisons. Each also gives time-outs to the flows that now end soon.
 	resync = time.Minute
+	// storeRetry is the pause between tries to store a policy that found the disk full.
+	storeRetry = 3 * time.Second
 	// longestRetry is for a failure that lasts, such as a bridge that has been deleted.
 	longestRetry = 2 * time.Second
 )
@@ -110,6 +112,7 @@ func (config Config) keep(ctx context.Context, parkAgentAt time.Time) error {
 
 // wait returns false if there is no more to do, because a daemon has come.
 func (config Config) wait(ctx context.Context, changed <-chan struct{}, due time.Time) bool {
+	start := time.Now()
 	for isDue := time.After(time.Until(due)); ctx.Err() == nil && !config.DaemonRuns(); {
 		select {
 		case <-changed:
@@ -118,6 +121,9 @@ func (config Config) wait(ctx context.Context, changed <-chan struct{}, due time
 			return true
 		case <-ctx.Done():
 		case <-time.After(Pause):
+			if time.Since(start) > storeRetry && config.Place.Store().IsOnlyInMemory() {
+				return true
+			}
 		}
 	}
 	return false

@@ -18,7 +18,8 @@ import (
 const HistoryLength = 20
 
 // History is the last policies that a bridge's source gave, one to a file. The newest is the source's own.
-type History struct{ dir string }
+// An entry that the disk does not take waits in the switch's directory, or a rollback would skip its policy.
+type History struct{ dir, spareDir string }
 
 // Entry is one of them. All of it is in its file's name, so a listing reads no policy.
 type Entry struct {
@@ -30,10 +31,20 @@ type Entry struct {
 const entryName = "%d-after-%d-%16s.json"
 
 // History returns the bridge's earlier policies.
-func (s *Store) History() History { return History{s.path(".history")} }
+func (s *Store) History() History { return History{s.path(".history"), s.path(inMemory + ".history")} }
 
-func (h History) path(e Entry) string {
-	return filepath.Join(h.dir, fmt.Sprintf(entryName, e.Number, e.Before, e.Digest))
+func (e Entry) in(dir string) string {
+	return filepath.Join(dir, fmt.Sprintf(entryName, e.Number, e.Before, e.Digest))
+}
+
+func (e Entry) write(dir string, data []byte) (err error) {
+	if err = os.MkdirAll(dir, 0o700); err == nil {
+		err = os.WriteFile(e.in(dir), data, 0o600)
+	}
+	if err != nil {
+		_ = os.Remove(e.in(dir))
+	}
+	return err
 }
 
 // Digest identifies a policy. That it calls unknown ports open, as they are anyway, does not count.
@@ -45,8 +56,16 @@ func Digest(p *policy.Policy) string {
 }
 
 // List returns the entries, the newest first.
-func (h History) List() (entries []Entry, err error) {
-	files, err := os.ReadDir(h.dir)
+func (h History) List() ([]Entry, error) {
+	entries, err := entriesIn(h.dir)
+	waiting, _ := entriesIn(h.spareDir)
+	entries = append(entries, waiting...)
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(b.Number, a.Number) })
+	return slices.Compact(entries), err
+}
+
+func entriesIn(dir string) (entries []Entry, err error) {
+	files, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("cannot read the history: %w", err)
 	}
@@ -56,14 +75,26 @@ func (h History) List() (entries []Entry, err error) {
 			entries = append(entries, e)
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(b.Number, a.Number) })
 	return entries, nil
+}
+
+// moveToDisk stores the entries that wait, as far as there is room.
+func (h History) moveToDisk() {
+	waiting, _ := entriesIn(h.spareDir)
+	for _, e := range waiting {
+		if data, err := os.ReadFile(e.in(h.spareDir)); err == nil && e.write(h.dir, data) == nil {
+			_ = os.Remove(e.in(h.spareDir))
+		}
+	}
 }
 
 // Read returns an entry's record.
 func (h History) Read(e Entry) (*Record, error) {
 	var record *Record
-	data, err := os.ReadFile(h.path(e))
+	data, err := os.ReadFile(e.in(h.spareDir))
+	if err != nil {
+		data, err = os.ReadFile(e.in(h.dir))
+	}
 	if err == nil {
 		record, err = Decode(data)
 	}
@@ -101,16 +132,17 @@ func (h History) Add(source, before *Record) error {
 		}
 		e.Number = entries[0].Number + 1
 	}
-	if err = os.MkdirAll(h.dir, 0o700); err == nil {
-		err = os.WriteFile(h.path(e), source.Encode(), 0o600)
+	data := source.Encode()
+	if err = e.write(h.dir, data); IsDiskFault(err) {
+		err = e.write(h.spareDir, data)
 	}
 	if err != nil {
-		_ = os.Remove(h.path(e))
 		return fmt.Errorf("cannot add the policy to the history: %w", err)
 	}
 	for _, old := range entries[min(len(entries), HistoryLength-1):] {
 		if old.Number != e.Before {
-			_ = os.Remove(h.path(old)) // The next policy tries again.
+			_ = os.Remove(old.in(h.dir)) // The next policy tries again.
+			_ = os.Remove(old.in(h.spareDir))
 		}
 	}
 	return nil

@@ -152,6 +152,7 @@ func (s *Store) Keep(record *Record) error {
 		s.Discard()
 		_ = os.Remove(s.path(outdatedFile))
 		_ = s.WriteNote(spareFile, "")
+		s.History().moveToDisk()
 		err = syncFile(s.dir)
 	}
 	if err != nil {
@@ -181,7 +182,7 @@ func (s *Store) Forget() error {
 			return err
 		}
 	}
-	return os.RemoveAll(s.History().dir)
+	return errors.Join(os.RemoveAll(s.History().dir), os.RemoveAll(s.History().spareDir))
 }
 
 func syncFile(path string) error {
