@@ -134,7 +134,7 @@ func TestVMsStayShutUntilAControlledBridgeHasItsFlowsForGood(t *testing.T) {
 	traffic.kept()
 }
 
-func TestConntrackKeepsItsZonesWhenANetworkToolClearsTheBridge(t *testing.T) {
+func TestZonesAreKeptWhenANetworkToolClearsTheBridge(t *testing.T) {
 	w := newWorld(t)
 	path := w.file(spec{a: anyOut})
 	w.apply(spec{a: anyOut})
