@@ -58,3 +58,19 @@ with mock.patch.object(client, "sync") as sync:
 	printed := lab.NewNamespace(t).Feed(script, "env", "PYTHONPATH="+lab.Source(t, "openstack/driver"), lab.Python, "-B", "-")
 	equal(t, "syncs before the first port, and what the first one removes", printed, "0\n{'gone'}\n")
 }
+
+// The agent keeps only what the last chunk of ports has asked for. In a real one, chance decides which that is.
+func TestDriverGetsMembersOfBothFamiliesWhateverAChunkNames(t *testing.T) {
+	t.Parallel()
+	const script = `
+from unittest import mock
+from neutron.api.rpc.handlers.securitygroups_rpc import SecurityGroupServerAPIShim as Shim
+from ovsfw_neutron import agent
+agent.adapt(mock.Mock())
+server = mock.Mock()
+server._select_ips_for_remote_group.return_value = {"g": {("10.0.0.2", None), ("fd00::2", None)}}
+print(Shim._get_security_group_member_ips(server, None, {"sg_member_ips": {"g": {"IPv4": set()}}})["sg_member_ips"])
+`
+	printed := lab.NewNamespace(t).Feed(script, "env", "PYTHONPATH="+lab.Source(t, "openstack/driver"), lab.Python, "-B", "-")
+	equal(t, "members", printed, "{'g': {'IPv4': {('10.0.0.2', None)}, 'IPv6': {('fd00::2', None)}}}\n")
+}
