@@ -67,7 +67,7 @@ check-race:
 	CGO_ENABLED=1 go test -race $(UNITS)
 
 test: build check check-race
-	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED)
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED) etcd-server
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
 # The labs mostly wait, so they start in two batches. In one, Neutron's agents would starve.
@@ -79,7 +79,7 @@ test-labs:
 
 # Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
 test-release:
-	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED)
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED) etcd-server
 	@$(AS_ROOT) $(E2E) -skip '$(LABS)|^TestKernelDatapath' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
 
