@@ -148,7 +148,7 @@ func (c *Change) Warnings() []string {
 	if c.Record.RolledBackFrom != "" {
 		warnf(`the policy is rolled back, and not the source's, until that changes; see "fwctl history"`)
 	}
-	if c.IsOpenAtRestart() {
+	if c.View.IsOpenAtRestart() {
 		warnf("bridge %s forwards unfiltered while the switch restarts; %s", c.View.Bridge, RestartMend(c.View))
 	}
 	if actions := c.Before.Overridden(); actions != "" && c.Binding.Layout.EntryPriority > 0 {
@@ -167,10 +167,7 @@ func (c *Change) Warnings() []string {
 	return warnings
 }
 
-// IsOpenAtRestart reports whether nothing keeps the bridge from forwarding by itself when the switch starts.
-func (c *Change) IsOpenAtRestart() bool { return !c.View.Secure && !c.View.Guarded }
-
-// RestartMend is the mend for [Change.IsOpenAtRestart].
+// RestartMend is the mend for [ovsdb.View.IsOpenAtRestart].
 func RestartMend(view *ovsdb.View) string {
 	return "install ovsfw's package or, if ovs-vswitchd.service does not start this switch, run: ovs-vsctl set-fail-mode " + view.Bridge + " secure"
 }

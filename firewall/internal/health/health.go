@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
@@ -81,7 +80,7 @@ func checkFlows(c *change.Change) (all []report.Interference) {
 		}
 	}
 	for r, h := range worst {
-		from := listSome(slices.Sorted(maps.Keys(senders[r])))
+		from := report.ListSome(3, slices.Sorted(maps.Keys(senders[r])))
 		if r == nil {
 			all = append(all, report.Interference{Effect: report.BlackHole, Cause: "table=0", Problem: "table 0 has no flow for some packets from " + from})
 			continue
@@ -95,12 +94,4 @@ func checkFlows(c *change.Change) (all []report.Interference) {
 		all = append(all, report.Interference{Effect: harms[h].effect, Cause: cause, Problem: problem})
 	}
 	return all
-}
-
-func listSome(names []string) string {
-	const shown = 3
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }

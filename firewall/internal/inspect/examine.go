@@ -110,7 +110,7 @@ func (in Inspector) examineSwitch(ctx context.Context, view *ovsdb.View, e *Exam
 	if !bridge.PicksUpTCP(view) {
 		e.add("conntrack", report.Failure, pickUpMend, noPickUp)
 	}
-	if !view.Secure && !view.Guarded {
+	if view.IsOpenAtRestart() {
 		e.add("switch", report.Warning, change.RestartMend(view), "bridge %s forwards unfiltered while the switch restarts", view.Bridge)
 	}
 	return nil

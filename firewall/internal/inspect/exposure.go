@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/binding"
 	"github.com/ovsfw/ovsfw/firewall/internal/bridge/openflow"
@@ -10,6 +9,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/internal/report"
 	"github.com/ovsfw/ovsfw/firewall/internal/survey"
 )
+
+const shownVMs = 10
 
 // noteExposure corrects the states of the ports whose flows the bridge lacks, and says in plain words which
 // VMs are open and which are cut off. It reports whether there are any.
@@ -34,10 +35,10 @@ func noteExposure(c *change.Change, flags map[uint16]openflow.PortState, status 
 		mend = "the daemon is trying to put them in"
 	}
 	if len(open) > 0 {
-		status.Problems = append(status.Problems, fmt.Sprintf("UNFILTERED: the switch lacks the firewall's flows for %s; %s", some(open), mend))
+		status.Problems = append(status.Problems, fmt.Sprintf("UNFILTERED: the switch lacks the firewall's flows for %s; %s", report.ListSome(shownVMs, open), mend))
 	}
 	if len(cutOff) > 0 {
-		status.Problems = append(status.Problems, fmt.Sprintf("CUT OFF: the switch lacks the firewall's flows for %s; %s", some(cutOff), mend))
+		status.Problems = append(status.Problems, fmt.Sprintf("CUT OFF: the switch lacks the firewall's flows for %s; %s", report.ListSome(shownVMs, cutOff), mend))
 	}
 	return len(open)+len(cutOff) > 0
 }
@@ -55,12 +56,4 @@ func whyCutOff(c *change.Change, port uint16, flags openflow.PortState) string {
 		return "it was plugged after the last change, and waits for its flows"
 	}
 	return ""
-}
-
-func some(names []string) string {
-	const shown = 10
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }

@@ -2,8 +2,10 @@
 package report
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/internal/state"
@@ -126,4 +128,12 @@ type FlowCount struct {
 	Added   int `json:"added"`
 	Deleted int `json:"deleted"`
 	Total   int `json:"total"`
+}
+
+// ListSome names at most so many, and counts the rest.
+func ListSome(shown int, names []string) string {
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
 }

@@ -44,6 +44,9 @@ type View struct {
 	Interfaces []Interface
 }
 
+// IsOpenAtRestart reports whether nothing keeps the bridge from forwarding by itself when the switch starts.
+func (v *View) IsOpenAtRestart() bool { return !v.Secure && !v.Guarded }
+
 // Version is the major and minor number of ovs-vswitchd. It is zero if the switch has not said.
 type Version [2]int
 
