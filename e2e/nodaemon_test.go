@@ -54,7 +54,9 @@ func TestTheStandbyFiltersAVMWhateverMACItSendsFrom(t *testing.T) {
 	i.units.StartHelpers()
 	i.a.Unplug()
 	i.a.Plug("tag=5 -- set Interface a ofport_request=77")
-	i.awaitPassing(i.out, i.a, udp(i.out, i.a, 53))
+	// An allowed packet that arrives would prove nothing, as the switch may have flooded it.
+	lab.Until(t, "the standby has filtered a", func() bool { return len(i.status().Problems) == 0 })
+	i.passes(i.out, i.a, udp(i.out, i.a, 53))
 	i.drops(i.a, i.out, udp(i.a, i.out, 9).With(func(p *lab.Packet) { p.From = i.free.MAC }))
 
 	i.Run("ovs-ofctl del-flows br-int")

@@ -59,6 +59,44 @@ func TestTakeoverIsUndoneWithoutLossOrLeak(t *testing.T) {
 	contains(t, flows, "table=71", "NXM_NX_REG6[0..15]")
 }
 
+// The datapath caches a packet's way to conntrack and its way on from there apart, and forgets them one by one.
+func TestPacketsInsideConntrackSurviveAMoveOfThePipeline(t *testing.T) {
+	s := spec{a: in("udp", "50-60"), b: anyOut}
+	w := newWayBack(t, s)
+	var streams []*lab.Stream
+	for port := range uint16(8) {
+		streams = append(streams, w.b.Flood(w.a, w.open(w.b, w.a, udp(w.b, w.a, 50+port))))
+	}
+	for range scale("OVSFW_MOVES", 5) {
+		w.fwctl("step-aside")
+		w.apply(s)
+		w.fwctl("remove")
+		w.apply(s)
+	}
+	for _, stream := range streams {
+		sent, arrived := stream.Stop()
+		equal(t, "allowed packets that arrived", arrived, sent)
+	}
+}
+
+func TestAnswersInsideConntrackSurviveATakeover(t *testing.T) {
+	w, s := newWorld(t), spec{a: in("udp", 53), b: anyOut}
+	p := s.policy(t)
+	p.Ports = append(p.Ports, policy.Port{Name: "out", MAC: w.out.MAC, Unfiltered: true})
+	w.StockDriver().Restart(p)
+	served, asked := w.open(w.out, w.a, udp(w.out, w.a, 53)), w.open(w.b, w.out, udp(w.b, w.out, 53))
+	w.apply(s)
+
+	// These flows do for good what the datapath's cache does for a moment.
+	w.AddFlows("table=0,priority=900,udp,in_port=%d,actions=load:%[1]d->reg5,load:5->reg6,ct(table=72,zone=5)", w.Number("a"))
+	w.AddFlows("table=0,priority=900,udp,in_port=%d,actions=load:%d->reg5,load:5->reg6,ct(table=82,zone=5)", w.Number("out"), w.Number("b"))
+	w.Settle()
+	w.passes(w.a, w.out, served.Reply())
+	w.passes(w.out, w.b, asked.Reply())
+	w.drops(w.a, w.out, udp(w.a, w.out, 54))
+	w.drops(w.out, w.b, udp(w.out, w.b, 54))
+}
+
 func TestAStepAsideCanBeTakenBack(t *testing.T) {
 	s := spec{a: in("udp", 53)}
 	w := newWayBack(t, s)

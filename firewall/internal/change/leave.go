@@ -83,3 +83,36 @@ func (b Bridge) checkSuccessor(bound *binding.Binding) error {
 	}
 	return nil
 }
+
+// SplitBundle sets apart the deletions that must wait until the datapath's cache obeys the rest. The cache holds a
+// packet's way to conntrack and its way on from there as two flows, and forgets them one by one. So for a moment
+// after the pipeline has moved or left, packets still come out of conntrack in its old tables.
+func (c *Change) SplitBundle() (now, later flow.Bundle) {
+	now = c.Bundle
+	isRemoval := c.Flows.Len() == 0
+	wasAside := c.Before.Charge == survey.SteppedAside
+	var mustWait func(flow.Key) bool
+	switch {
+	case c.Before.Charge != survey.ByOvsfw && !wasAside: // Neutron's driver uses the same tables.
+		return now, later
+	case isRemoval:
+		mustWait = func(key flow.Key) bool { return !pipeline.LeadsIn(key) }
+		now.Purge, later.Purge = nil, now.Purge
+	case c.Binding.Layout.Aside != wasAside:
+		mustWait = func(key flow.Key) bool { return pipeline.MovesAside(key.Table) }
+	default:
+		return now, later
+	}
+	now.Delete = nil
+	for _, key := range c.Bundle.Delete {
+		if mustWait(key) {
+			later.Delete = append(later.Delete, key)
+		} else {
+			now.Delete = append(now.Delete, key)
+		}
+	}
+	if later.Len() == 0 {
+		return c.Bundle, flow.Bundle{}
+	}
+	return now, later
+}

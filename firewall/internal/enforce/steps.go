@@ -115,11 +115,17 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *change.C
 }
 
 func (e *Enforcer) commit(ctx context.Context, c *change.Change) (Outcome, error) {
-	err := e.bridge.Commit(ctx, c.Bundle)
-	switch {
-	case errors.As(err, new(*ofctl.RefusedError)):
+	now, later := c.SplitBundle()
+	err := e.bridge.Commit(ctx, now)
+	if errors.As(err, new(*ofctl.RefusedError)) {
 		return Refused, err
-	case err != nil:
+	}
+	if err == nil && later.Len() > 0 {
+		if err = e.bridge.Settle(ctx, c.View); err == nil {
+			err = e.bridge.Commit(ctx, later)
+		}
+	}
+	if err != nil {
 		e.stale, e.settled = true, false
 		return Unknown, fmt.Errorf("the switch did not confirm the bundle: %w", err)
 	}

@@ -39,6 +39,7 @@ func (s side) judge(ingress bool, role, flags uint32, next uint8) flow.Actions {
 // Priorities in tables 72 and 82, from the top. Where there is a list of cases, it counts down.
 const (
 	priorityImpostor  = 130
+	priorityLeftOver  = 125
 	priorityStateless = 120
 	priorityInherit   = 110
 	priorityForged    = 104
@@ -53,6 +54,7 @@ func (c *compiler) decide(s side) {
 		s.accept = flow.Do(flow.Resubmit(tableTeach), s.accept)
 	}
 	c.refuseImpostors(s)
+	c.finishForPredecessor(s)
 	c.searchInheritedZone(s)
 	c.chooseRules(s)
 	c.obeyVerdict(s)
@@ -235,4 +237,14 @@ func (c *compiler) searchInheritedZone(s side) {
 		search(inOwnZone, f.InheritedZone, inInheritedZone)
 		search(inInheritedZone, f.Zone, backInOwnZone)
 	}
+}
+
+// finishForPredecessor serves the packets that Neutron's driver sent to conntrack just before a takeover. They come
+// here without a zone of ours, and so are judged as stateless, which is right for all but the answers.
+func (c *compiler) finishForPredecessor(s side) {
+	leftOver := flow.Any.Is(fromFilteredBit, 0)
+	if s.arriving {
+		leftOver = flow.Any.Is(arrivingBit, 0)
+	}
+	c.add(s.table, priorityLeftOver, leftOver.State(flow.Established|flow.Reply, 0).Unmarked(), s.accept)
 }

@@ -41,6 +41,18 @@ func OwnsSharedFlow(key flow.Key) bool {
 	return marked && SharesTable(key.Table)
 }
 
+// LeadsIn reports whether a flow is one by which packets enter the pipeline.
+func LeadsIn(key flow.Key) bool {
+	handedBack, marked := key.Match.Matched(handedBackBit)
+	return SharesTable(key.Table) && marked && handedBack == 0
+}
+
+// MovesAside reports whether a table is one that the pipeline leaves when it steps aside, or one that it goes to.
+func MovesAside(table uint8) bool {
+	_, leaves := asideTables[table]
+	return leaves || table >= tableAsideSource && table <= tableTeach
+}
+
 // ManagedPort returns the port that one of our flows filters or closes.
 func ManagedPort(key flow.Key) (port uint16, filtered, found bool) {
 	port, fromPort := key.Match.MatchedInPort()
