@@ -32,7 +32,7 @@ LABS    := $(CLOUD_LABS)|$(HOST_LABS)
 E2E     := go test -count=1 -timeout=35m -parallel=4
 UNITS   := $$(go list ./... | grep -v /e2e)
 # Coverage counts the product, and not the packages that exist to test it.
-TESTING := /(e2e|internal/ovstest|internal/policytest|internal/want|firewall/internal/(fakeswitch|fleetsim))(/|$$)
+TESTING := /(e2e|fixtures)(/|$$)
 MIN_COVERAGE := 75
 # The labs run on Debian 12 and 13: on this machine, and in a root of the release that it is not.
 OTHER_DEBIAN ?= $(if $(shell grep -x VERSION_CODENAME=trixie /etc/os-release),bookworm,trixie)

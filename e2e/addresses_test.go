@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/frametest"
+	"github.com/ovsfw/ovsfw/fixtures/frametest"
 )
 
 // learned lists the learned addresses as "PORT ADDRESS BY".

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/internal/rootsocket"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // A cloudConfig is files and variables, in which configWords stand for their values.

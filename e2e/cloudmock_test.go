@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // A mockCloud is Keystone under /identity, and a Neutron under /REGION/INTERFACE for each of those.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
-	"github.com/ovsfw/ovsfw/internal/fleet"
+	"github.com/ovsfw/ovsfw/e2e/lab"
+	"github.com/ovsfw/ovsfw/firewall/fleet"
 )
 
 func TestFleetPushesAndRollsBack(t *testing.T) {

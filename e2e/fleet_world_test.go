@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
-	"github.com/ovsfw/ovsfw/internal/fleet"
+	"github.com/ovsfw/ovsfw/e2e/lab"
+	"github.com/ovsfw/ovsfw/firewall/fleet"
 )
 
 // A farm is a fleet of three hosts, hv1 to hv3, with the VMs a, b and c, one on each.

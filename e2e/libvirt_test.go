@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 const guestMAC = "52:54:00:12:34:56"

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // fwctl is the binary under test.

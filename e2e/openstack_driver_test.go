@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // Neutron's agent is not root, and in a container its uid has no name on the host.

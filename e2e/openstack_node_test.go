@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // A region is two hosts with all of Neutron's agents, and a site behind each kind of router.

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // An installed world has the package, and a bridge with the default fail mode. Out reaches a at UDP port 53, and

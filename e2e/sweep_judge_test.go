@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
 // from returns a UDP packet to port a of a world.

@@ -7,10 +7,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/control"
-	"github.com/ovsfw/ovsfw/firewall/internal/daemon"
-	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
+	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 

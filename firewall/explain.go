@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 

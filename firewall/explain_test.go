@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/policytest"
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func TestExplainKnowsWhatTheDaemonAdds(t *testing.T) {

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/binding"
-	"github.com/ovsfw/ovsfw/firewall/internal/change"
-	"github.com/ovsfw/ovsfw/firewall/internal/control"
-	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/binding"
+	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // Source is the kind of place that a policy comes from.

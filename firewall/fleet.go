@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // FleetPolicy returns the policy that is enforced, as it was offered, if it came from a fleet. Else it is nil.

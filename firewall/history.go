@@ -7,10 +7,10 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/amend"
-	"github.com/ovsfw/ovsfw/firewall/internal/control"
-	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
-	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
+	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
+	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -29,7 +29,7 @@ func History(ctx context.Context, config Config) ([]Revision, error) {
 // Rollback enforces the [Revision] with a number, or with 0 the one before. That holds until the source
 // changes, or until [Host.Apply].
 func Rollback(ctx context.Context, config Config, number int) (Ordered, error) {
-	return carry(ctx, config, amend.Order{Rollback: &number})
+	return carry(ctx, config, overlay.Order{Rollback: &number})
 }
 
 // ApplyOnTrial is [Host.Apply] for a policy that gives way to the one before it, unless [Confirm] comes in
@@ -40,7 +40,7 @@ func (h *Host) ApplyOnTrial(ctx context.Context, p *policy.Policy, within time.D
 
 // Confirm keeps the policy that is on trial.
 func Confirm(ctx context.Context, config Config) (Ordered, error) {
-	return carry(ctx, config, amend.Order{Confirm: true})
+	return carry(ctx, config, overlay.Order{Confirm: true})
 }
 
 // trialPoll is how often [AwaitConfirmation] looks whether it is still needed.
@@ -60,7 +60,7 @@ func AwaitConfirmation(ctx context.Context, config Config) error {
 		if left := time.Until(record.Trial.Until); left > 0 {
 			return left, nil
 		}
-		if _, err = carry(ctx, config, amend.Order{}); errors.Is(err, ErrNoPolicy) { // It was removed meanwhile.
+		if _, err = carry(ctx, config, overlay.Order{}); errors.Is(err, ErrNoPolicy) { // It was removed meanwhile.
 			err = nil
 		}
 		return 0, err

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
-	"github.com/ovsfw/ovsfw/firewall/internal/health"
-	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
-	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall/health"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // Host is a connection to a bridge. It is not safe for concurrent use.

@@ -6,12 +6,12 @@ import (
 	"os"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/amend"
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/control"
-	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
-	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // Ordered is how a change to the policy in force went.
@@ -23,7 +23,7 @@ type Ordered struct {
 }
 
 // carry has the daemon carry out an order, or does it where there is none.
-func carry(ctx context.Context, config Config, order amend.Order) (Ordered, error) {
+func carry(ctx context.Context, config Config, order overlay.Order) (Ordered, error) {
 	if err := config.check(); err != nil {
 		return Ordered{}, err
 	}
@@ -46,7 +46,7 @@ const (
 	daemonStart = 2 * time.Second
 )
 
-func carryAlone(ctx context.Context, config Config, order amend.Order) (Ordered, error) {
+func carryAlone(ctx context.Context, config Config, order overlay.Order) (Ordered, error) {
 	if _, err := os.Stat(config.RunDir); err == nil { // Or else there is no switch, as Open will say.
 		unlock, _ := state.Lock(ctx, config.place().QueueLock(), "fwctl") // It only spares the switch. The bridge has its own locks.
 		defer unlock()
@@ -65,12 +65,12 @@ func carryAlone(ctx context.Context, config Config, order amend.Order) (Ordered,
 
 // Block adds a block, in the place of its owner's earlier one of the same prefix. It outlasts the source's changes.
 func Block(ctx context.Context, config Config, block policy.Block) (Ordered, error) {
-	return carry(ctx, config, amend.Order{Block: &block})
+	return carry(ctx, config, overlay.Order{Block: &block})
 }
 
 // Unblock ends the blocks that the request [policy.BlockID.Lifts].
 func Unblock(ctx context.Context, config Config, request policy.BlockID) (Ordered, error) {
-	return carry(ctx, config, amend.Order{Unblock: request.Prefix, UnblockAll: !request.Prefix.IsValid(), Owner: request.Owner, Culprit: request.Culprit})
+	return carry(ctx, config, overlay.Order{Unblock: request.Prefix, UnblockAll: !request.Prefix.IsValid(), Owner: request.Owner, Culprit: request.Culprit})
 }
 
 // AddLearned tells the daemon what VMs have learned on another host. It checks each address as it does
@@ -80,7 +80,7 @@ func AddLearned(ctx context.Context, config Config, learned []policy.Learned) er
 	if err := config.check(); err != nil || len(learned) == 0 {
 		return err
 	}
-	if _, err := control.Carry(ctx, config.place(), amend.Order{Learned: learned}); !errors.Is(err, control.ErrNoDaemon) {
+	if _, err := control.Carry(ctx, config.place(), overlay.Order{Learned: learned}); !errors.Is(err, control.ErrNoDaemon) {
 		return exported(err)
 	}
 	return nil

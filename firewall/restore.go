@@ -6,12 +6,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/amend"
-	"github.com/ovsfw/ovsfw/firewall/internal/bridge"
-	"github.com/ovsfw/ovsfw/firewall/internal/control"
-	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
-	"github.com/ovsfw/ovsfw/firewall/internal/standby"
-	"github.com/ovsfw/ovsfw/firewall/internal/state"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/standby"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // restorePatience is how long a switch that has just started may take to serve a bridge, and a daemon to find it.
@@ -24,7 +24,7 @@ func Restore(ctx context.Context, config Config) (restored bool, err error) {
 		return false, err
 	}
 	for start := time.Now(); ; time.Sleep(retryPause) {
-		_, err = control.Carry(ctx, config.place(), amend.Order{})
+		_, err = control.Carry(ctx, config.place(), overlay.Order{})
 		mayPass := !errors.Is(err, state.ErrNoPolicy)
 		if errors.Is(err, control.ErrNoDaemon) {
 			err = restoreAlone(ctx, config)

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/flow"
-	"github.com/ovsfw/ovsfw/firewall/internal/pipeline"
-	"github.com/ovsfw/ovsfw/firewall/internal/survey"
+	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/survey"
 )
 
 // Bridges returns config for each bridge that ovsfw has written to with that state directory.

@@ -3,9 +3,9 @@ package firewall
 import (
 	"context"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
-	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // Status is the health of a bridge.

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/enforce"
-	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
-	"github.com/ovsfw/ovsfw/firewall/internal/transfer"
+	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/transfer"
 )
 
 // Imported is what became of a file's connections.

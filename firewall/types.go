@@ -4,9 +4,9 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall/internal/change"
-	"github.com/ovsfw/ovsfw/firewall/internal/inspect"
-	"github.com/ovsfw/ovsfw/firewall/internal/report"
+	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // The fields of these are described beside the code that fills them, and are released all the same.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/internal/yamltree"
+	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
 // Gophercloud's reader of these files is not used, because it differs from the openstack client on

@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/yamltree"
+	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
 const maxImportFaults = 100

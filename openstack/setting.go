@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/ovsfw/ovsfw/internal/yamltree"
+	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
 // A setting is a value in a file or a variable. The zero value is one that is not set.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/internal/ovstest"
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/ovstest"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func (h *host) states() (states string) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func TestMain(m *testing.M) {

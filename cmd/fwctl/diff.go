@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/policydiff"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 
@@ -34,7 +34,7 @@ difference, and neither are descriptions, tests or what is logged.`,
 			return err
 		}
 		a.warn(next.Notices)
-		report, err := policydiff.Compare(command.Context(), old, next, time.Now())
+		report, err := diff.Compare(command.Context(), old, next, time.Now())
 		if err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ difference, and neither are descriptions, tests or what is logged.`,
 	return command
 }
 
-func printDiff(out page, report *policydiff.Report) {
+func printDiff(out page, report *diff.Report) {
 	if report.Same {
 		out.linef("no difference: both policies allow the same")
 	}

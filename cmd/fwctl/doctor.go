@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/ovsfw/ovsfw/internal/doctor"
+	"github.com/ovsfw/ovsfw/cmd/fwctl/doctor"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

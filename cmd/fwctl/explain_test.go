@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func tempFile(t *testing.T, text string) string {

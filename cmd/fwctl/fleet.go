@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/internal/fleet"
+	"github.com/ovsfw/ovsfw/firewall/fleet"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/internal/ovstest"
+	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 	"github.com/ovsfw/ovsfw/internal/rootsocket"
 )
 

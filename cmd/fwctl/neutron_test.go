@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/internal/doctor"
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/cmd/fwctl/doctor"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 const (

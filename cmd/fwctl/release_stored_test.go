@@ -9,8 +9,8 @@ import (
 
 	etcd "go.etcd.io/etcd/client/v3"
 
-	"github.com/ovsfw/ovsfw/internal/ovstest"
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/ovstest"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 // forEachStoringRelease leaves out the first release, which had no history, no fleet and no export of connections.

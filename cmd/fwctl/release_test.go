@@ -18,7 +18,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ovsfw/ovsfw/internal/ovstest"
+	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 )
 
 var record = flag.String("record", "", "write what this build offers into this `DIR` of fixtures/release")

@@ -11,8 +11,8 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/suggest"
 	"github.com/ovsfw/ovsfw/internal/source"
-	"github.com/ovsfw/ovsfw/internal/suggest"
 )
 
 func (a *app) suggestCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func TestSuggestReadsRotatedLogsAndWritesAPolicy(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
 // clients measures what many addresses cost the datapath, under each firewall on a switch of its own.

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
 // fleetPush has three real hosts, each of which carries the whole of the typical workload: its 50

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
 // besideLarge times one rule's edit in the daemon: on a small host, beside a long list, and beside many ports.

@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
-	"github.com/ovsfw/ovsfw/internal/frametest"
-	"github.com/ovsfw/ovsfw/internal/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/frametest"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
 // A fileHost is the workload k8s from a file, with two of its VMs on taps.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
-	"github.com/ovsfw/ovsfw/internal/policytest"
+	"github.com/ovsfw/ovsfw/e2e/lab"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
 const trafficTime = 2 * time.Second

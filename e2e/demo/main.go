@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 const edits = 200

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // patience is a bound on a hang, not a measure of speed.

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 // An event is a kind of thing that happens to a host. It first tells the world what the admin means, with

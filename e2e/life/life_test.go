@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/e2e/lab"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 // A step is an event with its random choice.

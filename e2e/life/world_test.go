@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ovsfw/ovsfw/e2e/internal/lab"
+	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
 const etcdURL = "http://127.0.0.1:2379"

@@ -16,7 +16,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work"/{bin,modules,proc,sys,dev,tmp}
 cp /bin/busybox "$work/bin/"
-CGO_ENABLED=0 go -C "$scripts" build -buildvcs=false -ldflags='-s -w' -o "$work/bin/talk" ../internal/talk
+CGO_ENABLED=0 go -C "$scripts" build -buildvcs=false -ldflags='-s -w' -o "$work/bin/talk" ../talk
 n=10
 for module in $(modprobe -d "$cache" -S "$version" --show-depends -a virtio_pci virtio_net ipip |
 	awk '/^insmod/ && !seen[$2]++ { print $2 }'); do

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func TestTheOrderOfRulesNeverMatters(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 const everyKey = `version: 1

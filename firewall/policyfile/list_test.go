@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func TestListsAreReadAsTheyArePublished(t *testing.T) {

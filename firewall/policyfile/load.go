@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/yamltree"
+	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
 // settleAttempts is how often a directory that is being edited is read again, a holdTime apart.

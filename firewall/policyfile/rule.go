@@ -10,8 +10,8 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 	"github.com/ovsfw/ovsfw/internal/question"
-	"github.com/ovsfw/ovsfw/internal/yamltree"
 )
 
 func (d *decoder) rule(node *yaml.Node) (rule policy.Rule) {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ovsfw/ovsfw/internal/yamltree"
+	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 	"github.com/ovsfw/ovsfw/internal/transit"
-	"github.com/ovsfw/ovsfw/internal/want"
 )
 
 const domainXML = `<domain type='kvm'><name>web1</name><uuid>373ac3d2-e426-41fe-a67c-b030bcbd48f4</uuid><devices>

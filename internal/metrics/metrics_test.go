@@ -15,8 +15,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 	"github.com/ovsfw/ovsfw/internal/source"
-	"github.com/ovsfw/ovsfw/internal/want"
 )
 
 func serverOf(status firewall.Status, counters *firewall.Counters) *http.Server {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/journal"
 
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 // Case 87.

@@ -7,8 +7,8 @@ import (
 	"os"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/fleet"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/fleet"
 )
 
 // Fleet is one policy for many hosts, in etcd.

@@ -8,7 +8,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/internal/want"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func boxes(t *testing.T) (source, destination Box) {

@@ -1,0 +1,220 @@
+package fleet
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/fixtures/want"
+)
+
+var (
+	noon     = time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)
+	vm1, vm2 = policy.MAC{2, 0, 0, 0, 0, 1}, policy.MAC{2, 0, 0, 0, 0, 2}
+	ip4, ip6 = netip.MustParseAddr("10.0.0.7"), netip.MustParseAddr("fd00::7")
+)
+
+func lease(mac policy.MAC, hours time.Duration) policy.Learned {
+	return policy.Learned{MAC: mac, Address: ip4, By: "dhcp", Until: noon.Add(hours * time.Hour)}
+}
+
+func probe(mac policy.MAC) policy.Learned { return policy.Learned{MAC: mac, Address: ip6, By: byDAD} }
+
+// holding is a host with the VM that claims the address, and plugged one whose VM claims nothing.
+func holding(l policy.Learned) local {
+	return local{claims: []policy.Learned{l}, plugged: map[policy.MAC]bool{l.MAC: true}}
+}
+func plugged(mac policy.MAC) local { return local{plugged: map[policy.MAC]bool{mac: true}} }
+
+// A ledger is etcd's claims, without etcd.
+type ledger struct {
+	claims   map[claimKey]claim
+	revision int64
+	now      time.Time
+}
+
+func newLedger() *ledger { return &ledger{claims: map[claimKey]claim{}, now: noon} }
+
+func (l *ledger) plan(host string, here local) claimEdits {
+	return editClaims(host, l.claims, owners(l.claims), here, l.now)
+}
+
+func (l *ledger) apply(edits claimEdits) {
+	for _, at := range edits.withdraw {
+		delete(l.claims, at)
+	}
+	for _, c := range edits.write {
+		l.revision++
+		c.created = l.revision
+		if old, exists := l.claims[c.claimKey]; exists {
+			c.created = old.created
+		}
+		l.claims[c.claimKey] = c
+	}
+}
+
+// settle lets a host edit until it is content, which must be soon.
+func (l *ledger) settle(t *testing.T, host string, here local) (waiting []string) {
+	t.Helper()
+	for range 4 {
+		edits := l.plan(host, here)
+		if len(edits.write)+len(edits.withdraw) == 0 {
+			return edits.waiting
+		}
+		l.apply(edits)
+	}
+	t.Fatalf("host %s never stops writing: %+v", host, l.claims)
+	return nil
+}
+
+func (l *ledger) expect(t *testing.T, address netip.Addr, owner policy.MAC, hosts ...string) {
+	t.Helper()
+	var have []string
+	for at := range l.claims {
+		have = append(have, at.host)
+	}
+	slices.Sort(have)
+	want.Equal(t, "owner", owners(l.claims)[address].MAC, owner)
+	want.Equal(t, "hosts with a claim", have, hosts)
+}
+
+func TestOfTwoClaimsAtOnceTheFirstWinsAndTheOtherIsWithdrawn(t *testing.T) {
+	l := newLedger()
+	first, second := l.plan("z", holding(probe(vm1))), l.plan("a", holding(probe(vm2)))
+	l.apply(first)
+	l.apply(second)
+	l.expect(t, ip6, vm1, "a", "z")
+	want.Contains(t, fmt.Sprint(l.settle(t, "a", holding(probe(vm2)))), "does not get the address fd00::7")
+	l.expect(t, ip6, vm1, "z")
+	l.settle(t, "z", plugged(vm1))
+	l.settle(t, "a", holding(probe(vm2)))
+	l.expect(t, ip6, vm2, "a")
+}
+
+func TestAnAddressFollowsItsVMPastARival(t *testing.T) {
+	l := newLedger()
+	rival := l.plan("c", holding(lease(vm2, 2)))
+	l.settle(t, "a", holding(lease(vm1, 1)))
+	l.apply(rival)
+	l.settle(t, "a", local{})
+	l.expect(t, ip4, vm1, "a", "c")
+	l.settle(t, "b", holding(policy.Learned{MAC: vm1, Address: ip4, By: "dhcp"}))
+	l.settle(t, "a", local{})
+	l.expect(t, ip4, vm1, "a", "b", "c")
+	l.settle(t, "c", holding(lease(vm2, 2)))
+	l.settle(t, "a", local{})
+	l.expect(t, ip4, vm1, "b")
+	want.Equal(t, "the lease's end", owners(l.claims)[ip4].Until, lease(vm1, 1).Until)
+}
+
+func TestTwoHostsThatAVMHasLeftDoNotBothLetGo(t *testing.T) {
+	l := newLedger()
+	l.settle(t, "a", holding(probe(vm1)))
+	l.settle(t, "b", holding(probe(vm1)))
+	for range 2 {
+		a, b := l.plan("a", local{}), l.plan("b", local{})
+		l.apply(a)
+		l.apply(b)
+	}
+	l.settle(t, "a", plugged(vm1)) // It is back, and the daemon has yet to list its address.
+	l.expect(t, ip6, vm1, "a", "b")
+	l.now = noon.Add(parkingTime)
+	l.settle(t, "a", local{})
+	l.settle(t, "b", local{})
+	l.expect(t, ip6, policy.MAC{})
+}
+
+func TestAGoneHostsAddressYieldsOnlyToALaterLease(t *testing.T) {
+	l := newLedger()
+	l.settle(t, "gone", holding(lease(vm1, 1)))
+	l.settle(t, "b", holding(lease(vm2, 5)))
+	l.expect(t, ip4, vm1, "gone")
+	l.now = noon.Add(2 * time.Hour)
+	l.settle(t, "b", holding(lease(vm2, 5)))
+	l.expect(t, ip4, vm2, "b", "gone")
+
+	l = newLedger()
+	l.settle(t, "gone", holding(policy.Learned{MAC: vm1, Address: ip6, By: "dhcpv6", Until: noon.Add(-time.Hour)}))
+	l.settle(t, "b", holding(probe(vm2)))
+	l.expect(t, ip6, vm1, "gone")
+}
+
+func TestOnlyAVMsOwnHostEndsItsLease(t *testing.T) {
+	l := newLedger()
+	l.settle(t, "a", holding(lease(vm1, 1)))
+	owned := owners(l.claims)
+	want.Equal(t, "elsewhere", grants(owned, local{})[0].Until, time.Time{})
+	want.Equal(t, "on arrival", grants(owned, plugged(vm1)), []policy.Learned{lease(vm1, 1)})
+	want.Equal(t, "renewed while etcd is away", grants(owned, holding(lease(vm1, 9))), []policy.Learned{lease(vm1, 9)})
+	released := holding(lease(vm1, 1)).followedBy(plugged(vm1))
+	want.Equal(t, "released while etcd is away", len(grants(owned, released.followedBy(plugged(vm1)))), 0)
+	want.Equal(t, "leased again", len(grants(owned, released.followedBy(holding(lease(vm1, 2))))), 1)
+	want.Equal(t, "after the VM has left", len(grants(owned, holding(lease(vm1, 1)).followedBy(local{}))), 1)
+	want.Equal(t, "new while etcd is away", len(grants(nil, holding(lease(vm1, 9)))), 0)
+}
+
+func TestCarriedAddressesOutrankRelicsButNotNews(t *testing.T) {
+	owned := func(mac policy.MAC, since time.Duration) map[netip.Addr]claim {
+		return map[netip.Addr]claim{ip4: {MAC: mac, Since: noon.Add(since)}}
+	}
+	c := carry(owned(vm1, -time.Minute), noon)
+	want.Equal(t, "in an empty cluster", c.over(nil)[ip4].MAC, vm1)
+	want.Equal(t, "in a restored one", c.over(owned(vm2, -time.Hour))[ip4].MAC, vm1)
+	for range 2 {
+		want.Equal(t, "confirmed", c.over(owned(vm1, -time.Minute))[ip4].MAC, vm1)
+	}
+	want.Equal(t, "released after that", len(c.over(nil)), 0)
+	want.Equal(t, "reassigned meanwhile", carry(owned(vm1, 0), noon).over(owned(vm2, time.Second))[ip4].MAC, vm2)
+	want.Equal(t, "released since the backup", len(carry(nil, noon).over(owned(vm2, -time.Hour))), 0)
+}
+
+func TestOneHostsSurplusCostsAnotherNothing(t *testing.T) {
+	l, address := newLedger(), netip.MustParseAddr("fd01::")
+	for range maxClaimsPerHost + 10 {
+		address = address.Next()
+		l.apply(claimEdits{write: []claim{{MAC: vm2, By: byDAD, claimKey: claimKey{"a", address}}}})
+	}
+	l.settle(t, "b", holding(probe(vm1)))
+	want.Equal(t, "addresses", len(owners(l.claims)), maxClaimsPerHost+1)
+	want.Equal(t, "owner", owners(l.claims)[ip6].MAC, vm1)
+}
+
+// Whatever a host writes under its own ID, the policy stays valid, and the others' addresses stay theirs.
+func FuzzClaim(f *testing.F) {
+	for _, address := range []string{"10.0.0.8", "10.0.0.7", "224.0.0.1", "::ffff:10.0.0.7", "fe80::1%x", "FD00::7", "", "a/b"} {
+		f.Add(address, encode(claim{MAC: vm2, By: "dhcp", Since: noon}))
+		f.Add(address, encode(claim{MAC: vm2, By: byDAD}))
+	}
+	f.Add("10.0.0.8", `{"mac":"ff:ff:ff:ff:ff:ff","by":"dhcp"}`)
+	f.Add("10.0.0.8", "null")
+	f.Fuzz(func(t *testing.T, address, value string) {
+		m := newMirror("/f")
+		m.put(&mvccpb.KeyValue{Key: []byte("/f/shared/learned/a/10.0.0.7"), Value: []byte(encode(claim{MAC: vm1, By: "dhcp"})), CreateRevision: 1})
+		m.put(&mvccpb.KeyValue{Key: []byte("/f/shared/learned/b/" + address), Value: []byte(value), CreateRevision: 2})
+		want.Equal(t, "records", len(m.claims)+len(m.damaged), 2)
+		want.Equal(t, "owner", owners(m.claims)[ip4].MAC, vm1)
+		p := &policy.Policy{Learned: grants(owners(m.claims), plugged(vm2))}
+		want.NoError(t, p.Validate())
+		if encode(p) == "" {
+			t.Errorf("the host could not store %+v", p.Learned)
+		}
+	})
+}
+
+func TestALeaseRenewedWithoutEtcdOutlivesARestart(t *testing.T) {
+	l := newLedger()
+	l.settle(t, "a", holding(lease(vm1, 1)))
+	l.now = noon.Add(2 * time.Hour)
+	restarted := newIntent(&policy.Policy{Learned: []policy.Learned{lease(vm1, 9)}})
+	restarted.distrust(time.Time{})
+	owned := restarted.carried.over(owners(l.claims))
+	want.Equal(t, "before the daemon has seen the bridge", grants(owned, restarted.here), []policy.Learned{lease(vm1, 9)})
+	l.apply(editClaims("a", l.claims, owned, local{}, l.now))
+	l.settle(t, "a", local{})
+	want.Equal(t, "while the VM has yet to start", owners(l.claims)[ip4].Until, lease(vm1, 9).Until)
+}

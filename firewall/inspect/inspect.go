@@ -1,0 +1,75 @@
+// Package inspect answers questions about a bridge: its status, what a policy would change, why a
+// packet is dropped. It never changes the pipeline. Only two things here touch the switch at all:
+// the sweep clears marks, and watch leases a flow that copies dropped packets.
+package inspect
+
+import (
+	"context"
+
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
+	"github.com/ovsfw/ovsfw/firewall/survey"
+)
+
+// Inspector asks one bridge. It needs no lock, and remembers nothing between questions.
+type Inspector struct {
+	Bridge *bridge.Bridge
+	Place  state.Place
+	// Choices are those under which a policy would be enforced.
+	Choices state.Record
+}
+
+// read returns the bridge as it is now.
+func (in Inspector) read(ctx context.Context) (change.Bridge, error) {
+	dump, err := in.Bridge.Flows(ctx)
+	if err != nil {
+		return change.Bridge{}, err
+	}
+	return in.withFlows(ctx, dump)
+}
+
+func (in Inspector) withFlows(ctx context.Context, dump []flow.Flow) (change.Bridge, error) {
+	view, err := in.Bridge.View()
+	if err != nil {
+		return change.Bridge{}, err
+	}
+	capacity, _ := in.Bridge.Capacity(ctx, view) // Without it, only the default limit is not shown.
+	return change.Bridge{View: view, Survey: survey.New(dump), DefaultLimit: capacity.PortLimit}, nil
+}
+
+// bind lays a policy over a bridge with the flows of dump, and over the zones that the bridge has,
+// whatever range they came from.
+func (in Inspector) bind(ctx context.Context, dump []flow.Flow, p *policy.Policy) (*change.Change, error) {
+	found, err := in.withFlows(ctx, dump)
+	if err != nil {
+		return nil, err
+	}
+	return in.bindTo(found, p)
+}
+
+func (in Inspector) bindTo(found change.Bridge, p *policy.Policy) (*change.Change, error) {
+	if err := change.Validate(p); err != nil {
+		return nil, err
+	}
+	record := in.Choices.With(p)
+	record.FirstZone, record.LastZone = 0, 65535
+	c := found.Bind(record)
+	for i := range c.Binding.Ports {
+		if port := &c.Binding.Ports[i]; c.Binding.Zones.Claimed[port.Zone] != "" {
+			port.Zone = 0 // What is in a zone that the port has yet to get is not the port's.
+		}
+	}
+	return c, nil
+}
+
+// readAndBind is bind with all of the flows that the bridge has now.
+func (in Inspector) readAndBind(ctx context.Context, p *policy.Policy) (*change.Change, error) {
+	found, err := in.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return in.bindTo(found, p)
+}

@@ -1,0 +1,87 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/judge"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/survey"
+)
+
+type judgedPorts struct {
+	view  *ovsdb.View
+	ports []*judge.Port
+	// flows is nil if a policy judges.
+	flows *judge.Flows
+	// hasChosenPort reports whether a connection has an end at a port that was asked for.
+	hasChosenPort func([]judge.End) bool
+}
+
+// judgedPorts returns the filtered ports, judging by p or, if that is nil, by the live flows.
+// Names choose among them.
+func (in Inspector) judgedPorts(ctx context.Context, p *policy.Policy, names []string) (*judgedPorts, error) {
+	dump, err := in.outlinePorts(ctx, p == nil)
+	if err != nil {
+		return nil, err
+	}
+	found := &judgedPorts{}
+	if p == nil {
+		if found.view, err = in.Bridge.View(); err != nil {
+			return nil, err
+		}
+		if found.flows, err = judge.ByFlows(ctx, in.Bridge, found.view, dump); err != nil {
+			return nil, err
+		}
+		found.ports = found.flows.Ports
+	} else {
+		c, err := in.bind(ctx, dump, p)
+		if err != nil {
+			return nil, err
+		}
+		found.view, found.ports = c.View, judge.ByPolicy(p, c.Binding, c.Before.Ports)
+	}
+	found.hasChosenPort, err = choosePorts(found.ports, names)
+	return found, err
+}
+
+// outlinePorts reads the flows that say which ports are filtered, in which zones, and maybe with
+// which addresses. Under Neutron's driver they are a small part of the whole.
+func (in Inspector) outlinePorts(ctx context.Context, withAddresses bool) ([]flow.Flow, error) {
+	dump, err := in.Bridge.Outline(ctx, pipeline.TableClassify)
+	if err != nil {
+		return nil, err
+	}
+	var tables []uint8
+	if withAddresses {
+		tables = append(tables, pipeline.TableSource)
+	}
+	if survey.New(dump).Installed {
+		tables = append(tables, pipeline.TableEgress) // For the inherited zones.
+	}
+	more, err := in.Bridge.Outline(ctx, tables...)
+	return append(dump, more...), err
+}
+
+// choosePorts returns a test for connections of the named ports. No names choose all.
+func choosePorts(ports []*judge.Port, names []string) (func([]judge.End) bool, error) {
+	chosen := map[*judge.Port]bool{}
+	for _, name := range names {
+		found := false
+		for _, port := range ports {
+			if name != "" && slices.Contains(port.Names, name) {
+				chosen[port], found = true, true
+			}
+		}
+		if !found {
+			return nil, fmt.Errorf("no filtered port on the bridge is called %q", name)
+		}
+	}
+	return func(ends []judge.End) bool {
+		return len(names) == 0 || slices.ContainsFunc(ends, func(end judge.End) bool { return chosen[end.Port] })
+	}, nil
+}

@@ -1,0 +1,123 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/binding"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/health"
+	"github.com/ovsfw/ovsfw/firewall/judge"
+	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/state"
+	"github.com/ovsfw/ovsfw/firewall/takeover"
+)
+
+// Plan is what applying a policy would change. Package firewall describes the fields.
+type Plan struct {
+	Changes              []policy.Change
+	Flows                report.FlowCount
+	Cut                  []Connection
+	Unfiltered, Warnings []string
+	Bundle               string
+}
+
+// Plan changes nothing.
+func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
+	if err := change.Validate(p); err != nil {
+		return nil, err
+	}
+	found, err := in.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	last, lastErr := control.LastGood(ctx, in.Place)
+	c, err := found.Prepare(in.asOffered(p, last, found.View))
+	if err == nil && !c.Record.CoversAllPorts() {
+		err = found.Admit(c, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	bundle, err := c.Bundle.MarshalText()
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{Flows: c.Count(), Unfiltered: c.Unfiltered(), Warnings: append(c.Warnings(), c.Binding.Faults...), Bundle: string(bundle)}
+	plan.Warnings = append(plan.Warnings, c.Unknowable()...)
+	for _, fault := range c.LeftOut() {
+		plan.Warnings = append(plan.Warnings, "it would be refused: "+fault)
+	}
+	if !bridge.PicksUpTCP(found.View) {
+		plan.Warnings = append(plan.Warnings, noPickUp+"; "+pickUpMend)
+	}
+	for _, interference := range health.Check(c, nil) {
+		plan.Warnings = append(plan.Warnings, interference.Problem)
+	}
+	if c.TakesOver() {
+		if err := takeover.Vet(c); err != nil {
+			plan.Warnings = append(plan.Warnings, "the takeover would be refused: "+err.Error())
+		}
+	}
+	current := &policy.Policy{}
+	if lastErr != nil {
+		plan.Warnings = append(plan.Warnings, lastErr.Error())
+	} else if last != nil && found.Survey.Installed {
+		current = last.Policy
+	}
+	plan.Changes = policy.Changes(current, c.Record.Policy)
+	plan.Cut, err = in.cutConnections(ctx, found, current, c.Record.Policy)
+	return plan, err
+}
+
+// asOffered adds to p what the host would, but for the ports that p leaves out, which are to be shown.
+func (in Inspector) asOffered(p *policy.Policy, last *state.Record, view *ovsdb.View) *state.Record {
+	carried := overlay.AdditionsOf(last)
+	if !in.Choices.IsShared() {
+		carried.Last = nil
+	}
+	return overlay.Record(in.Choices.With(p), carried, view, time.Now())
+}
+
+// cutConnections finds the entries in today's zones, and judges them by both policies.
+func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, current, next *policy.Policy) ([]Connection, error) {
+	installed := found.Survey.Installed
+	if !installed {
+		current = next
+	}
+	before, err := in.bindTo(found, current)
+	if err != nil {
+		return nil, err
+	}
+	after, err := in.bindTo(found, next)
+	if err != nil {
+		return nil, err
+	}
+	successors := map[string]binding.Port{}
+	for _, port := range after.Binding.Ports {
+		if port.Interface != nil {
+			successors[port.Interface.Name] = port
+		}
+	}
+	ports, index := judge.ByPolicy(current, before.Binding, found.Survey.Ports), policy.NewIndex(next)
+	for _, port := range ports {
+		today, successor := port.Allows, successors[port.Interface]
+		port.Allows = func(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
+			verdict, err := today(ctx, direction, mac, packet)
+			if successor.State == "" || !verdict.Allow && installed {
+				return policy.Verdict{Allow: true}, err // Unfiltered from now on, or dead already.
+			}
+			return judge.Survives(index, successor, direction, packet), err
+		}
+	}
+	unmarked := func(entry ctmark.Entry, _ []judge.End) bool { return !entry.Marked() }
+	live, err := in.judgeConnections(ctx, found.View, ports, unmarked)
+	return slices.DeleteFunc(live, func(c Connection) bool { return c.Verdict != string(ctmark.Denied) }), err
+}

@@ -1,0 +1,204 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"golang.org/x/sys/unix"
+
+	"github.com/ovsfw/ovsfw/firewall/binding"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
+	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/frame"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+const (
+	// watchRenewal leaves time for one renewal of the lease to be late.
+	watchRenewal = pipeline.WatchLease * time.Second * 2 / 5
+	watchRetry   = 250 * time.Millisecond
+)
+
+// Drop is a packet that the firewall dropped.
+type Drop struct {
+	Time      time.Time        `json:"time"`
+	Port      string           `json:"port"`
+	Direction policy.Direction `json:"direction"`
+	Reason    string           `json:"reason"`
+	Packet    string           `json:"packet"`
+}
+
+// Watch reports the packets dropped at one of p's ports, or with an empty name at any, until ctx
+// ends. The datapath itself holds them to a rate in packets a second. Once it has begun, it follows
+// the ports and the policy that is enforced, and waits for a switch that is away.
+func (in Inspector) Watch(ctx context.Context, p *policy.Policy, name string, rate int, report func(Drop)) error {
+	w := &watcher{Inspector: in, policy: p, name: name, rate: rate, report: report, changed: make(chan struct{}, 1)}
+	if lease, err := w.findPorts(ctx); err != nil {
+		return err
+	} else if lease == "" {
+		return fmt.Errorf("no filtered port on the bridge is called %q", name)
+	}
+	for ctx.Err() == nil {
+		if err := w.watch(ctx); !w.begun && ctx.Err() == nil {
+			return err
+		}
+		select {
+		case <-time.After(watchRetry):
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+type watcher struct {
+	Inspector
+	policy *policy.Policy
+	name   string
+	rate   int
+	report func(Drop)
+
+	changed chan struct{}
+	begun   bool
+	// labels has the watched ports by number. The goroutine that gets the packets reads it.
+	labels atomic.Pointer[map[uint16]string]
+}
+
+// watch lasts as long as one connection to the switch.
+func (w *watcher) watch(ctx context.Context) (err error) {
+	if w.Bridge, err = bridge.Open(ctx, w.Place.RunDir, w.Place.Bridge, w.wake); err != nil {
+		return err
+	}
+	defer w.Bridge.Close()
+	leave, err := w.joinWatchers(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	stop, gone, err := w.Bridge.Listen(ctx, pipeline.WatchID, w.handle)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	for pause := watchRenewal; ; {
+		if err := w.renew(ctx); err != nil {
+			return err
+		}
+		w.begun = true
+		select {
+		case <-w.changed:
+			pause = watchRetry // The daemon has yet to take the change into its policy.
+		case <-time.After(pause):
+			pause = watchRenewal
+		case <-gone:
+			return errors.New("the connection to ovs-vswitchd is lost")
+		case <-ctx.Done():
+			return nil
+		}
+		if last, _ := control.LastGood(ctx, w.Place); last != nil { // Otherwise the ports keep their names.
+			w.policy = last.Policy
+		}
+	}
+}
+
+func (w *watcher) wake() {
+	select {
+	case w.changed <- struct{}{}:
+	default:
+	}
+}
+
+// joinWatchers lets the last watcher to leave delete the meter, and with it the flows of them all.
+// Each holds a shared lock, so the one that can have it alone is the last.
+func (w *watcher) joinWatchers(ctx context.Context) (leave func(), err error) {
+	file, err := os.OpenFile(filepath.Join(w.Place.RunDir, w.Place.Bridge+".ovsfw.watch"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_SH); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func() {
+		if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			_ = w.Bridge.Meter(context.WithoutCancel(ctx), pipeline.WatchID, 0) // If this fails, the lease runs out.
+		}
+		_ = file.Close()
+	}, nil
+}
+
+func (w *watcher) renew(ctx context.Context) error {
+	lease, err := w.findPorts(ctx)
+	if err != nil || lease == "" {
+		return err
+	}
+	if err := w.Bridge.Meter(ctx, pipeline.WatchID, w.rate); err != nil {
+		return err
+	}
+	_, err = w.Bridge.OFCtl(ctx, []byte(lease), "add-flows")
+	return err
+}
+
+// findPorts returns the flows that copy the drops of the watched ports, wherever those are now.
+func (w *watcher) findPorts(ctx context.Context) (lease string, err error) {
+	c, err := w.bind(ctx, nil, w.policy)
+	if err != nil {
+		return "", err
+	}
+	labels := map[uint16]string{}
+	for _, port := range c.Binding.Ports {
+		if port.State != binding.Filtered {
+			continue
+		}
+		if w.name == "" || slices.Contains([]string{port.Label(), port.Policy.Name, port.Interface.Name}, w.name) {
+			labels[port.Interface.OFPort] = port.Label()
+			lease += pipeline.WatchFlow(port.Interface.OFPort) + "\n"
+		}
+	}
+	w.labels.Store(&labels)
+	if w.name == "" {
+		return pipeline.WatchFlow(0), nil
+	}
+	return lease, nil
+}
+
+func (w *watcher) handle(packet openflow.PacketIn) {
+	number, reason, direction := pipeline.Dropped(packet.Registers)
+	label, known := (*w.labels.Load())[number]
+	if !known {
+		label = fmt.Sprint("ofport ", number)
+	}
+	if known || w.name == "" { // Other watchers' packets come here too.
+		w.report(Drop{time.Now(), label, direction, reason.String(), describeFrame(packet.Frame)})
+	}
+}
+
+func describeFrame(data []byte) string {
+	f := frame.Read(data)
+	if f.Source.IsValid() {
+		return f.String()
+	}
+	text := "a damaged frame"
+	for _, layer := range gopacket.NewPacket(data, layers.LayerTypeEthernet, gopacket.NoCopy).Layers() {
+		switch l := layer.(type) {
+		case *layers.Ethernet:
+			text = fmt.Sprintf("ethertype 0x%04x %s > %s", uint16(l.EthernetType), l.SrcMAC, l.DstMAC)
+		case *layers.Dot1Q:
+			text += fmt.Sprint(" vlan ", l.VLANIdentifier)
+		case *layers.ARP:
+			sender, _ := netip.AddrFromSlice(l.SourceProtAddress)
+			target, _ := netip.AddrFromSlice(l.DstProtAddress)
+			return fmt.Sprintf("arp %s at %x > %s", sender, l.SourceHwAddress, target)
+		}
+	}
+	return text
+}

@@ -1,0 +1,147 @@
+package overlay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
+)
+
+// MaxBlocks is the most that a host keeps of its own. Longer lists belong in an address group's file.
+const MaxBlocks = 10_000
+
+// An Order is a command's change to the policy in force. The empty one only brings it up to date.
+type Order struct {
+	// Block replaces its owner's block of the same prefix.
+	Block *policy.Block `json:"block,omitempty"`
+	// Unblock lifts the block of a prefix, and UnblockAll every block, that Owner has.
+	Unblock    netip.Prefix `json:"unblock,omitzero"`
+	UnblockAll bool         `json:"unblock_all,omitempty"`
+	Owner      string       `json:"owner,omitempty"`
+	// Culprit, if valid, narrows Unblock to the block for that address's sake.
+	Culprit netip.Addr `json:"culprit,omitzero"`
+	// Rollback is a number in the history, or 0 for the policy before.
+	Rollback *int `json:"rollback,omitempty"`
+	Confirm  bool `json:"confirm,omitempty"`
+	// Learned is for a daemon alone, which checks it as it does what it hears.
+	Learned []policy.Learned `json:"learned,omitempty"`
+}
+
+// Carry is [Record] for the record in force, after the order. It reads the history only for a rollback.
+func (o Order) Carry(inForce *state.Record, carried Additions, history state.History, view *ovsdb.View, now time.Time) (*state.Record, error) {
+	if inForce == nil {
+		return nil, state.ErrNoPolicy
+	}
+	var err error
+	next := EndTrial(inForce, now)
+	carried.Blocks = slices.DeleteFunc(slices.Clone(carried.Blocks), func(b policy.Block) bool { return b.HasEnded(now) })
+	switch {
+	case o.Block != nil:
+		carried.Blocks, err = block(carried.Blocks, *o.Block)
+	case o.Unblock.IsValid() || o.UnblockAll:
+		request := policy.BlockID{Prefix: o.Unblock, Owner: cmp.Or(o.Owner, policy.DefaultOwner), Culprit: o.Culprit}
+		carried.Blocks, err = unblock(carried.Blocks, request, next.Policy)
+	case o.Rollback != nil:
+		next, err = rollBack(inForce, *o.Rollback, history, now)
+	case o.Confirm:
+		next, err = confirm(next)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return Record(next, carried, view, now), nil
+}
+
+func block(blocks []policy.Block, added policy.Block) ([]policy.Block, error) {
+	if !added.Prefix.IsValid() || added.Prefix != added.Prefix.Masked() || added.Prefix.Addr().Is4In6() {
+		return nil, fmt.Errorf("%s is not an address or a network", added.Prefix)
+	}
+	added.Shared = false
+	added.Until = added.Until.UTC()
+	added.Owner = cmp.Or(added.Owner, policy.DefaultOwner)
+	if err := policy.CheckOwner(added.Owner); err != nil {
+		return nil, err
+	}
+	blocks = slices.DeleteFunc(blocks, func(older policy.Block) bool { return added.Replaces(older.ID()) })
+	if len(blocks) >= MaxBlocks {
+		return nil, fmt.Errorf("there are %d blocks already; put a long list in an address group's file", MaxBlocks)
+	}
+	return append(blocks, added), nil
+}
+
+func unblock(blocks []policy.Block, request policy.BlockID, inForce *policy.Policy) ([]policy.Block, error) {
+	left, prefix := slices.DeleteFunc(slices.Clone(blocks), func(b policy.Block) bool { return request.Lifts(b.ID()) }), request.Prefix
+	if len(left) < len(blocks) || !prefix.IsValid() {
+		return left, nil
+	}
+	if owners := policy.OwnersOf(blocks, prefix); len(owners) > 0 {
+		return nil, policy.NotTheOwner(request, owners)
+	}
+	name := policy.FormatPrefix(prefix)
+	for _, b := range slices.Concat(blocks, blocksOf(inForce, true)) {
+		if b.Prefix == prefix {
+			return nil, fmt.Errorf("%s is blocked by the whole fleet; unblock it with --etcd", name)
+		}
+		if b.Prefix.Overlaps(prefix) {
+			return nil, fmt.Errorf("%s has no block of its own, but %s has", name, policy.FormatPrefix(b.Prefix))
+		}
+	}
+	return nil, fmt.Errorf("%s is not blocked", name)
+}
+
+func confirm(record *state.Record) (*state.Record, error) {
+	if record.Trial == nil && record.RolledBackFrom != "" {
+		return nil, errors.New("the policy has gone back already; apply it again")
+	}
+	if record.Trial == nil {
+		return nil, errors.New("no policy awaits confirmation")
+	}
+	confirmed := *record
+	confirmed.Trial = nil
+	return &confirmed, nil
+}
+
+func rollBack(inForce *state.Record, number int, history state.History, now time.Time) (*state.Record, error) {
+	if !inForce.HasHistory() {
+		return nil, fmt.Errorf("the policy comes from %s, and can be taken back only there", inForce.Source)
+	}
+	if number == 0 && inForce.Trial != nil {
+		back := *inForce.Trial.Back
+		back.Accepted = now.UTC()
+		return &back, nil
+	}
+	entries, err := history.List()
+	if err != nil {
+		return nil, err
+	}
+	find := func(number int) int {
+		return slices.IndexFunc(entries, func(e state.Entry) bool { return e.Number == number })
+	}
+	if number == 0 {
+		i := find(state.NumberInForce(inForce, entries))
+		if i < 0 || find(entries[i].Before) < 0 {
+			return nil, errors.New("the history has no earlier policy")
+		}
+		number = entries[i].Before
+	}
+	i := find(number)
+	if i < 0 {
+		return nil, fmt.Errorf(`the history has no policy %d; see "fwctl history"`, number)
+	}
+	earlier, err := history.Read(entries[i])
+	if err != nil {
+		return nil, err
+	}
+	next := inForce.With(earlier.Policy)
+	next.Accepted, next.RolledBackFrom, next.Standing = now.UTC(), "", state.Standing{}
+	if source := entries[0]; entries[i].Digest != source.Digest {
+		next.RolledBackFrom, next.Restored = source.Digest, number
+	}
+	return next, nil
+}

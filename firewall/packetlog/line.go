@@ -1,0 +1,89 @@
+package packetlog
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/frame"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// A line describes a connection as it was opened, whichever of its packets was logged.
+type line struct {
+	Time      time.Time        `json:"time"`
+	Port      string           `json:"port"`
+	Direction policy.Direction `json:"direction"`
+	// Verdict is allow, drop, reject or audit. Reason is "rule", or one of the counters' reasons.
+	Verdict string `json:"verdict"`
+	Reason  string `json:"reason"`
+	Group   string `json:"group"`
+	Rule    string `json:"rule"`
+	// Protocol is an ethertype, such as 0x0806, for a frame that is not IP.
+	Protocol        string       `json:"protocol"`
+	Source          netip.Addr   `json:"source"`
+	SourcePort      uint16       `json:"source_port"`
+	Destination     netip.Addr   `json:"destination"`
+	DestinationPort uint16       `json:"destination_port"`
+	ICMPType        policy.Octet `json:"icmp_type,omitzero"`
+	ICMPCode        policy.Octet `json:"icmp_code,omitzero"`
+	// Answered is set on the line for the first answer in a connection that only audit mode allows.
+	Answered bool `json:"answered,omitempty"`
+}
+
+// A gap counts the packets of a port that have no line.
+type gap struct {
+	Time    time.Time `json:"time"`
+	Port    string    `json:"port"`
+	LeftOut uint64    `json:"left_out"`
+}
+
+// describe takes the verdict from the switch, and asks the policy only for the rule's name.
+func describe(index *policy.Index, port *policy.Port, judged pipeline.Judged, f frame.Frame) line {
+	packet := f.Packet
+	from, to := f.MACs()
+	if judged.IsReply {
+		packet, from, to = f.Opening(), to, from
+	}
+	l := line{
+		Port: port.Label(), Direction: judged.Direction, Verdict: verdictOf(judged), Reason: cmp.Or(judged.Reason.String(), "rule"),
+		Protocol: policy.ProtocolName(packet.Protocol), Answered: judged.Answered,
+		Source: packet.Source, SourcePort: packet.SourcePort, Destination: packet.Destination, DestinationPort: packet.DestinationPort,
+	}
+	if !packet.Source.IsValid() {
+		l.Protocol = fmt.Sprintf("0x%04x", f.Ethertype())
+		return l
+	}
+	if policy.IsICMP(packet.Protocol) {
+		l.ICMPType, l.ICMPCode = policy.Exactly(packet.ICMPType), policy.Exactly(packet.ICMPCode)
+	}
+	if !judged.Allowed && judged.Reason != pipeline.Denied {
+		return l
+	}
+	packet.PeerMAC = from
+	if judged.Direction == policy.Egress {
+		packet.PeerMAC = to
+	}
+	verdict := index.Judge(port, judged.Direction, packet)
+	// An edit may have come between the packet and its line.
+	if allowedByRule := judged.Allowed && !judged.Audited; verdict.Rule != nil && verdict.Denied != allowedByRule {
+		l.Reason, l.Group, l.Rule = "rule", verdict.Group.Label(), index.Describe(verdict.Rule)
+	} else if judged.Audited {
+		l.Reason = pipeline.NoRule.String()
+	}
+	return l
+}
+
+func verdictOf(judged pipeline.Judged) string {
+	switch {
+	case judged.Audited:
+		return "audit"
+	case judged.Allowed:
+		return "allow"
+	case judged.Rejected:
+		return "reject"
+	}
+	return "drop"
+}

@@ -1,0 +1,61 @@
+package pipeline
+
+import (
+	"github.com/ovsfw/ovsfw/firewall/flow"
+)
+
+// Neutron's driver fills its tables piece by piece, and two pipelines in one table make a third that
+// is neither. So on the way back ours steps aside into tables of its own, and stays in charge through
+// table 60. Deleting its flows there then hands the whole bridge over at one stroke.
+
+var asideTables = map[uint8]uint8{
+	TableSource: tableAsideSource, TableEgress: tableAsideEgress, TableHandOver: tableAsideHandOver,
+	TableArrival: tableAsideArrival, TableIngress: tableAsideIngress,
+}
+
+// priorityAside is just above the flows of Neutron's driver in table 60.
+const priorityAside = 101
+
+func (c *compiler) stepAside() {
+	compiled, retarget := c.flows, flow.Retargeter(asideTables)
+	c.flows = make(map[flow.Key]flow.Actions, len(compiled))
+	fresh, handedBack := flow.Any.Is(handedBackBit, 0), flow.Any.Is(handedBackBit, 1)
+	for key, actions := range compiled {
+		if table, moves := asideTables[key.Table]; moves {
+			key.Table = table
+		} else if key.Table == TableClassify && key.Match != handedBack {
+			key.Table = tableAsideClassify
+		}
+		c.flows[key] = retarget(actions)
+	}
+	c.add(TableClassify, priorityAside, fresh, flow.Resubmit(tableAsideClassify))
+
+	// The driver will take each of its ports' packets, also those that we hand back.
+	for _, f := range c.Filtered {
+		c.add(TableClassify, priorityAside, handedBack.InPort(f.OFPort), flow.Normal)
+	}
+	for _, open := range c.Open {
+		if !open.Uplink {
+			c.add(TableClassify, priorityAside, handedBack.InPort(open.OFPort), flow.Normal)
+		}
+	}
+	c.teachSuccessor()
+}
+
+// teachSuccessor shows each allowed packet to the zone in which Neutron's driver will look for its
+// connection, which has the number of the VLAN. A reply opens none: that would turn it round.
+func (c *compiler) teachSuccessor() {
+	zone := flow.Bits{Register: vlanReg.Register, Width: 16}
+	nothing := branch{[]flow.Match{flow.Any.Is(zoneField, 0), flow.Any.Is(togetherBit, 1)}, flow.Drop}
+	request := whenIP(judged.Is(roleField, asRequest), flow.Commit(zone, ""))
+	reply := whenIP(judged.Is(roleField, asReply), flow.Show(zone))
+	c.addInOrder(tableTeach, 50, nothing, request, reply)
+}
+
+// bypassSuccessor keeps packets moving if Neutron's driver starts before we have stepped aside. Its
+// flows in table 60 lead back to us what we have handed back.
+func (c *compiler) bypassSuccessor() {
+	for _, table := range []uint8{TableSource, TableHandOver} {
+		c.add(table, 120, flow.Any.Is(handedBackBit, 1), flow.Normal)
+	}
+}

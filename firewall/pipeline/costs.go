@@ -1,0 +1,136 @@
+package pipeline
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// costs works out what groups take of the switch, without building their flows.
+type costs struct {
+	index    *policy.Index
+	groups   map[string]*groupCost
+	members  map[policy.Remote]int
+	searches map[string]*search
+}
+
+type groupCost struct {
+	sets []*ruleSet
+	// flows are those of its rules, before ranges that overlap are merged.
+	flows   int
+	remotes []use
+}
+
+func newCosts(index *policy.Index) *costs {
+	return &costs{index, map[string]*groupCost{}, map[policy.Remote]int{}, map[string]*search{}}
+}
+
+func (c *costs) ofGroup(name string) *groupCost {
+	if cost := c.groups[name]; cost != nil {
+		return cost
+	}
+	group := c.index.Group(name)
+	cost := &groupCost{sets: setsOf(group)}
+	for _, set := range cost.sets {
+		for _, direction := range directions {
+			for _, remote := range set.remotes[direction] {
+				cost.remotes = append(cost.remotes, set.use(remote))
+			}
+		}
+	}
+	ways := 1 + int(bit(!group.Stateless)) // A stateful rule has a flow for its replies too.
+	for i := range group.Rules {
+		rule := &group.Rules[i]
+		families := int(bit(rule.Covers(policy.IPv4)) + bit(rule.Covers(policy.IPv6)))
+		cost.flows += ways * families * countBlocks(rule.Ports) * countBlocks(rule.SourcePorts)
+	}
+	c.groups[name] = cost
+	return cost
+}
+
+func countBlocks(ranges []policy.PortRange) (count int) {
+	for _, r := range ranges {
+		if setsZeroApart(r) {
+			count++
+			r.First = 1
+		}
+		count += flow.CountBlocks(r.First, r.Last)
+	}
+	return max(count, 1)
+}
+
+// search returns the same value for all ports whose packets meet the same rules in the same way.
+func (c *costs) search(port *policy.Port) *search {
+	groups := groupsOf(port)
+	key := fmt.Sprint(strings.Join(groups, "\n"), "\n\n", strings.Join(port.LoggedGroups, "\n"), "\n\n", port.Audit)
+	if c.searches[key] != nil {
+		return c.searches[key]
+	}
+	s := &search{}
+	for _, name := range groups {
+		for _, set := range c.ofGroup(name).sets {
+			// In audit mode a denial is logged as what it is there.
+			logged := (set.logged || slices.Contains(port.LoggedGroups, name)) && (!port.Audit || !denies(set.effect))
+			s.add(try{set, logged})
+		}
+	}
+	slices.SortStableFunc(s.first, func(a, b try) int {
+		return cmp.Compare(effect{a.action, a.helper, a.logged}.rank(), effect{b.action, b.helper, b.logged}.rank())
+	})
+	if port.Audit {
+		s.spend(2)
+	}
+	if !c.index.Stateless(port) {
+		s.takeShortcut()
+	}
+	c.searches[key] = s
+	return s
+}
+
+func (s *search) add(t try) {
+	if t.effect == (effect{}) && !t.logged {
+		s.plain = append(s.plain, t.ruleSet)
+	} else {
+		s.first = append(s.first, t)
+	}
+	lookups := func(direction policy.Direction) int {
+		return 1 + 2*int(bit(t.direct[direction])) + 4*len(t.remotes[direction]) + 3*int(bit(t.logged))
+	}
+	s.ingress, s.egress = s.ingress+lookups(policy.Ingress), s.egress+lookups(policy.Egress)
+}
+
+func (s *search) spend(lookups int) { s.ingress, s.egress = s.ingress+lookups, s.egress+lookups }
+
+// takeShortcut does so only where there is room, as it changes no verdict.
+func (s *search) takeShortcut() {
+	lookups := 2 + 4*len(s.plain)
+	if slices.ContainsFunc(s.plain, (*ruleSet).hasRemotes) && max(s.ingress, s.egress)+lookups <= maxLookups {
+		s.shortcut = true
+		s.spend(lookups)
+	}
+}
+
+// lookups returns the most table lookups that one of a port's verdicts can take.
+func (c *costs) lookups(port *policy.Port) (ingress, egress int) {
+	s := c.search(port)
+	return s.ingress, s.egress
+}
+
+// memberFlows is one flow by source and one by destination for each of a remote's addresses, and those for its label.
+func (c *costs) memberFlows(remote policy.Remote) int {
+	if _, known := c.members[remote]; !known {
+		c.members[remote] = 4 + 2*c.index.CountMembers(remote)
+	}
+	return c.members[remote]
+}
+
+// ownFlows is the most that a port needs for itself and its addresses.
+func ownFlows(port *policy.Port) int {
+	learning := (9 + len(port.AddressPairs)) * int(bit(port.Learn != policy.Learn{}))
+	serving := 11 * int(bit(port.Serves != policy.Serves{}))
+	return 21 + 8*len(port.Sources()) + learning + serving
+}

@@ -1,0 +1,110 @@
+package pipeline
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall/flow"
+)
+
+// lookupsPerCopy is what a flooded copy costs besides its rules.
+const lookupsPerCopy = 10
+
+// flood copies multicast to the filtered ports that allow it. NORMAL serves all other ports, and
+// skips these because they are set to no-flood. Copies are judged without conntrack.
+func (c *compiler) flood() {
+	if c.policy.PassFloods {
+		return
+	}
+	c.add(TableHandOver, 50, flow.Any.ToMulticast(), c.toEveryone())
+	byVLAN := map[uint16][]*Filtered{}
+	for i := range c.Filtered {
+		byVLAN[c.Filtered[i].VLAN] = append(byVLAN[c.Filtered[i].VLAN], &c.Filtered[i])
+	}
+	for vlan, ports := range byVLAN {
+		onVLAN := flow.Any.Is(vlanReg, uint32(vlan))
+		// Rules speak only of IP, so one verdict on any other frame holds for all ports.
+		c.add(tableFlood, 40, onVLAN, c.audience(onVLAN, 0, ports))
+		c.floodIP(onVLAN, ports)
+	}
+	c.floodFromBonds()
+}
+
+// toEveryone is what table 73 does with multicast.
+func (c *compiler) toEveryone() flow.Actions {
+	if c.policy.PassFloods {
+		return handBack
+	}
+	return flow.Do(flow.Clone(handBack), floodingBit.Set(1), zonesReg.Set(0), flow.Resubmit(tableFlood))
+}
+
+// audience returns the actions that judge a frame as port number id, for all of the ports.
+func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flow.Actions {
+	outputs := make([]flow.Actions, len(ports))
+	for i, f := range ports {
+		outputs[i] = flow.Output(f.OFPort)
+	}
+	c.add(tableOutput, 50, onVLAN.Is(floodingBit, 1).Is(portReg, uint32(id)), outputs...)
+	return flow.Do(portReg.Set(uint32(id)), flow.Resubmit(TableArrival))
+}
+
+// floodIP judges a packet once for all ports that have the same groups, and serve the same.
+func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
+	var alike [][]*Filtered
+	positions := map[string]int{}
+	for _, f := range ports {
+		groups := strings.Join(groupsOf(f.Port), "\n") + "\x00" + strings.Join(f.Port.Serves.Words(), "\n")
+		if f.Port.Audit { // Its log needs a copy of its own.
+			groups += fmt.Sprint("\n\n", f.OFPort)
+		}
+		if _, seen := positions[groups]; !seen {
+			positions[groups] = len(alike)
+			alike = append(alike, nil)
+		}
+		alike[positions[groups]] = append(alike[positions[groups]], f)
+	}
+	batches, spent := [][]flow.Actions{nil}, 0
+	for _, same := range alike {
+		cost, _ := c.costs.lookups(same[0].Port)
+		spent += cost + lookupsPerCopy
+		if spent > maxLookups {
+			batches, spent = append(batches, nil), cost+lookupsPerCopy
+		}
+		last := len(batches) - 1
+		batches[last] = append(batches[last], c.audience(onVLAN, same[0].OFPort, same))
+	}
+	// A pass through conntrack gives each further batch a budget of lookups of its own.
+	for i := 1; i < len(batches); i++ {
+		startBatch := flow.Do(floodBatchField.Set(uint32(i)), zoneField.Set(uint32(c.SpareZone)), flow.Track(zoneField, tableFlood))
+		batches[0] = append(batches[0], startBatch)
+		batches[i] = append([]flow.Actions{zonesReg.Set(0)}, batches[i]...)
+	}
+	for i, batch := range batches {
+		for _, ip := range ipFamilies {
+			c.add(tableFlood, 50, onVLAN.Is(floodBatchField, uint32(i)).Ethertype(ip), batch...)
+		}
+	}
+}
+
+// floodFromBonds does what NORMAL does for a bond without LACP. The switch at its far end floods
+// to every member, and sends our own floods back: take one member's copy, and no echo.
+func (c *compiler) floodFromBonds() {
+	checking, bonded := flow.Any.Is(bondCheckField, bondChecking), false
+	for _, open := range c.Open {
+		if len(open.Bond) == 0 {
+			continue
+		}
+		bonded = true
+		c.add(tableFlood, 70, flow.Any.InPort(open.OFPort).Is(bondCheckField, bondUnchecked),
+			liveMemberField.SetToFirstLive(open.Bond), bondCheckField.Set(bondChecking), flow.Resubmit(tableFlood))
+		c.add(tableFlood, 90, checking.InPort(open.OFPort).Is(liveMemberField, uint32(open.OFPort)),
+			bondCheckField.Set(bondChecked), flow.Resubmit(tableFlood))
+	}
+	if !bonded {
+		return
+	}
+	c.add(tableFlood, 80, checking, flow.Drop)
+	for _, f := range c.Filtered {
+		c.add(tableFlood, 100, checking.Is(vlanReg, uint32(f.VLAN)).FromMAC(f.Port.MAC), flow.Drop)
+	}
+}

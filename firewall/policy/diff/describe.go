@@ -1,0 +1,141 @@
+package diff
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go4.org/netipx"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// maxShown is how many ranges or protocols a description lists.
+const maxShown = 8
+
+// An extent is the protocols of some services, each with its destination ports or ICMP types.
+type extent map[uint8]map[policy.PortRange]bool
+
+func (e *extent) add(s service) {
+	if *e == nil {
+		*e = extent{}
+	}
+	for _, protocol := range s.protocols {
+		if (*e)[protocol] == nil {
+			(*e)[protocol] = map[policy.PortRange]bool{}
+		}
+		(*e)[protocol][s.first] = true
+	}
+}
+
+// ranges returns a protocol's ports or types in order, joined where they touch.
+func (e extent) ranges(protocol uint8) (joined []policy.PortRange) {
+	for _, r := range slices.SortedFunc(maps.Keys(e[protocol]), func(a, b policy.PortRange) int { return int(a.First) - int(b.First) }) {
+		if last := len(joined) - 1; last >= 0 && int(r.First) <= int(joined[last].Last)+1 {
+			joined[last].Last = max(joined[last].Last, r.Last)
+		} else {
+			joined = append(joined, r)
+		}
+	}
+	return joined
+}
+
+func (e extent) describe(family policy.Family) string {
+	icmp, _ := ownICMP(family)
+	if len(e) > 128 {
+		return e.describeRest()
+	}
+	var parts []string
+	for _, protocol := range slices.Sorted(maps.Keys(e)) {
+		text, ranges := policy.ProtocolName(protocol), e.ranges(protocol)
+		switch {
+		case policy.HasPorts(protocol) && ranges[0] != allPorts:
+			text += " " + list(ranges, ",", policy.PortRange.String)
+		case protocol == icmp && len(ranges) == 1 && ranges[0].First == ranges[0].Last:
+			text += " type " + ranges[0].String()
+		}
+		parts = append(parts, text)
+	}
+	return list(parts, ", ", func(part string) string { return part })
+}
+
+// describeRest is for an extent of nearly everything, which is best told by the ports that it lacks.
+func (e extent) describeRest() string {
+	var lacking []string
+	for _, protocol := range []uint8{policy.TCP, policy.UDP, policy.SCTP} {
+		var gaps []policy.PortRange
+		next := 0
+		for _, r := range e.ranges(protocol) {
+			if int(r.First) > next {
+				gaps = append(gaps, policy.PortRange{First: uint16(next), Last: r.First - 1})
+			}
+			next = int(r.Last) + 1
+		}
+		if next <= int(allPorts.Last) {
+			gaps = append(gaps, policy.PortRange{First: uint16(next), Last: allPorts.Last})
+		}
+		if len(gaps) > 0 {
+			lacking = append(lacking, policy.ProtocolName(protocol)+" "+list(gaps, ",", policy.PortRange.String))
+		}
+	}
+	if lacking == nil {
+		return "anything"
+	}
+	return "anything but " + strings.Join(lacking, " and ")
+}
+
+// describePeers keeps what it has said, because many ports have the same long list.
+func (c *comparison) describePeers(d *Difference) string {
+	key := ""
+	for _, peers := range d.peers {
+		key += fmt.Sprintf("%p", peers)
+	}
+	if c.described[key] == "" {
+		c.described[key] = describeClasses(d.peers, d.Family)
+	}
+	if mac := d.example.PeerMAC; !mac.IsZero() {
+		return c.described[key] + " at a MAC such as " + mac.String()
+	}
+	return c.described[key]
+}
+
+func describeClasses(classes []*class, family policy.Family) string {
+	var in, out netipx.IPSetBuilder
+	for _, peers := range classes {
+		for _, r := range peers.ranges {
+			in.AddRange(r)
+		}
+	}
+	inside, _ := in.IPSet()
+	out.AddPrefix(everywhere[family])
+	out.RemoveSet(inside)
+	outside, _ := out.IPSet()
+	has, lacks := inside.Ranges(), outside.Ranges()
+	switch {
+	case len(lacks) == 0:
+		return "anywhere"
+	case has[0].From().IsUnspecified() && !has[len(has)-1].To().Next().IsValid():
+		return "anywhere but " + list(lacks, ", ", formatRange)
+	}
+	return list(has, ", ", formatRange)
+}
+
+func formatRange(r netipx.IPRange) string {
+	if prefix, ok := r.Prefix(); ok {
+		return policy.FormatPrefix(prefix)
+	}
+	return r.String()
+}
+
+func list[T any](items []T, separator string, format func(T) string) string {
+	var texts []string
+	for _, item := range items[:min(len(items), maxShown)] {
+		texts = append(texts, format(item))
+	}
+	text := strings.Join(texts, separator)
+	if len(items) > maxShown {
+		text += fmt.Sprintf(" and %d more", len(items)-maxShown)
+	}
+	return text
+}

@@ -1,0 +1,176 @@
+package diff
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/want"
+)
+
+const base = `version: 1
+flood: filter
+address_groups: [{name: office, addresses: [192.0.2.0/24]}]
+security_groups:
+  - name: web
+    rules:
+      - {direction: ingress, protocol: tcp, ports: 80-90}
+      - {direction: ingress, protocol: tcp, ports: 22, remote_address_group: office}
+      - {direction: ingress, protocol: udp, ports: 53, remote_group: dns}
+  - {name: dns, rules: []}
+ports:
+  - {name: a, mac_address: 020000000001, fixed_ips: [10.0.0.1], security_groups: [web]}
+  - {name: b, mac_address: 020000000002, learn: [dhcp], security_groups: []}
+`
+
+func TestMeaningIsComparedAndNotText(t *testing.T) {
+	parse := func(text string) *policy.Policy { return want.Got(policyfile.Parse("f", []byte(text)))(t) }
+	const rule = "ports: 80-90}\n      - {direction: ingress, "
+	for _, c := range []struct{ old, next, want string }{
+		{"80-90", "[85-90, 80-86]", ""},
+		{"web", "www", ""},
+		{"name: a,", "name: z, log_drops: true,", ""},
+		{"remote_address_group: office", "remote_ip_prefix: 192.0.2.0/24", ""},
+		{"192.0.2.0/24", "192.0.2.0/25, 192.0.2.128/25", ""},
+		{"ports: 80-90}", rule + "protocol: tcp, ports: 85, remote_ip_prefix: 1.0.0.0/8, log: true}", ""},
+		{"ports: 80-90}", rule + "protocol: udp, expires: 2001-01-01T00:00:00Z}", ""},
+		{"ports: 80-90}", rule + "protocol: gre, action: drop}", ""},
+		{"80-90", "80-100", "a ingress drop>allow tcp 91-100, anywhere: tcp 203.0.113.9:49152 > 10.0.0.1:91"},
+		{"/24]", "/24], except: [192.0.2.7]", "a ingress allow>drop tcp 22, 192.0.2.7: tcp 192.0.2.7:49152 > 10.0.0.1:22"},
+		{"ports: 80-90}", rule + "protocol: tcp, ports: 90, action: reject}", "a ingress allow>reject tcp 90, anywhere"},
+		{"ports: 80-90}", rule + "protocol: tcp, ports: 81, helper: ftp}", "a ingress allow>allow tcp 81"},
+		{"security_groups: []", "security_groups: [dns]", "a ingress drop>allow udp 53, 198.18.0.1"},
+		{"name: a,", "name: a, mode: audit,", "a ingress drop>audit anything"},
+		{"name: b,", "name: b, serves: [dhcp],", "b egress drop>allow udp 68"},
+		{"[10.0.0.1]", "[10.0.0.1, 10.0.0.2]", "a egress drop>allow igmp, udp 67, anywhere: udp 10.0.0.2:68"},
+		{"  - {name: b", "# ", "b ingress drop>allow anything but udp 68, anywhere"},
+		{"flood: filter", "unknown_ports: closed", "(unknown ports) egress allow>drop anything, anywhere"},
+		{"flood: filter", "flood: pass", "{ flood filter pass}"},
+		{"ports: 80-90", "ports: 80-90, expires: 2999-01-01T00:00:00Z", "{a rules that expire none ingress IPv4 tcp 80-90 until 2999"},
+	} {
+		report := want.Got(Compare(t.Context(), parse(base), parse(strings.ReplaceAll(base, c.old, c.next)), time.Now()))(t)
+		got := fmt.Sprintln(report.Settings)
+		for _, d := range report.Differences {
+			got += fmt.Sprintf("%s %s %s>%s %s, %s: %s\n", d.Port, d.Direction, d.Old.Verdict, d.New.Verdict, d.Traffic, d.Remote, d.Example)
+		}
+		if report.Same != (c.want == "") || !strings.Contains(got, c.want) {
+			t.Errorf("for %q, want %q in:\n%s", c.next, c.want, got)
+		}
+	}
+}
+
+// edited returns a copy of p with a few small changes, so that most packets keep their verdicts.
+func edited(t *testing.T, r *rand.Rand, p *policy.Policy) *policy.Policy {
+	next, other := new(policy.Policy), policytest.RandomWithDenials(r)
+	want.NoError(t, json.Unmarshal(want.Got(json.Marshal(p))(t), next))
+	for range 1 + r.IntN(3) {
+		n, g := r.IntN(len(next.Ports)), 1+r.IntN(len(next.SecurityGroups)-1)
+		group, port := &next.SecurityGroups[g], &next.Ports[n]
+		switch r.IntN(9) {
+		case 0:
+			next.AddressGroups = other.AddressGroups
+		case 1:
+			group.Members = []policy.Address{{Prefix: netip.MustParsePrefix("0.0.0.0/0"), MAC: routerMAC}}
+		case 2:
+			port.AddressPairs, port.Audit, port.Unfiltered = other.Ports[n].AddressPairs, other.Ports[n].Audit, other.Ports[n].Unfiltered
+		case 3:
+			port.Learn.DHCP, port.Serves = r.IntN(2) == 0, policy.Serves{DHCP: r.IntN(2) == 0, RouterAdvertisements: r.IntN(2) == 0}
+		case 4, 5:
+			group.Rules = group.Rules[min(1, len(group.Rules)):]
+		default:
+			group.Rules = append(group.Rules, other.SecurityGroups[g].Rules[:min(2, len(other.SecurityGroups[g].Rules))]...)
+		}
+	}
+	return next
+}
+
+var routerMAC = policy.MAC{2, 0, 0, 0, 0, 9}
+
+func randomPacket(r *rand.Rand, p, next *policy.Policy, n int, direction policy.Direction) policy.Packet {
+	addresses := append(slices.Clone(policytest.Outsiders), netip.IPv4Unspecified(), netip.IPv6Unspecified())
+	var own []netip.Addr
+	for i, port := range slices.Concat(p.Ports, next.Ports) {
+		for _, source := range port.Sources() {
+			addresses = append(addresses, source.Prefix.Addr(), source.Prefix.Addr().Next())
+			if i%len(p.Ports) == n {
+				own = append(own, source.Prefix.Addr())
+			}
+		}
+	}
+	local, peer := policytest.Pick(r, policytest.Pick(r, own, own, own, addresses)...), netip.Addr{}
+	for peer.BitLen() != local.BitLen() {
+		peer = policytest.Pick(r, addresses...)
+	}
+	number := func() uint16 {
+		return policytest.Pick(r, policytest.PortNumber(r), policytest.PortNumber(r), 67, 68, 546, 547, 0)
+	}
+	packet := policy.Packet{
+		Protocol: policytest.Pick(r, append([]uint8{2, 58, 51, 200}, policytest.Protocols...)...), Source: peer, Destination: local,
+		SourcePort: number(), DestinationPort: number(), PeerMAC: policytest.Pick(r, policy.MAC{}, routerMAC),
+		ICMPType: policytest.Pick[uint8](r, 0, 3, 8, 13, 128, 133, 134, 135), ICMPCode: uint8(r.IntN(3)),
+	}
+	if direction == policy.Egress {
+		packet.Source, packet.Destination = local, peer
+	}
+	return packet
+}
+
+func (d *Difference) covers(packet policy.Packet) bool {
+	peer, number := packet.Source, packet.DestinationPort
+	if d.Direction == policy.Egress {
+		peer = packet.Destination
+	}
+	if policy.IsICMP(packet.Protocol) {
+		number = uint16(packet.ICMPType)
+	}
+	return slices.ContainsFunc(d.peers, func(c *class) bool { return holds(c.ranges, peer) }) &&
+		slices.ContainsFunc(d.services.ranges(packet.Protocol), func(r policy.PortRange) bool { return within(r, number) })
+}
+
+func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
+	const seed = 16
+	r, differing := rand.New(rand.NewPCG(seed, 0)), 0
+	for round := range 30 {
+		old := policytest.RandomWithDenials(r)
+		next := edited(t, r, old)
+		report, before, after := want.Got(Compare(t.Context(), old, next, time.Now()))(t), policy.NewIndex(old), policy.NewIndex(next)
+		verdicts := func(n int, direction policy.Direction, packet policy.Packet) [2]string {
+			a, b := before.Judge(&old.Ports[n], direction, packet), after.Judge(&next.Ports[n], direction, packet)
+			return [2]string{outcomeOf(a).Verdict + outcomeOf(a).Helper, outcomeOf(b).Verdict + outcomeOf(b).Helper}
+		}
+		outcomes := func(d *Difference) [2]string {
+			return [2]string{d.Old.Verdict + d.Old.Helper, d.New.Verdict + d.New.Helper}
+		}
+		for _, d := range report.Differences {
+			n := slices.IndexFunc(old.Ports, func(p policy.Port) bool { return p.Name == d.Port })
+			if got := verdicts(n, d.Direction, d.example); got != outcomes(d) || got[0] == got[1] {
+				t.Fatalf("seed %d, round %d: the evaluator says %v of %+v", seed, round, got, d)
+			}
+		}
+		for range 3000 {
+			n, direction := r.IntN(len(old.Ports)), policytest.Pick(r, policy.Ingress, policy.Egress)
+			packet := randomPacket(r, old, next, n, direction)
+			got := verdicts(n, direction, packet)
+			if got[0] == got[1] {
+				continue
+			}
+			differing++
+			if !slices.ContainsFunc(report.Differences, func(d *Difference) bool {
+				return d.Port == old.Ports[n].Name && d.Direction == direction && got == outcomes(d) && d.covers(packet)
+			}) {
+				t.Fatalf("seed %d, round %d: %s at port %d, %s, goes %v and is not reported", seed, round, packet, n+1, direction, got)
+			}
+		}
+	}
+	if differing < 1000 {
+		t.Errorf("only %d packets differed", differing)
+	}
+}

@@ -1,0 +1,92 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// Setting is a change that no single IP packet shows.
+type Setting struct {
+	// Port is empty for a setting of the whole policy.
+	Port string `json:"port,omitempty"`
+	Key  string `json:"key"`
+	Old  string `json:"old"`
+	New  string `json:"new"`
+}
+
+func (c *comparison) compareSettings(pairs []pair) {
+	note := func(port string, old, next map[string]string) {
+		for _, key := range slices.Sorted(maps.Keys(old)) {
+			if value, applies := next[key]; applies && value != old[key] {
+				c.report.Settings = append(c.report.Settings, Setting{port, key, cmp.Or(old[key], "none"), cmp.Or(value, "none")})
+			}
+		}
+	}
+	note("", c.sides[0].settings(), c.sides[1].settings())
+	for _, p := range pairs {
+		note(p.name, c.sides[0].portSettings(p.ports[0]), c.sides[1].portSettings(p.ports[1]))
+	}
+}
+
+func sorted(items []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(items))), ", ")
+}
+
+func (s *side) settings() map[string]string {
+	var ethertypes, joined []string
+	for _, ethertype := range s.PermittedEthertypes {
+		ethertypes = append(ethertypes, fmt.Sprintf("0x%04x", ethertype))
+	}
+	for _, group := range s.SecurityGroups { // Nobody knows the addresses that unknown VMs will bring to a group.
+		for i := range group.Rules {
+			if remote := group.Rules[i].RemoteGroup; s.UnknownPorts != nil && slices.Contains(s.UnknownPorts.SecurityGroups, remote) {
+				joined = append(joined, remote)
+			}
+		}
+	}
+	flood := "filter"
+	if s.PassFloods {
+		flood = "pass"
+	}
+	return map[string]string{"flood": flood, "permitted_ethertypes": sorted(ethertypes), "remote groups of unknown ports": sorted(joined)}
+}
+
+// portSettings has only those that apply to the port.
+func (s *side) portSettings(port *policy.Port) map[string]string {
+	if port.Unfiltered || port.Closed != "" {
+		return nil
+	}
+	var macs, expiring []string
+	for _, source := range port.Sources() {
+		if source.MAC != port.MAC {
+			macs = append(macs, policy.FormatPrefix(source.Prefix)+" at "+source.MAC.String())
+		}
+	}
+	for _, name := range port.SecurityGroups {
+		for _, r := range s.index.Group(name).Rules {
+			if r.Log = false; !r.Expires.IsZero() {
+				expiring = append(expiring, s.index.Describe(&r))
+			}
+		}
+	}
+	settings := map[string]string{
+		"mac_address": port.MAC.String(), "address pairs at other MACs": sorted(macs), "learn": sorted(port.Learn.Words()),
+		"stateful": fmt.Sprint(!s.index.Stateless(port)), "rules that expire": sorted(expiring), "conntrack_limit": "",
+	}
+	if limit := cmp.Or(port.ConntrackLimit, s.ConntrackLimit); limit > 0 {
+		settings["conntrack_limit"] = fmt.Sprint(limit)
+	}
+	if !port.FromTemplate {
+		var ids []string
+		for key, value := range port.ExternalIDs {
+			ids = append(ids, key+"="+value)
+		}
+		settings["interface"], settings["external_ids"] = port.Interface, sorted(ids)
+	}
+	return settings
+}
