@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/frametest"
 )
 
@@ -178,7 +178,7 @@ func TestNoVMGoesUnseen(t *testing.T) {
 	h.converge(path)
 	h.passes(up, vm, udp(up, vm, 53))
 	h.drops(up, vm, udp(up, vm, 54))
-	equal(t, "the mistyped VM", h.port("vnet4"), firewall.PortStatus{
+	equal(t, "the mistyped VM", h.port("vnet4"), report.PortStatus{
 		Name: "vnet4", Interface: "vnet4", State: "unfiltered", OFPort: uint16(h.Number("vnet4")), VLAN: 5, Unnamed: true,
 		Reason: `the policy does not name it; its MAC is fa:16:3e:00:00:03, and port "b" is waiting for fa:16:3e:00:00:02`,
 	})

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // Case 87.
@@ -36,7 +36,7 @@ func TestReloadAndRollbackSayWhatTheDaemonDid(t *testing.T) {
 	w.fails(1, "no daemon", w.command("reload"))
 	w.fwctl("rollback 2")
 	w.passes(w.out, w.a, udp(w.out, w.a, 54))
-	history := jsonOf[[]firewall.Revision](w.host, "history")
+	history := jsonOf[[]report.Revision](w.host, "history")
 	equal(t, "the history", fmt.Sprint(len(history), history[0].Number, history[0].InForce, len(history[0].Changes)), "2 2 true 2")
 }
 

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func TestConntrackDenialCutsBothWaysAndStaysCut(t *testing.T) {
@@ -38,7 +38,7 @@ func TestConntrackDenialCutsBothWaysAndStaysCut(t *testing.T) {
 	w.passes(w.b, w.a, flooded(udp(w.b, w.a, 137)))
 	w.passes(w.out, w.a, own.Reply())
 	w.passes(w.b, w.a, neighbours)
-	lab.Until(t, "the drops are counted", func() bool { return jsonOf[firewall.Counters](w.host, "counters").Ports[0].Drops["denied"] > 0 })
+	lab.Until(t, "the drops are counted", func() bool { return jsonOf[report.Counters](w.host, "counters").Ports[0].Drops["denied"] > 0 })
 	equal(t, "marks cleared once the rule has gone", w.apply(open).MarksCleared, 3)
 
 	denying.groupA = "stateful: false"
@@ -212,7 +212,7 @@ func TestConntrackLogNamesEachRuleOrReason(t *testing.T) {
 	}
 
 	lab.Must(t, os.Rename(log, log+".1"))
-	before := jsonOf[firewall.Counters](w.host, "counters").Ports[0].Drops["no_rule"]
+	before := jsonOf[report.Counters](w.host, "counters").Ports[0].Drops["no_rule"]
 	lab.Eventually(t, "a flood is in the new file, in part as a count", func() error {
 		if !slices.ContainsFunc(readLog(t, log), func(l logLine) bool { return l.LeftOut > 0 }) {
 			for range 300 {
@@ -224,7 +224,7 @@ func TestConntrackLogNamesEachRuleOrReason(t *testing.T) {
 		for _, line := range readLog(t, log) {
 			accounted += uint64(max(line.LeftOut, 1))
 		}
-		if dropped := jsonOf[firewall.Counters](w.host, "counters").Ports[0].Drops["no_rule"] - before; accounted < dropped*9/10 || accounted > dropped+1 {
+		if dropped := jsonOf[report.Counters](w.host, "counters").Ports[0].Drops["no_rule"] - before; accounted < dropped*9/10 || accounted > dropped+1 {
 			return fmt.Errorf("%d were dropped, and the log accounts for %d", dropped, accounted)
 		}
 		return nil

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func TestConntrackHelpersServeRealClients(t *testing.T) {
@@ -55,7 +55,7 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 	// The VM opens this data connection itself, so without the helper it needs an egress rule.
 	download := out.Start(append(curl, "--ftp-port", "-", "ftp://"+a.IP.String()+"/large")...)
 	lab.Until(t, "the download runs", func() bool { return download.Stdout.String() != "" })
-	revoked := func() uint64 { return jsonOf[firewall.Counters](h, "counters").Ports[0].Drops["revoked"] }
+	revoked := func() uint64 { return jsonOf[report.Counters](h, "counters").Ports[0].Drops["revoked"] }
 	h.apply(spec{a: anyOut + in("tcp", 21)})
 	before := len(download.Stdout.String())
 	lab.Until(t, "it goes on under a plain rule", func() bool { return len(download.Stdout.String()) > before+200_000 })

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // midStream returns the opener's next segment of a TCP connection whose start nobody here has seen.
@@ -44,9 +44,9 @@ func (h *host) endWindows() {
 func TestConntrackPicksUpWhatIsAllowedWhoeverSpeaksFirst(t *testing.T) {
 	w := newWorld(t)
 	rules := spec{a: anyOut + in("tcp", 22), b: anyOut}
-	contains(t, fmt.Sprint(jsonOf[firewall.Plan](w.host, "plan -f %s", w.file(rules)).Warnings), "connections of a, b", "cannot know")
+	contains(t, fmt.Sprint(jsonOf[report.Plan](w.host, "plan -f %s", w.file(rules)).Warnings), "connections of a, b", "cannot know")
 	w.apply(rules)
-	equal(t, "warnings once they are filtered", len(jsonOf[firewall.Plan](w.host, "plan -f %s", w.file(rules)).Warnings), 0)
+	equal(t, "warnings once they are filtered", len(jsonOf[report.Plan](w.host, "plan -f %s", w.file(rules)).Warnings), 0)
 
 	push, ssh := midStream(w.a, w.out, 40000, 8883), midStream(w.out, w.a, 40001, 22)
 	w.goesOn(w.out, w.a, push.Reply())
@@ -298,8 +298,8 @@ func TestConntrackMovesToAnotherHost(t *testing.T) {
 	}
 	equal(t, "entries after refusals", len(w.Conntrack(there.zone("a"))), 2)
 
-	got := jsonOf[firewall.Imported](there, "connections --import %s", w.WriteFile("a.connections", exported))
-	equal(t, "result", got, firewall.Imported{Port: "a", Allowed: 10, Denied: 2})
+	got := jsonOf[report.Imported](there, "connections --import %s", w.WriteFile("a.connections", exported))
+	equal(t, "result", got, report.Imported{Port: "a", Allowed: 10, Denied: 2})
 	there.endWindows()
 	for _, p := range outward {
 		there.passes(out, a, p.Reply())

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
@@ -296,7 +296,7 @@ func TestExplainAgreesWithPackets(t *testing.T) {
 			if policy.HasPorts(q.Protocol) {
 				detail = fmt.Sprintf("--port %d --source-port %d", q.DestinationPort, q.SourcePort)
 			}
-			e := jsonOf[firewall.Explanation](w.host, "explain --from %s --to %s --protocol %d %s", q.Source, q.Destination, q.Protocol, detail)
+			e := jsonOf[report.Explanation](w.host, "explain --from %s --to %s --protocol %d %s", q.Source, q.Destination, q.Protocol, detail)
 			if (e.Verdict == "allow") != arrived[i] || e.Differs {
 				t.Errorf("%s arrived: %v, but explain says %s: %+v, %+v", q.Packet.Packet, arrived[i], e.Verdict, e.Sender, e.Receiver)
 			}

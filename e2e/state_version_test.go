@@ -12,8 +12,8 @@ func TestTheFirstReleaseRefusesStateThatItWouldMisread(t *testing.T) {
 	contains(t, w.fwctl("export --last-good"), "ports: 22")
 
 	w.apply(spec{a: in("tcp", 22) + "{direction: ingress, action: drop, protocol: udp},"})
-	w.fails(1, "format version 2", export)
+	w.fails(1, "format version 3", export)
 
-	w.apply(spec{a: in("tcp", 23)}) // The way down.
+	w.Feed("", released, "--bridge", w.Bridge, "apply", "-f", w.file(spec{a: in("tcp", 23)})) // The way down.
 	contains(t, w.Feed("", export...), "ports: 23")
 }

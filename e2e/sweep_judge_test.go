@@ -11,7 +11,9 @@ import (
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
@@ -114,7 +116,7 @@ func TestSweepDropsItsVerdictsWhenTheFlowsChange(t *testing.T) {
 	}
 	w.PlantMarks(5, packets...)
 	other := lab.NewNamespace(t) // The sweep has the thread of the switch's own.
-	var swept []firewall.Connection
+	var swept []report.Connection
 	lab.Must(t, w.Do(func() error {
 		host, err := firewall.Open(t.Context(), firewall.Config{Bridge: w.Bridge, RunDir: w.Dir})
 		if err != nil {
@@ -124,10 +126,10 @@ func TestSweepDropsItsVerdictsWhenTheFlowsChange(t *testing.T) {
 		// This one leaves replies on their way, which the next must not take for its own.
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		_, err = host.Sweep(ctx, firewall.SweepOptions{DryRun: true, Progress: func(int, int) { cancel() }})
+		_, err = host.Sweep(ctx, inspect.SweepOptions{DryRun: true, Progress: func(int, int) { cancel() }})
 		equal(t, "the first sweep is cancelled", errors.Is(err, context.Canceled), true)
 
-		swept, err = host.Sweep(t.Context(), firewall.SweepOptions{DryRun: true, Progress: func(done, _ int) {
+		swept, err = host.Sweep(t.Context(), inspect.SweepOptions{DryRun: true, Progress: func(done, _ int) {
 			if done == 1 {
 				other.Run("ovs-ofctl del-flows unix:%s/br-int.mgmt cookie=7/-1", w.Dir)
 			}

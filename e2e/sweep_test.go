@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 type sweepReport struct {
-	Entries []firewall.Connection
+	Entries []report.Connection
 	Summary struct{ Marked, Cleared, Kept, Unknown int }
 }
 

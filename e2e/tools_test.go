@@ -10,14 +10,14 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func (h *host) awaitDrop(port, reason string) {
 	h.t.Helper()
 	lab.Eventually(h.t, fmt.Sprintf("%s has one %s drop", port, reason), func() error {
-		ports := jsonOf[firewall.Counters](h, "counters").Ports
-		if !slices.ContainsFunc(ports, func(p firewall.PortCounter) bool { return p.Name == port && p.Drops[reason] == 1 }) {
+		ports := jsonOf[report.Counters](h, "counters").Ports
+		if !slices.ContainsFunc(ports, func(p report.PortCounter) bool { return p.Name == port && p.Drops[reason] == 1 }) {
 			return fmt.Errorf("%+v", ports)
 		}
 		return nil
@@ -113,10 +113,10 @@ func TestPlanShowsWhatWouldBeCutAndOpened(t *testing.T) {
 	flows, path := w.Flows(), w.file(spec{a: in("tcp", 80) + in("tcp", 443), groupA: "members: [192.0.2.1]", portB: "port_security_enabled: false"})
 	contains(t, w.fwctl("plan --flows -f %s", path), "- rule   a: ingress IPv4+IPv6 tcp 22", "+ rule   a: ingress IPv4+IPv6 tcp 443",
 		"+ member a: 192.0.2.1", "+ port   b:", "cut 1 live connection", "10.0.0.100:40000 > 10.0.0.1:22", "UNFILTERED: b ", "\ndelete_strict ")
-	plan := jsonOf[firewall.Plan](w.host, "plan -f %s", path)
+	plan := jsonOf[report.Plan](w.host, "plan -f %s", path)
 	w.sameFlows(flows)
 	w.passes(w.out, w.a, ssh)
-	equal(t, "flows", jsonOf[firewall.Applied](w.host, "apply -f %s", path).Flows, plan.Flows)
+	equal(t, "flows", jsonOf[report.Applied](w.host, "apply -f %s", path).Flows, plan.Flows)
 }
 
 func TestExplainConnectionsAndCounters(t *testing.T) {
@@ -133,7 +133,7 @@ func TestExplainConnectionsAndCounters(t *testing.T) {
 	w.awaitDrop("a", "no_rule")
 	w.awaitDrop("b", "spoofed")
 	lab.Until(t, "the rule has counted its three packets", func() bool {
-		return slices.ContainsFunc(jsonOf[firewall.Counters](w.host, "counters").Rules, func(r firewall.RuleCounter) bool { return r.Rule == rule && r.Packets == 3 })
+		return slices.ContainsFunc(jsonOf[report.Counters](w.host, "counters").Rules, func(r report.RuleCounter) bool { return r.Rule == rule && r.Packets == 3 })
 	})
 
 	w.Run("ovs-ofctl del-flows br-int table=181,tcp")

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // A host is a private switch under test.
@@ -117,19 +117,19 @@ func jsonOf[T any](h *host, words string, args ...any) (result T) {
 	return result
 }
 
-func (h *host) apply(content any) firewall.Applied {
+func (h *host) apply(content any) report.Applied {
 	h.t.Helper()
-	return jsonOf[firewall.Applied](h, "apply -f %s", h.file(content))
+	return jsonOf[report.Applied](h, "apply -f %s", h.file(content))
 }
 
-func (h *host) status() firewall.Status { return jsonOf[firewall.Status](h, "status") }
+func (h *host) status() report.Status { return jsonOf[report.Status](h, "status") }
 
-func (h *host) port(name string) firewall.PortStatus {
+func (h *host) port(name string) report.PortStatus {
 	ports := h.status().Ports
-	if i := slices.IndexFunc(ports, func(p firewall.PortStatus) bool { return p.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(ports, func(p report.PortStatus) bool { return p.Name == name }); i >= 0 {
 		return ports[i]
 	}
-	return firewall.PortStatus{}
+	return report.PortStatus{}
 }
 
 // zone is how a port's entries begin their zone in a conntrack listing.
@@ -161,7 +161,7 @@ func (h *host) converge(path string) {
 	})
 }
 
-func (h *host) awaitHealth(healthy bool, words string) (status firewall.Status) {
+func (h *host) awaitHealth(healthy bool, words string) (status report.Status) {
 	h.t.Helper()
 	lab.Eventually(h.t, fmt.Sprintf("the daemon has healthy=%v and says %q", healthy, words), func() error {
 		if status = h.status(); status.Daemon == nil || status.Healthy != healthy || !strings.Contains(fmt.Sprint(status.Problems, status.Warnings), words) {

@@ -17,27 +17,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// Source is the kind of place that a policy comes from.
-type Source string
-
-// The sources.
-const (
-	// File names some of a bridge's ports, and is refused whole if any cannot be enforced.
-	File = Source(state.File)
-	// Neutron covers every VM on a bridge, and a fault in it closes only the ports concerned.
-	Neutron = Source(state.Neutron)
-	// Driver is Neutron through its agent, which reserves our cookie.
-	Driver = Source(state.Driver)
-	// Fleet is one policy for many hosts, each of which filters the ports that are plugged into it.
-	Fleet = Source(state.Fleet)
-)
-
-// ErrNoPolicy says that nothing has been applied to the bridge with this state directory.
-var ErrNoPolicy = state.ErrNoPolicy
-
-// LeftOutMends says how a policy can leave a running VM unfiltered.
-const LeftOutMends = change.LeftOutMends
-
 // Config says which bridge to manage, and how.
 type Config struct {
 	Bridge   string
@@ -47,7 +26,7 @@ type Config struct {
 	// Log may be nil.
 	Log *slog.Logger
 
-	Source Source
+	Source state.Source
 	// CloseNewPorts drops what a newly plugged port sends until the next commit.
 	CloseNewPorts bool
 	// Cookie, unless 0, replaces the agent's cookie or the default one.
@@ -56,24 +35,26 @@ type Config struct {
 	FirstZone, LastZone uint16
 }
 
-func (c Config) check() error {
+// Validate checks what a user has typed.
+func (c Config) Validate() error {
 	if c.Bridge == "" || strings.ContainsAny(c.Bridge, "/\x00") {
 		return fmt.Errorf("%q is not a bridge's name", c.Bridge)
 	}
-	if choices := c.choices(); choices.FirstZone >= choices.LastZone {
+	if choices := c.Choices(); choices.FirstZone >= choices.LastZone {
 		return fmt.Errorf("zones %d-%d are not a range", choices.FirstZone, choices.LastZone)
 	}
 	return nil
 }
 
-func (c Config) place() state.Place {
+// Place says where the bridge's files are.
+func (c Config) Place() state.Place {
 	return state.Place{Bridge: c.Bridge, StateDir: c.StateDir, RunDir: c.RunDir}
 }
 
-// choices returns a record that lacks only its policy.
-func (c Config) choices() state.Record {
+// Choices returns a record that lacks only its policy.
+func (c Config) Choices() state.Record {
 	return state.Record{
-		Source: state.Source(cmp.Or(c.Source, File)), CloseNewPorts: c.CloseNewPorts, Cookie: c.Cookie,
+		Source: cmp.Or(c.Source, state.File), CloseNewPorts: c.CloseNewPorts, Cookie: c.Cookie,
 		FirstZone: cmp.Or(c.FirstZone, 32768), LastZone: cmp.Or(c.LastZone, 65535),
 	}
 }
@@ -81,22 +62,22 @@ func (c Config) choices() state.Record {
 // Check returns a [PolicyError] for a policy that no bridge with all of its ports could enforce.
 func Check(p *policy.Policy) error {
 	if err := change.Validate(p); err != nil {
-		return exported(err)
+		return err
 	}
 	if faults := binding.Faults(p, binding.Options{LastZone: 65535}); len(faults) > 0 {
-		return &PolicyError{Faults: faults}
+		return &change.PolicyError{Faults: faults}
 	}
 	return nil
 }
 
 // LastGood returns the policy that was last enforced on the bridge, or [ErrNoPolicy].
 func LastGood(ctx context.Context, config Config) (*policy.Policy, error) {
-	record, err := control.LastGood(ctx, config.place())
+	record, err := control.LastGood(ctx, config.Place())
 	if err != nil {
 		return nil, err
 	}
 	if record == nil {
-		return nil, ErrNoPolicy
+		return nil, state.ErrNoPolicy
 	}
 	return record.Policy.WithoutExpiredRules(time.Now()), nil // Without a daemon, the switch has ended those by itself.
 }

@@ -11,30 +11,23 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// Ordered is how a change to the policy in force went.
-type Ordered struct {
-	// ByDaemon is false if none is running.
-	ByDaemon bool `json:"by_daemon"`
-	// Restored is the policy's number in the history while a rollback holds, or 0.
-	Restored int `json:"restored,omitempty"`
-}
-
 // carry has the daemon carry out an order, or does it where there is none.
-func carry(ctx context.Context, config Config, order overlay.Order) (Ordered, error) {
-	if err := config.check(); err != nil {
-		return Ordered{}, err
+func carry(ctx context.Context, config Config, order overlay.Order) (report.Ordered, error) {
+	if err := config.Validate(); err != nil {
+		return report.Ordered{}, err
 	}
 	for start := time.Now(); ; time.Sleep(retryPause) {
-		restored, err := control.Carry(ctx, config.place(), order)
+		restored, err := control.Carry(ctx, config.Place(), order)
 		if !errors.Is(err, control.ErrNoDaemon) {
-			return Ordered{ByDaemon: true, Restored: restored}, exported(err)
+			return report.Ordered{ByDaemon: true, Restored: restored}, err
 		}
 		ordered, err := carryAlone(ctx, config, order)
 		// A daemon may have started meanwhile.
-		if !errors.Is(err, state.ErrHeld) || !control.IsRunning(ctx, config.place()) && time.Since(start) > daemonStart {
+		if !errors.Is(err, state.ErrHeld) || !control.IsRunning(ctx, config.Place()) && time.Since(start) > daemonStart {
 			return ordered, err
 		}
 	}
@@ -46,30 +39,30 @@ const (
 	daemonStart = 2 * time.Second
 )
 
-func carryAlone(ctx context.Context, config Config, order overlay.Order) (Ordered, error) {
+func carryAlone(ctx context.Context, config Config, order overlay.Order) (report.Ordered, error) {
 	if _, err := os.Stat(config.RunDir); err == nil { // Or else there is no switch, as Open will say.
-		unlock, _ := state.Lock(ctx, config.place().QueueLock(), "fwctl") // It only spares the switch. The bridge has its own locks.
+		unlock, _ := state.Lock(ctx, config.Place().QueueLock(), "fwctl") // It only spares the switch. The bridge has its own locks.
 		defer unlock()
 	}
 	b, err := bridge.Open(ctx, config.RunDir, config.Bridge, func() {})
 	if err != nil {
-		return Ordered{}, err
+		return report.Ordered{}, err
 	}
 	defer b.Close()
-	record, err := enforce.Carry(ctx, b, config.place(), order)
+	record, err := enforce.Carry(ctx, b, config.Place(), order)
 	if err != nil {
-		return Ordered{}, exported(err)
+		return report.Ordered{}, err
 	}
-	return Ordered{Restored: record.Restored}, nil
+	return report.Ordered{Restored: record.Restored}, nil
 }
 
 // Block adds a block, in the place of its owner's earlier one of the same prefix. It outlasts the source's changes.
-func Block(ctx context.Context, config Config, block policy.Block) (Ordered, error) {
+func Block(ctx context.Context, config Config, block policy.Block) (report.Ordered, error) {
 	return carry(ctx, config, overlay.Order{Block: &block})
 }
 
 // Unblock ends the blocks that the request [policy.BlockID.Lifts].
-func Unblock(ctx context.Context, config Config, request policy.BlockID) (Ordered, error) {
+func Unblock(ctx context.Context, config Config, request policy.BlockID) (report.Ordered, error) {
 	return carry(ctx, config, overlay.Order{Unblock: request.Prefix, UnblockAll: !request.Prefix.IsValid(), Owner: request.Owner, Culprit: request.Culprit})
 }
 
@@ -77,11 +70,11 @@ func Unblock(ctx context.Context, config Config, request policy.BlockID) (Ordere
 // those that it hears of, takes what it may, and returns the reasons for the rest. Without a daemon
 // nothing is learned, and that is no error.
 func AddLearned(ctx context.Context, config Config, learned []policy.Learned) error {
-	if err := config.check(); err != nil || len(learned) == 0 {
+	if err := config.Validate(); err != nil || len(learned) == 0 {
 		return err
 	}
-	if _, err := control.Carry(ctx, config.place(), overlay.Order{Learned: learned}); !errors.Is(err, control.ErrNoDaemon) {
-		return exported(err)
+	if _, err := control.Carry(ctx, config.Place(), overlay.Order{Learned: learned}); !errors.Is(err, control.ErrNoDaemon) {
+		return err
 	}
 	return nil
 }
@@ -89,9 +82,9 @@ func AddLearned(ctx context.Context, config Config, learned []policy.Learned) er
 // Reload has the daemon read its source, and returns when it enforces what it found, or with held, when
 // it has found no change and keeps to a rollback. A [PolicyError] says that it refused the policy.
 func Reload(ctx context.Context, config Config) (held bool, err error) {
-	if err := config.check(); err != nil {
+	if err := config.Validate(); err != nil {
 		return false, err
 	}
-	held, err = control.Reload(ctx, config.place())
-	return held, exported(err)
+	held, err = control.Reload(ctx, config.Place())
+	return held, err
 }

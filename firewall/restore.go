@@ -20,27 +20,27 @@ const restorePatience = 10 * time.Second
 // Restore returns when the bridge has its last good policy, as after a restart of the switch. If a daemon runs,
 // that does the work. Restored is false then, and for a bridge that has no policy or is left to Neutron's driver.
 func Restore(ctx context.Context, config Config) (restored bool, err error) {
-	if err := config.check(); err != nil {
+	if err := config.Validate(); err != nil {
 		return false, err
 	}
 	for start := time.Now(); ; time.Sleep(retryPause) {
-		_, err = control.Carry(ctx, config.place(), overlay.Order{})
+		_, err = control.Carry(ctx, config.Place(), overlay.Order{})
 		mayPass := !errors.Is(err, state.ErrNoPolicy)
 		if errors.Is(err, control.ErrNoDaemon) {
 			err = restoreAlone(ctx, config)
 			restored, mayPass = err == nil, errors.Is(err, state.ErrHeld)
 		}
 		switch {
-		case err == nil, errors.Is(err, enforce.ErrLeftAlone), errors.Is(err, state.ErrNoPolicy) && !config.place().Store().Exists():
+		case err == nil, errors.Is(err, enforce.ErrLeftAlone), errors.Is(err, state.ErrNoPolicy) && !config.Place().Store().Exists():
 			return restored, nil
 		case !mayPass || ctx.Err() != nil || time.Since(start) > restorePatience:
-			return false, exported(err)
+			return false, err
 		}
 	}
 }
 
 func restoreAlone(ctx context.Context, config Config) error {
-	if !config.place().Store().Exists() {
+	if !config.Place().Store().Exists() {
 		return state.ErrNoPolicy
 	}
 	b, err := bridge.Open(ctx, config.RunDir, config.Bridge, func() {})
@@ -48,7 +48,7 @@ func restoreAlone(ctx context.Context, config Config) error {
 		return err
 	}
 	defer b.Close()
-	return enforce.Restore(ctx, b, config.place())
+	return enforce.Restore(ctx, b, config.Place())
 }
 
 // StandBy keeps each bridge of the state directory at its last good policy for as long as it has no daemon,
@@ -66,8 +66,8 @@ func StandBy(ctx context.Context, config Config, only bool) {
 			known[b.Bridge] = true
 			running.Go(func() {
 				standby.Run(ctx, standby.Config{
-					Place: b.place(), Log: config.Log.With("bridge", b.Bridge), AgentGrace: standby.AgentGrace,
-					DaemonRuns: func() bool { return control.IsRunning(ctx, b.place()) },
+					Place: b.Place(), Log: config.Log.With("bridge", b.Bridge), AgentGrace: standby.AgentGrace,
+					DaemonRuns: func() bool { return control.IsRunning(ctx, b.Place()) },
 					Connect: func(ctx context.Context, wake func()) (enforce.Switch, error) {
 						return bridge.Open(ctx, b.RunDir, b.Bridge, wake)
 					},

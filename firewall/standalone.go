@@ -33,7 +33,7 @@ func Bridges(config Config) ([]Config, error) {
 func StandaloneBridges(config Config) ([]Config, error) {
 	bridges, err := Bridges(config)
 	return slices.DeleteFunc(bridges, func(bridge Config) bool {
-		last, _ := bridge.place().Store().Load() // Whoever needs the policy will meet the damage.
+		last, _ := bridge.Place().Store().Load() // Whoever needs the policy will meet the damage.
 		return last != nil && last.CoversAllPorts()
 	}), err
 }
@@ -41,11 +41,11 @@ func StandaloneBridges(config Config) ([]Config, error) {
 // Stranded reports whether the bridge forwards now, but would not after the switch's next start: its
 // fail mode is secure, and neither ovsfw nor anyone else programs it.
 func (h *Host) Stranded(ctx context.Context) (bool, error) {
-	view, err := h.bridge.View()
+	view, err := h.Bridge.View()
 	if err != nil || !view.Secure || view.HasController {
 		return false, err
 	}
-	flows, err := h.bridge.Flows(ctx)
+	flows, err := h.Bridge.Flows(ctx)
 	flows = slices.DeleteFunc(flows, pipeline.IsLease)
 	plain := len(flows) == 1 && flows[0].Table == pipeline.TableEntry && flows[0].Match == flow.Any && flows[0].Actions == flow.Normal
 	return plain, err
@@ -54,22 +54,22 @@ func (h *Host) Stranded(ctx context.Context) (bool, error) {
 // Uninstall is [Host.Remove] for a host that will have no ovsfw: it also clears the fail mode of a
 // bridge that would be [Host.Stranded]. It leaves a bridge of Neutron's agent alone, and then returns false.
 func (h *Host) Uninstall(ctx context.Context) (removed bool, err error) {
-	flows, err := h.bridge.Flows(ctx)
+	flows, err := h.Bridge.Flows(ctx)
 	if err != nil || survey.New(flows).Agent {
 		return false, err
 	}
-	last, _ := h.config.place().Store().Load() // Damaged state must not keep anyone from leaving.
+	last, _ := h.Place.Store().Load() // Damaged state must not keep anyone from leaving.
 	if _, err := h.Remove(ctx); err != nil {
 		return false, err
 	}
-	view, err := h.bridge.View()
+	view, err := h.Bridge.View()
 	if err != nil {
 		return true, err
 	}
 	stranded, err := h.Stranded(ctx)
 	lostItsFlows := len(flows) == 0 && last != nil && view.Secure && !view.HasController
 	if stranded || lostItsFlows {
-		err = h.bridge.ClearFailMode(ctx)
+		err = h.Bridge.ClearFailMode(ctx)
 	}
 	return true, err
 }

@@ -5,43 +5,34 @@ import (
 	"errors"
 	"io"
 
+	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/enforce"
-	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/transfer"
 )
 
-// Imported is what became of a file's connections.
-type Imported inspect.Imported
-
-// ExportConnections writes the connections of one of p's ports, for [Host.ImportConnections] on another
-// host, and returns their number. Port is a name, an interface or a MAC. It may have been unplugged.
-func (h *Host) ExportConnections(ctx context.Context, p *policy.Policy, port string, out io.Writer) (int, error) {
-	count, err := h.inspector().Export(ctx, p, port, out)
-	return count, exported(err)
-}
-
 // ImportConnections takes in the connections of a port that is filtered here, each as p judges it. A file
 // that is damaged, or for a port that p lacks, changes nothing and gets a [PolicyError].
-func (h *Host) ImportConnections(ctx context.Context, p *policy.Policy, in io.Reader) (Imported, error) {
+func (h *Host) ImportConnections(ctx context.Context, p *policy.Policy, in io.Reader) (report.Imported, error) {
 	file, err := transfer.Read(in)
 	if errors.As(err, new(*transfer.Error)) {
-		return Imported{}, &PolicyError{Faults: []string{err.Error()}}
+		return report.Imported{}, &change.PolicyError{Faults: []string{err.Error()}}
 	}
 	if err != nil {
-		return Imported{}, err
+		return report.Imported{}, err
 	}
 	if p, err = h.adoptLearned(ctx, p, file.Learned); err != nil {
-		return Imported{}, err
+		return report.Imported{}, err
 	}
-	arrival, err := h.inspector().JudgeImport(ctx, p, file)
+	arrival, err := h.JudgeImport(ctx, p, file)
 	if err != nil {
-		return Imported{}, exported(err)
+		return report.Imported{}, err
 	}
 	if arrival.Port.Zone != 0 {
-		err = enforce.Import(ctx, h.bridge, arrival.View, arrival.Port, arrival.Entries)
+		err = enforce.Import(ctx, h.Bridge, arrival.View, arrival.Port, arrival.Entries)
 	}
-	return Imported(arrival.Imported), err
+	return arrival.Imported, err
 }
 
 // adoptLearned hands a daemon the addresses that the VM had learned, and returns the policy with them.

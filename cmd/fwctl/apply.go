@@ -7,6 +7,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func (a *app) applyCommand() *cobra.Command {
@@ -39,7 +40,7 @@ in time, even if the terminal dies.`,
 				}
 				defer release()
 			}
-			applied, err := host.ApplyOnTrial(command.Context(), p, *within)
+			applied, err := host.Apply(command.Context(), p, *within)
 			if err != nil {
 				return err
 			}
@@ -61,7 +62,7 @@ in time, even if the terminal dies.`,
 	return command
 }
 
-func flowSummary(count firewall.FlowCount) string {
+func flowSummary(count report.FlowCount) string {
 	if count.Added+count.Deleted == 0 {
 		return plural(count.Total, "flow") + ", unchanged"
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/fleet"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // blockFlags say whose block is meant, of how much, and where.
@@ -148,7 +149,7 @@ func (a *app) unblockCommand() *cobra.Command {
 			_, err = firewall.Unblock(ctx, a.config, request)
 		}
 		switch {
-		case *all && (err == nil || errors.Is(err, firewall.ErrNoPolicy)):
+		case *all && (err == nil || errors.Is(err, state.ErrNoPolicy)):
 			return a.print(map[string]string{"unblocked_owner": f.owner}, func(out page) {
 				out.linef("%s: %s blocks nothing now", f.place(a.config), f.owner)
 			})

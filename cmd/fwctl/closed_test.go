@@ -6,13 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func (h *host) states() (states string) {
-	var status firewall.Status
+	var status report.Status
 	_, stdout, _ := h.try("status -o json")
 	want.NoError(h.t, json.Unmarshal([]byte(stdout), &status))
 	for _, port := range status.Ports {

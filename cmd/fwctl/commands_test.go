@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
@@ -125,7 +125,7 @@ func TestWatchingGivesTheDaemonNoWork(t *testing.T) {
 	path := h.write("p.yaml", whole)
 	h.start("daemon -f " + path)
 	settled := func() bool {
-		var status firewall.Status
+		var status report.Status
 		_, reply := ask(h.stateDir+"/br-int.sock", "GET", "/v1/status", "")
 		return json.Unmarshal([]byte(reply), &status) == nil && status.Flows > 0 && status.Daemon.Settled
 	}

@@ -9,7 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func (a *app) connectionsCommand() *cobra.Command {
@@ -37,7 +39,7 @@ on the host to which its VM has moved, and judges each by the policy there.`,
 		return a.withPolicy(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
 			switch {
 			case exporting:
-				_, err := host.ExportConnections(ctx, p, *export, a.stdout)
+				_, err := host.Export(ctx, p, *export, a.stdout)
 				return err
 			case importing:
 				return a.importConnections(ctx, host, p, *file)
@@ -54,7 +56,7 @@ func (a *app) listConnections(ctx context.Context, host *firewall.Host, p *polic
 		return err
 	}
 	return a.print(map[string]any{"connections": connections}, func(out page) {
-		out.table([]string{"PORT", "CONNECTION", "VERDICT", "REASON"}, rowsOf(connections, func(c firewall.Connection) []string {
+		out.table([]string{"PORT", "CONNECTION", "VERDICT", "REASON"}, rowsOf(connections, func(c report.Connection) []string {
 			if c.Marked {
 				c.Reason += " (marked invalid)"
 			}
@@ -73,7 +75,7 @@ func (a *app) importConnections(ctx context.Context, host *firewall.Host, p *pol
 		defer in.Close()
 	}
 	imported, err := host.ImportConnections(ctx, p, in)
-	if errors.As(err, new(*firewall.PolicyError)) {
+	if errors.As(err, new(*change.PolicyError)) {
 		return fmt.Errorf("%s: %w; nothing was imported", in.Name(), err)
 	}
 	if err != nil {

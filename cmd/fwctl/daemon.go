@@ -5,14 +5,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/internal/service"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 type daemonFlags struct {
 	*sourceFlags
-	options        firewall.DaemonOptions
+	options        daemon.Options
 	metricsAddress string
 	shadow         bool
 }
@@ -69,7 +70,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
 
 func (a *app) newShadow(f *daemonFlags, from source.Source) *service.Shadow {
 	a.streaming = true
-	report := func(d firewall.Difference) error {
+	report := func(d report.Difference) error {
 		return a.print(d, func(out page) {
 			out.linef("%s %s %s %s: the switch would %s it, ovsfw would %s it (%s)",
 				"DIFFERS:", d.Port, d.Direction, d.Packet, d.Switch, d.Policy, d.Reason)

@@ -9,7 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/internal/question"
 )
 
@@ -27,7 +29,7 @@ switch. The exit status is 0 for any verdict.`,
 		Args:    cobra.NoArgs,
 	}
 	from, flags := addSourceFlags(command), command.Flags()
-	var q firewall.Question
+	var q policy.Test
 	flags.StringVar(&q.From, "from", "", "the sender: an `IP` address or a port's name")
 	flags.StringVar(&q.To, "to", "", "the receiver: an `IP` address or a port's name")
 	protocol := flags.String("protocol", "", "the `PROTOCOL`, by name or number")
@@ -74,7 +76,7 @@ func (f *portFlag) Set(text string) error {
 }
 
 // explain does without the switch if a source has given the policy.
-func (a *app) explain(ctx context.Context, s *session, q firewall.Question) (err error) {
+func (a *app) explain(ctx context.Context, s *session, q policy.Test) (err error) {
 	host, hostErr := s.host(ctx)
 	if s.policy == nil {
 		if hostErr != nil {
@@ -84,7 +86,7 @@ func (a *app) explain(ctx context.Context, s *session, q firewall.Question) (err
 			return err
 		}
 	}
-	explanation, err := firewall.Explain(s.policy, q)
+	explanation, err := inspect.Explain(s.policy, q)
 	if err != nil {
 		return usageError{error: err}
 	}
@@ -93,13 +95,13 @@ func (a *app) explain(ctx context.Context, s *session, q firewall.Question) (err
 			a.warn([]string{"the switch was not fully asked: " + err.Error()})
 		}
 	}
-	return a.print(explanation, func(out page) { printExplanation(out, explanation) })
+	return a.print(explanation, func(out page) { printExplanation(out, &explanation.Explanation) })
 }
 
-func printExplanation(out page, e *firewall.Explanation) {
+func printExplanation(out page, e *report.Explanation) {
 	out.linef("%s: %s", e.Verdict, e.Packet)
 	asked := false
-	for i, side := range []*firewall.Side{e.Sender, e.Receiver} {
+	for i, side := range []*report.Side{e.Sender, e.Receiver} {
 		role := []string{"sender", "receiver"}[i]
 		switch {
 		case side != nil:
@@ -132,7 +134,7 @@ func printExplanation(out page, e *firewall.Explanation) {
 	}
 }
 
-func printSide(out page, role string, side *firewall.Side) {
+func printSide(out page, role string, side *report.Side) {
 	if side.Audit != "" {
 		out.linef("  %s %s: %s, in audit mode; it would %s: %s", role, side.Port, side.Verdict, side.Audit, side.Reason)
 	} else {

@@ -151,16 +151,16 @@ are heard to use, and notes on what it would cut.`,
 }
 
 func (a *app) printStarter(ctx context.Context, host *firewall.Host, listen time.Duration) error {
-	p, notes, err := host.Propose(ctx, listen, libvirt.Names(libvirt.StatusDir))
+	starter, err := host.Starter(ctx, listen, libvirt.Names(libvirt.StatusDir))
 	if err != nil {
 		return err
 	}
-	a.warn(notes) // The file is usually on its way to a disk, unread.
+	a.warn(starter.Notes) // The file is usually on its way to a disk, unread.
 	comment := ""
-	for _, note := range notes {
+	for _, note := range starter.Notes {
 		comment += "# " + printable.Escape(note) + "\n"
 	}
-	return a.printPolicy(p, comment)
+	return a.printPolicy(starter.Policy, comment)
 }
 
 func (a *app) schemaCommand() *cobra.Command {

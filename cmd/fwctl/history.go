@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func (a *app) historyCommand() *cobra.Command {
@@ -24,7 +26,7 @@ func (a *app) historyCommand() *cobra.Command {
 With --output json, each has all of its changes from the one before.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			revisions, err := firewall.History(command.Context(), a.config)
+			revisions, err := inspect.History(command.Context(), a.config.Place())
 			if err != nil {
 				return err
 			}
@@ -38,7 +40,7 @@ With --output json, each has all of its changes from the one before.`,
 	}
 }
 
-func revisionRow(r firewall.Revision) []string {
+func revisionRow(r report.Revision) []string {
 	state := map[bool]string{true: "in force"}[r.InForce]
 	if r.Damage != "" {
 		return []string{fmt.Sprint(r.Number), "", state, "", "", r.Damage}

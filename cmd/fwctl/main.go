@@ -13,7 +13,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/journal"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
 	"github.com/ovsfw/ovsfw/internal/printable"
 	"github.com/ovsfw/ovsfw/internal/service"
@@ -62,7 +62,7 @@ func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int 
 		status, err = exitUsage, fmt.Errorf("%s; see %q", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath()+" --help")
 	case errors.As(err, &usage) && usage.located, errors.As(err, new(*policyfile.Error)):
 		status, prefix = exitUsage, ""
-	case errors.As(err, &usage), errors.As(err, new(source.InputError)), errors.As(err, new(*firewall.PolicyError)):
+	case errors.As(err, &usage), errors.As(err, new(source.InputError)), errors.As(err, new(*change.PolicyError)):
 		status = exitUsage
 	}
 	if service.IsJournal(stderr) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/cmd/fwctl/doctor"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
@@ -120,10 +121,10 @@ func TestDoctorWorksWithoutOpenStackAndChangesNothing(t *testing.T) {
 	want.Equal(t, "files in the state directory", len(want.Got(os.ReadDir(h.stateDir))(t)), 0)
 
 	h.AddFlows("table=60,priority=200,actions=NORMAL")
-	var report doctor.Report
-	want.NoError(t, json.Unmarshal([]byte(h.expect("doctor --output json", 1, `"ready": false`, "priority=200")), &report))
-	for _, finding := range report.Findings {
-		want.Equal(t, "has a mend: "+finding.Message, finding.Mend != "", finding.Level != doctor.OK)
+	var found doctor.Report
+	want.NoError(t, json.Unmarshal([]byte(h.expect("doctor --output json", 1, `"ready": false`, "priority=200")), &found))
+	for _, finding := range found.Findings {
+		want.Equal(t, "has a mend: "+finding.Message, finding.Mend != "", finding.Level != report.OK)
 	}
 }
 

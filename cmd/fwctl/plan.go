@@ -7,6 +7,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func (a *app) planCommand() *cobra.Command {
@@ -38,7 +39,7 @@ service's file.`,
 	return command
 }
 
-func printPlan(out page, plan *firewall.Plan) {
+func printPlan(out page, plan *report.Plan) {
 	signs := map[string]string{"add": "+", "remove": "-"}
 	for _, change := range plan.Changes {
 		out.linef("%s %-6s %s: %s", signs[change.Action], change.Kind, change.Name, change.Detail)
@@ -48,7 +49,7 @@ func printPlan(out page, plan *firewall.Plan) {
 	}
 	if len(plan.Cut) > 0 {
 		out.linef("\nThis would cut %s:", plural(len(plan.Cut), "live connection"))
-		out.table([]string{"PORT", "CONNECTION", "REASON"}, rowsOf(plan.Cut, func(c firewall.Connection) []string { return []string{c.Port, c.Tuple, c.Reason} }))
+		out.table([]string{"PORT", "CONNECTION", "REASON"}, rowsOf(plan.Cut, func(c report.Connection) []string { return []string{c.Port, c.Tuple, c.Reason} }))
 	}
 	out.linef("")
 	fmt.Fprint(out, plan.Bundle)

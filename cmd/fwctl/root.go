@@ -57,6 +57,9 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 			if err := cmp.Or(command.ValidateRequiredFlags(), command.ValidateFlagGroups()); err != nil {
 				return err
 			}
+			if err := a.config.Validate(); err != nil {
+				return err
+			}
 			a.started = true
 			return nil
 		},

@@ -12,6 +12,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/fleet"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 
@@ -106,19 +107,19 @@ func (s *sourceFlags) configure(config *firewall.Config) (source.Source, error) 
 	if err != nil {
 		return nil, err
 	}
-	config.Source, config.Cookie = firewall.File, s.cookie
+	config.Source, config.Cookie = state.File, s.cookie
 	if chosen != nil {
 		config.Source = chosen.Kind()
 	}
-	hasKeys := config.Source == firewall.File || config.Source == firewall.Fleet
+	hasKeys := config.Source == state.File || config.Source == state.Fleet
 	switch {
 	case hasKeys && (s.flood != "" || s.limit != 0 || len(s.ethertypes) > 0):
 		return nil, usagef("with a file, flood, conntrack_limit and permitted_ethertypes are keys in it, not flags")
-	case s.cloud.TransportURL+s.cloud.TransportFile != "" && config.Source != firewall.Neutron:
+	case s.cloud.TransportURL+s.cloud.TransportFile != "" && config.Source != state.Neutron:
 		return nil, usagef("the message bus goes with --os-cloud or --openstack")
 	case s.driver.Owner != "" && s.driver.Socket == "":
 		return nil, usagef("--driver-socket-owner goes with --driver-socket")
-	case config.Source != firewall.Fleet && (s.fleet.ID != "" || cmp.Or(s.fleet.Cluster.Prefix, fleet.DefaultPrefix) != fleet.DefaultPrefix):
+	case config.Source != state.Fleet && (s.fleet.ID != "" || cmp.Or(s.fleet.Cluster.Prefix, fleet.DefaultPrefix) != fleet.DefaultPrefix):
 		return nil, usagef("--host-id and --etcd-prefix go with --etcd")
 	case s.newPorts != "" && s.newPorts != "open" && s.newPorts != "closed":
 		return nil, usagef("--new-ports must be open or closed, not %q", s.newPorts)

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -23,10 +24,10 @@ It exits with status 1 if there is a problem.`,
 	wait := command.Flags().Duration("wait", 0, "return as soon as it is healthy, or after this `TIME`")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx, deadline := command.Context(), time.Now().Add(*wait)
-		status := firewall.ReadStatus(ctx, a.config)
+		status := inspect.Status(ctx, a.config.Place())
 		for !status.Healthy && time.Now().Before(deadline) && ctx.Err() == nil {
 			time.Sleep(min(200*time.Millisecond, time.Until(deadline)))
-			status = firewall.ReadStatus(ctx, a.config)
+			status = inspect.Status(ctx, a.config.Place())
 		}
 		if err := a.print(status, func(out page) { printStatus(out, status) }); err != nil || status.Healthy {
 			return err
@@ -36,7 +37,7 @@ It exits with status 1 if there is a problem.`,
 	return command
 }
 
-func printStatus(out page, status *firewall.Status) {
+func printStatus(out page, status *report.Status) {
 	out.linef("%s: %s", status.Bridge, map[bool]string{true: "healthy", false: "unhealthy"}[status.Healthy])
 	for _, problem := range status.Problems {
 		out.linef("%s %s", "problem:", problem)
@@ -65,7 +66,7 @@ func printStatus(out page, status *firewall.Status) {
 	if len(status.Ports) > 0 {
 		out.linef("")
 	}
-	out.table([]string{"PORT", "INTERFACE", "STATE", "VLAN", "ZONE", "CONNECTIONS", "NOTE"}, rowsOf(status.Ports, func(p firewall.PortStatus) []string {
+	out.table([]string{"PORT", "INTERFACE", "STATE", "VLAN", "ZONE", "CONNECTIONS", "NOTE"}, rowsOf(status.Ports, func(p report.PortStatus) []string {
 		use := fmt.Sprint(p.Connections)
 		if p.Zone == 0 {
 			use = ""
@@ -77,7 +78,7 @@ func printStatus(out page, status *firewall.Status) {
 	if len(status.Learned) > 0 {
 		out.linef("")
 	}
-	out.table([]string{"PORT", "LEARNED", "BY", "UNTIL"}, rowsOf(status.Learned, func(l firewall.LearnedAddress) []string {
+	out.table([]string{"PORT", "LEARNED", "BY", "UNTIL"}, rowsOf(status.Learned, func(l report.LearnedAddress) []string {
 		until := ""
 		if !l.Until.IsZero() {
 			until = l.Until.Format(time.RFC3339)

@@ -9,7 +9,9 @@ import (
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 type sweepSummary struct {
@@ -22,9 +24,9 @@ type sweepSummary struct {
 }
 
 type sweepReport struct {
-	DryRun  bool                  `json:"dry_run"`
-	Entries []firewall.Connection `json:"entries"`
-	Summary sweepSummary          `json:"summary"`
+	DryRun  bool                `json:"dry_run"`
+	Entries []report.Connection `json:"entries"`
+	Summary sweepSummary        `json:"summary"`
 }
 
 func (a *app) sweepCommand() *cobra.Command {
@@ -43,7 +45,7 @@ or credentials. With a SOURCE, that policy judges in place of the flows.`,
 		Args:    cobra.NoArgs,
 	}
 	from, flags := addSourceFlags(command), command.Flags()
-	var options firewall.SweepOptions
+	var options inspect.SweepOptions
 	flags.BoolVarP(&options.DryRun, "dry-run", "n", false, "only show what would be cleared")
 	flags.StringSliceVar(&options.Ports, "port", nil, "only this port, by its `NAME`, interface or iface-id")
 	zones := flags.UintSlice("zone", nil, "only this conntrack `ZONE`")
@@ -98,7 +100,7 @@ func parseSweepFilters(zoneFlags []uint, protocolFlags []string) (zones []uint16
 	return zones, protocols, nil
 }
 
-func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options firewall.SweepOptions, evenIfEmpty bool) error {
+func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options inspect.SweepOptions, evenIfEmpty bool) error {
 	return a.withHost(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
 		options.Policy = p
 		shown := time.Now()
@@ -120,7 +122,7 @@ func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options firewall
 	})
 }
 
-func summarise(entries []firewall.Connection) sweepSummary {
+func summarise(entries []report.Connection) sweepSummary {
 	summary := sweepSummary{Marked: len(entries)}
 	for _, entry := range entries {
 		switch action := ctmark.Action(entry.Action); {
@@ -138,7 +140,7 @@ func summarise(entries []firewall.Connection) sweepSummary {
 }
 
 func (r sweepReport) print(out page) {
-	out.table([]string{"PORT", "ZONE", "TUPLE", "VERDICT", "REASON", "ACTION"}, rowsOf(r.Entries, func(c firewall.Connection) []string {
+	out.table([]string{"PORT", "ZONE", "TUPLE", "VERDICT", "REASON", "ACTION"}, rowsOf(r.Entries, func(c report.Connection) []string {
 		return []string{c.Port, fmt.Sprint(c.Zone), c.Tuple, c.Verdict, c.Reason, c.Action}
 	}))
 	s, cleared := r.Summary, "cleared"

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func (a *app) countersCommand() *cobra.Command {
@@ -30,12 +31,12 @@ func (a *app) countersCommand() *cobra.Command {
 					return err
 				}
 				return a.print(counters, func(out page) {
-					out.table([]string{"GROUP", "RULE", "PACKETS", "BYTES"}, rowsOf(counters.Rules, func(r firewall.RuleCounter) []string {
+					out.table([]string{"GROUP", "RULE", "PACKETS", "BYTES"}, rowsOf(counters.Rules, func(r report.RuleCounter) []string {
 						return []string{r.Group, r.Rule, fmt.Sprint(r.Packets), fmt.Sprint(r.Bytes)}
 					}))
 					out.linef("")
 					header := []string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE", "DENIED", "BLOCKED"}
-					out.table(header, rowsOf(counters.Ports, func(p firewall.PortCounter) []string {
+					out.table(header, rowsOf(counters.Ports, func(p report.PortCounter) []string {
 						row := []string{p.Name}
 						for _, reason := range []string{"spoofed", "invalid", "revoked", "no_rule", "denied", "blocked"} {
 							row = append(row, fmt.Sprint(p.Drops[reason]))
@@ -68,7 +69,7 @@ nothing is copied.`,
 		}
 		a.streaming = true
 		return a.withPolicy(command.Context(), &sourceFlags{}, func(host *firewall.Host, p *policy.Policy) error {
-			return host.Watch(command.Context(), p, append(names, *port)[0], int(*rate), func(drop firewall.Drop) {
+			return host.Watch(command.Context(), p, append(names, *port)[0], int(*rate), func(drop report.Drop) {
 				_ = a.print(drop, func(out page) { // A closed pipe ends the process by itself.
 					out.linef("%s %s %s %s: %s", drop.Time.Format(time.TimeOnly+".000"), drop.Port, drop.Direction, drop.Reason, drop.Packet)
 				})

@@ -70,7 +70,7 @@ func lastArrival(t lab.T, streams []*lab.Stream, start time.Time) (longest time.
 // fleetScale has simulated hosts follow a real cluster.
 func fleetScale(t *lab.Program) {
 	simulator := lab.TempDir(t) + "/fleetsim"
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", simulator, "./firewall/internal/fleetsim").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", simulator, "./e2e/bench/fleetsim").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	header("Hosts", "Event", "Until all enforce it, ms", "CPU of a host, ms", "CPU of etcd, ms", "Writes to etcd", "Sent to a host, KiB")

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
@@ -68,7 +68,7 @@ func filePeer(s *lab.Switch, w *policytest.Workload) peer {
 // floorPeer times ovs-ofctl on the bundle that ovsfw would send.
 func floorPeer(s *lab.Switch, w *policytest.Workload) peer {
 	return func(change) time.Duration {
-		var plan firewall.Plan
+		var plan report.Plan
 		path := writePolicy(s, w.Policy())
 		lab.Must(s.T, json.Unmarshal([]byte(s.Run("%s plan --flows -o json -f %s", *fwctl, path)), &plan))
 		bundle := s.WriteFile("bundle", plan.Bundle)

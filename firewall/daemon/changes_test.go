@@ -115,7 +115,7 @@ func TestInAFleetOnlyTheSourceGrants(t *testing.T) {
 		offer := func(learned []policy.Learned) {
 			r := record(learning())
 			r.Source, r.Policy.Learned = state.Fleet, learned
-			want.NoError(t, h.daemon.Enforce(h.t.Context(), r))
+			want.NoError(t, h.daemon.enforceRecord(h.t.Context(), r))
 			want.Equal(t, "what was offered", h.daemon.Offered() == r, true)
 		}
 		offer(nil)
@@ -231,7 +231,7 @@ func TestADaemonThatStartsDuringATrialHonoursItsDeadline(t *testing.T) {
 func TestReloadIsAnsweredByWhatTheSourceFindsAfterIt(t *testing.T) {
 	bubble(t, func(h *host) {
 		requests := make(chan os.Signal, 1)
-		h.config.Source, h.config.Reload = state.File, requests
+		h.config.Choices.Source, h.config.Reload = state.File, requests
 		h.start()
 		reload := func(source func()) error {
 			go func() {
@@ -247,11 +247,11 @@ func TestReloadIsAnsweredByWhatTheSourceFindsAfterIt(t *testing.T) {
 			want.Fails(t, err, words)
 			want.Equal(t, "it is a refusal", errors.As(err, new(*change.PolicyError)), true)
 		}
-		want.NoError(t, reload(func() { h.daemon.Offer(record(policytest.TwoVMs(53))) }))
+		want.NoError(t, reload(func() { h.daemon.offerRecord(record(policytest.TwoVMs(53))) }))
 		want.Equal(t, "enforced on return", h.enforces(policytest.TwoVMs(53)), true)
 		refused(reload(func() { h.daemon.Report(errBroken) }), "broken")
 		h.LimitTable(tableRequests, 3)
-		refused(reload(func() { h.daemon.Offer(record(policytest.TwoVMs(53, 54))) }), "TABLE_FULL")
+		refused(reload(func() { h.daemon.offerRecord(record(policytest.TwoVMs(53, 54))) }), "TABLE_FULL")
 		refused(reload(func() { h.daemon.Report(nil) }), "TABLE_FULL")
 		want.Fails(t, reload(func() {}), "has not answered")
 	})

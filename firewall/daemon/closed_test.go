@@ -122,7 +122,7 @@ func TestAWatchersAgentIsKeptOffTheBridgeWhileTheDaemonIsDown(t *testing.T) {
 		h.start()
 		neutrons := record(policytest.TwoVMs(53))
 		neutrons.Source = state.Neutron
-		want.NoError(h.t, h.daemon.Enforce(h.t.Context(), neutrons))
+		want.NoError(h.t, h.daemon.enforceRecord(h.t.Context(), neutrons))
 		stop := h.standBy()
 		h.pass(standby.AgentGrace - time.Second)
 		want.Equal(h.t, "parked during a restart", h.State().View.ControllerParked, false)

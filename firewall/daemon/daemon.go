@@ -13,29 +13,40 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// Config is all that a daemon needs. Every field but Reload must be set.
-type Config struct {
-	Place state.Place
-	Log   *slog.Logger
+// Options tune a daemon.
+type Options struct {
 	// Resync is the time between full comparisons with the switch.
-	Resync         time.Duration
+	Resync time.Duration
+	// EndRestoreWait clears the switch's flow-restore-wait once the flows are in.
 	EndRestoreWait bool
-	// LogFile is the packet log's. If it is empty, that goes to Log.
+	// LogFile, unless empty, gets the packet log in place of the daemon's own log.
 	LogFile string
 	// Alive is called each time the loop has gone round, at least every few seconds.
 	Alive func()
-	// Source is the kind that makes the offers, and Reload a buffered channel that has it read again.
-	Source state.Source
+	// Reload, unless nil, is a buffered channel on which the daemon asks its source to read again. The
+	// source's first [Daemon.Offer] or [Daemon.Report] after it has taken the value is the answer.
 	Reload chan<- os.Signal
+}
+
+// Config is all that a daemon needs. [Open] fills it in for a real switch.
+type Config struct {
+	Options
+	Place state.Place
+	Log   *slog.Logger
+	// Choices are those under which each offered policy is enforced.
+	Choices state.Record
 
 	// Connect opens the bridge, which calls wake when anything on it changes.
 	Connect func(ctx context.Context, wake func()) (enforce.Switch, error)
@@ -43,6 +54,24 @@ type Config struct {
 	Listening func(ctx context.Context) bool
 	// Serve is [control.Serve].
 	Serve func(path string, d control.Daemon) (stop func(), err error)
+}
+
+// Open is [New] for a bridge of the real switch.
+func Open(ctx context.Context, config firewall.Config, options Options) (*Daemon, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	return New(ctx, Config{
+		Options: options,
+		Place:   config.Place(),
+		Log:     config.Log,
+		Choices: config.Choices(),
+		Connect: func(ctx context.Context, wake func()) (enforce.Switch, error) {
+			return bridge.Open(ctx, config.RunDir, config.Bridge, wake)
+		},
+		Listening: func(ctx context.Context) bool { return bridge.Listening(ctx, config.RunDir, config.Bridge) },
+		Serve:     control.Serve,
+	})
 }
 
 // Daemon keeps a bridge at the latest good policy that it has been offered. One goroutine owns the
@@ -170,10 +199,16 @@ func sleep(ctx context.Context, pause time.Duration) {
 }
 
 // Offer hands the daemon a policy, and returns at once. Of a burst, only the last is committed.
-func (d *Daemon) Offer(record *state.Record) { d.submit(&offer{record: record}) }
+func (d *Daemon) Offer(p *policy.Policy) { d.offerRecord(d.config.Choices.With(p)) }
+
+func (d *Daemon) offerRecord(record *state.Record) { d.submit(&offer{record: record}) }
 
 // Enforce offers a policy, and returns when the switch has confirmed it or a later one.
-func (d *Daemon) Enforce(ctx context.Context, record *state.Record) error {
+func (d *Daemon) Enforce(ctx context.Context, p *policy.Policy) error {
+	return d.enforceRecord(ctx, d.config.Choices.With(p))
+}
+
+func (d *Daemon) enforceRecord(ctx context.Context, record *state.Record) error {
 	done := make(chan error, 1)
 	d.submit(&offer{record, []chan error{done}})
 	select {
@@ -260,6 +295,22 @@ func (d *Daemon) Offered() *state.Record {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.source
+}
+
+// FleetPolicy returns the policy that is enforced, as it was offered, if it came from a fleet. Else it is nil.
+func (d *Daemon) FleetPolicy() *policy.Policy {
+	if record := d.Offered(); record != nil && record.IsShared() {
+		return record.Policy
+	}
+	return nil
+}
+
+// Current returns the latest policy that came from Neutron, whether enforced yet or not, or nil.
+func (d *Daemon) Current() *policy.Policy {
+	if record := d.Newest(); record != nil && record.CoversAllPorts() {
+		return record.Policy
+	}
+	return nil
 }
 
 func (d *Daemon) setOffered(record *state.Record) {

@@ -196,7 +196,7 @@ func TestASwitchThatIsAwayOrFrozenIsAProblem(t *testing.T) {
 		h.expect(policytest.TwoVMs(54), "")
 
 		h.Lag(time.Minute)
-		h.daemon.Offer(record(policytest.TwoVMs(55)))
+		h.daemon.offerRecord(record(policytest.TwoVMs(55)))
 		h.pass(stuckAfter + time.Second)
 		h.expectProblem("waiting for the switch")
 	})
@@ -309,7 +309,7 @@ func TestAFaultyFileIsRefusedOnlyIfThereIsSomethingToKeep(t *testing.T) {
 		want.Fails(t, h.enforce(faulty), "the same MAC")
 		fromCloud := record(faulty)
 		fromCloud.Source = state.Neutron
-		want.NoError(t, h.daemon.Enforce(h.t.Context(), fromCloud))
+		want.NoError(t, h.daemon.enforceRecord(h.t.Context(), fromCloud))
 	})
 	bubble(t, func(h *host) {
 		h.start()

@@ -64,7 +64,7 @@ func bubble(t *testing.T, test func(*host)) {
 		h.Plug("b", 2)
 		h.config = Config{
 			Place: state.Place{Bridge: "br-int", StateDir: t.TempDir(), RunDir: t.TempDir()},
-			Log:   slog.New(slog.NewTextHandler(h, nil)), Resync: time.Minute, Alive: func() {},
+			Log:   slog.New(slog.NewTextHandler(h, nil)), Options: Options{Resync: time.Minute, Alive: func() {}},
 			Connect: h.Connect, Listening: h.Listening,
 			Serve: func(string, control.Daemon) (func(), error) { return func() {}, nil },
 		}
@@ -106,7 +106,9 @@ func record(p *policy.Policy) *state.Record {
 	return state.Record{Source: state.File, FirstZone: 100, LastZone: 199}.With(p)
 }
 
-func (h *host) enforce(p *policy.Policy) error { return h.daemon.Enforce(h.t.Context(), record(p)) }
+func (h *host) enforce(p *policy.Policy) error {
+	return h.daemon.enforceRecord(h.t.Context(), record(p))
+}
 
 // enforces reports whether the switch has the flows and flags of a compile that starts from nothing.
 func (h *host) enforces(p *policy.Policy) bool {

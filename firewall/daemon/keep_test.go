@@ -27,15 +27,15 @@ func TestAHostThatLeavesItsFleetKeepsItsAddresses(t *testing.T) {
 		shared := record(learning())
 		shared.Source = state.Fleet
 		shared.Policy.Learned = []policy.Learned{{MAC: client.MAC, Address: client.IP, By: "dhcp", Until: time.Now().Add(time.Hour)}}
-		want.NoError(t, h.daemon.Enforce(h.t.Context(), shared))
+		want.NoError(t, h.daemon.enforceRecord(h.t.Context(), shared))
 		h.pass(time.Second)
 		h.stop()
 
 		ctx, cancel := context.WithCancel(h.t.Context())
 		defer cancel()
 		h.daemon = want.Got(New(ctx, h.config))(t)
-		h.daemon.Offer(record(learning())) // Before the first round.
-		go h.daemon.Run(ctx)               //nolint:errcheck // It ends with the context.
+		h.daemon.offerRecord(record(learning())) // Before the first round.
+		go h.daemon.Run(ctx)                     //nolint:errcheck // It ends with the context.
 		h.pass(20 * time.Second)
 		h.expect(learning(client.IP), "")
 	})

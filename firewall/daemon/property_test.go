@@ -77,7 +77,7 @@ func (h *history) events() map[string]func() {
 	return map[string]func(){
 		"enforce":       h.enforceOne,
 		"enforce again": h.enforceOne,
-		"offer":         func() { h.daemon.Offer(record(h.nextPolicy())) },
+		"offer":         func() { h.daemon.offerRecord(record(h.nextPolicy())) },
 		"plug":          func() { h.Plug(vm()) },
 		"unplug": func() {
 			name, _ := vm()

@@ -18,7 +18,7 @@ const reloadPatience = 30 * time.Second
 // Reload has the source read again, and returns when what it has is enforced. A [change.PolicyError]
 // says that it was refused.
 func (d *Daemon) Reload(ctx context.Context) error {
-	if d.config.Reload == nil || d.config.Source == state.Driver {
+	if d.config.Reload == nil || d.config.Choices.Source == state.Driver {
 		return errors.New("this daemon's source sends each policy by itself, and cannot be asked")
 	}
 	done := make(chan error, 1)
@@ -80,7 +80,7 @@ func (d *Daemon) answerReloaders(err error) {
 		d.offered.raise()
 		return
 	}
-	if err != nil && d.config.Source == state.File { // Whatever is wrong with a file is its writer's to mend.
+	if err != nil && d.config.Choices.Source == state.File { // Whatever is wrong with a file is its writer's to mend.
 		err = refusal(err)
 	}
 	for _, waiter := range waiters {

@@ -69,7 +69,7 @@ func TestATakeoverIsCheckedAndUndoneWhateverBecomesOfTheReplies(t *testing.T) {
 			before := h.cutOffByOurFlows()
 			fault(h)
 			h.start()
-			h.daemon.Offer(record(policytest.TwoVMs(53)))
+			h.daemon.offerRecord(record(policytest.TwoVMs(53)))
 			h.pass(10 * time.Second)
 			h.Heal()
 			h.pass(30 * time.Second)
@@ -86,7 +86,7 @@ func TestATakeoverThatCannotBeProvedIsUndone(t *testing.T) {
 		before := h.State().Flows
 		h.Before("Commit", func() { h.Fail("Reach", errBroken) })
 		h.start()
-		h.daemon.Offer(record(policytest.TwoVMs(53)))
+		h.daemon.offerRecord(record(policytest.TwoVMs(53)))
 		h.pass(30 * time.Second)
 		want.Equal(h.t, "flows", h.State().Flows, before)
 		h.Heal()
@@ -101,7 +101,7 @@ func TestATakeoverClosesNoRunningPortThatTheSourceDoesNotKnow(t *testing.T) {
 		h.start()
 		partial := record(policytest.TwoVMs(53))
 		partial.Source, partial.Policy.Ports = state.Neutron, partial.Policy.Ports[1:]
-		want.Fails(h.t, h.daemon.Enforce(h.t.Context(), partial), `port "a" would be closed: its policy is not known`)
+		want.Fails(h.t, h.daemon.enforceRecord(h.t.Context(), partial), `port "a" would be closed: its policy is not known`)
 		want.Equal(h.t, "bundles", h.State().Confirmed, 0)
 	})
 }
@@ -128,11 +128,11 @@ func TestTheAgentsRefusedPolicyTakesNothingOverLater(t *testing.T) {
 		h.start()
 		offered := record(policytest.TwoVMs(53))
 		offered.Source = state.Driver
-		want.Fails(h.t, h.daemon.Enforce(h.t.Context(), offered), "no longer reached")
+		want.Fails(h.t, h.daemon.enforceRecord(h.t.Context(), offered), "no longer reached")
 		h.Edit(func(s *fakeswitch.State) { s.CutsOff = nil })
 		h.pass(10 * time.Minute)
 		want.Equal(h.t, "flows", h.State().Flows, before.Flows)
 		h.expectProblem("was not taken over")
-		want.NoError(h.t, h.daemon.Enforce(h.t.Context(), offered))
+		want.NoError(h.t, h.daemon.enforceRecord(h.t.Context(), offered))
 	})
 }

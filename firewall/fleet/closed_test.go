@@ -11,8 +11,8 @@ import (
 
 	etcd "go.etcd.io/etcd/client/v3"
 
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
@@ -20,8 +20,8 @@ import (
 
 func TestAPushMayLeaveOutOnlyWhatRunsOnNoLiveHost(t *testing.T) {
 	s := newScene(t)
-	s.join("hv1", &fakeDaemon{ports: []firewall.PortStatus{{Name: "a", Interface: "a", State: "filtered"}, {Name: "tap9", Interface: "tap9", State: "unfiltered"}}})
-	hv2 := s.join("hv2", &fakeDaemon{ports: []firewall.PortStatus{{Name: "b", Interface: "b", State: "filtered"}}})
+	s.join("hv1", &fakeDaemon{ports: []report.PortStatus{{Name: "a", Interface: "a", State: "filtered"}, {Name: "tap9", Interface: "tap9", State: "unfiltered"}}})
+	hv2 := s.join("hv2", &fakeDaemon{ports: []report.PortStatus{{Name: "b", Interface: "b", State: "filtered"}}})
 	want.NoError(t, s.push(policytest.TwoVMs(53)))
 	want.Equal(t, "open VMs", s.status().Open, []OpenVM{{"tap9", "hv1", "unfiltered"}})
 

@@ -14,15 +14,15 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
-// Daemon is what a host's follower needs of a [firewall.Daemon].
+// Daemon is what a host's follower needs of a [daemon.Daemon].
 type Daemon interface {
 	Enforce(context.Context, *policy.Policy) error
 	Report(error)
-	Status() *firewall.Status
+	Status() *report.Status
 	FleetPolicy() *policy.Policy
 	Claims() []policy.Learned
 	ClaimsChanged() <-chan struct{}

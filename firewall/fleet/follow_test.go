@@ -15,8 +15,9 @@ import (
 
 	etcd "go.etcd.io/etcd/client/v3"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
@@ -42,7 +43,7 @@ type fakeDaemon struct {
 	trouble error
 	here    local
 	// ports, if set, are what its status lists.
-	ports   []firewall.PortStatus
+	ports   []report.PortStatus
 	changed chan struct{}
 	stop    func()
 }
@@ -56,7 +57,7 @@ func locked[T any](d *fakeDaemon, read func() T) T {
 func (d *fakeDaemon) Enforce(_ context.Context, p *policy.Policy) error {
 	return locked(d, func() error {
 		if d.trouble = nil; d.picky && p.LogDrops {
-			return &firewall.PolicyError{Faults: []string{"not here"}}
+			return &change.PolicyError{Faults: []string{"not here"}}
 		}
 		d.inForce = p
 		return nil
@@ -65,8 +66,8 @@ func (d *fakeDaemon) Enforce(_ context.Context, p *policy.Policy) error {
 
 func (d *fakeDaemon) Report(err error) { _ = locked(d, func() error { d.trouble = err; return nil }) }
 
-func (d *fakeDaemon) Status() *firewall.Status {
-	status := &firewall.Status{Daemon: &firewall.DaemonStatus{Settled: true}, Ports: []firewall.PortStatus{{Name: "a", Interface: "a"}}}
+func (d *fakeDaemon) Status() *report.Status {
+	status := &report.Status{Daemon: &report.DaemonStatus{Settled: true}, Ports: []report.PortStatus{{Name: "a", Interface: "a"}}}
 	if d.ports != nil {
 		status.Ports = d.ports
 	}

@@ -19,6 +19,8 @@ type Report struct {
 	Version string `json:"version"`
 	// Format is the newest that the host reads, or 0 for format 1.
 	Format int `json:"format,omitempty"`
+	// Reads are the fields of a policy that it knows besides the common ones.
+	Reads []string `json:"reads,omitempty"`
 	// Serial is that of the manifest whose policy packets meet, and Policy the name of that policy.
 	Serial uint64 `json:"serial"`
 	Policy string `json:"policy"`

@@ -71,8 +71,7 @@ func CheckHostID(id string) error {
 const (
 	// format is that of the manifest.
 	format = 1
-	// hostFormat is what a host says that it reads. Since 2 that includes blocks with a key each, and a policy
-	// that calls unknown ports open.
+	// hostFormat is what a host says that it reads. Since 2 that includes blocks with a key each.
 	hostFormat = 2
 )
 

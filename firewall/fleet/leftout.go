@@ -9,14 +9,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // checkHosts refuses a policy that a live host could not read, or that would leave one of its VMs out.
 func (p *push) checkHosts(ctx context.Context, next *policy.Policy) error {
-	if next.OpensUnknownPorts {
-		return refuseOldHosts(p.hosts, `"unknown_ports: open"`)
+	if err := refuseUnreadable(p.hosts, next); err != nil {
+		return err
 	}
 	if next.SpeaksOfUnknownPorts() {
 		return nil
@@ -30,7 +30,7 @@ func (p *push) checkHosts(ctx context.Context, next *policy.Policy) error {
 		current = cmp.Or(found, current)
 	}
 	if left := leftOut(p.hosts, current, next); len(left) > 0 {
-		return Refusal(fmt.Sprintf("the policy leaves out what is running and filtered: %s; %s", strings.Join(abridge(left), ", "), firewall.LeftOutMends))
+		return Refusal(fmt.Sprintf("the policy leaves out what is running and filtered: %s; %s", strings.Join(abridge(left), ", "), change.LeftOutMends))
 	}
 	return nil
 }
@@ -73,18 +73,4 @@ func marksOf(port *policy.Port) (marks []string) {
 		marks = append(marks, fmt.Sprintf("interface %q of %q", port.Interface, port.Name))
 	}
 	return marks
-}
-
-// refuseOldHosts is for a write that only a host of today's format can read.
-func refuseOldHosts(hosts []*Host, what string) error {
-	var old []string
-	for _, host := range hosts {
-		if host.Live && host.reported && host.Format < hostFormat {
-			old = append(old, host.ID)
-		}
-	}
-	if len(old) > 0 {
-		return Refusal(fmt.Sprintf("these hosts cannot read %s: %s; upgrade fwctl there first", what, strings.Join(abridge(old), ", ")))
-	}
-	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -24,7 +24,7 @@ func (f *follower) lookAtDaemon() (settled bool) {
 	}
 
 	next := Report{
-		Version: f.Version, Format: hostFormat, Serial: f.report.Serial, Policy: f.report.Policy, Problems: abridge(status.Problems),
+		Version: f.Version, Format: hostFormat, Reads: newerFields, Serial: f.report.Serial, Policy: f.report.Policy, Problems: abridge(status.Problems),
 		Warnings: f.warnings(), Ports: map[string]string{}, BlocksSerial: f.blocks.serial, Lost: f.blocks.lost,
 	}
 	for _, id := range f.blocks.lost {
@@ -59,7 +59,7 @@ func (f *follower) warnings() []string {
 // refusal returns the serial of a manifest whose policy will not come into force by waiting, and why.
 func (f *follower) refusal(inForce *policy.Policy, settled bool) (serial uint64, why string) {
 	// Any other failure may be a switch that is away. It counts once the daemon has come to rest without the policy.
-	refused := errors.As(f.answer, new(*firewall.PolicyError)) || f.answer != nil && settled
+	refused := errors.As(f.answer, new(*change.PolicyError)) || f.answer != nil && settled
 	switch {
 	case f.unreadable != 0 && f.fault != nil:
 		return f.unreadable, f.fault.Error()

@@ -81,7 +81,11 @@ func (a *Admin) Rollback(ctx context.Context, rollout Rollout) (*Published, erro
 		if !exists {
 			return errors.New("the fleet has no earlier policy")
 		}
-		if _, err := a.download(ctx, before.Current); err != nil {
+		earlier, err := a.download(ctx, before.Current)
+		if err != nil {
+			return err
+		}
+		if err := refuseUnreadable(push.hosts, earlier); err != nil {
 			return err
 		}
 		return push.commit(ctx, before)

@@ -9,23 +9,12 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // maxProbes bounds the work that one comparison gives the switch, for each of its two kinds of
 // probe. It is shared evenly among the ports.
 const maxProbes = 5000
-
-// Difference is a packet on which the live flows and a policy disagree.
-type Difference struct {
-	Port      string           `json:"port"`
-	Direction policy.Direction `json:"direction"`
-	Packet    string           `json:"packet"`
-	// Live is set for a connection that exists now.
-	Live   bool   `json:"live"`
-	Switch string `json:"switch"`
-	Policy string `json:"policy"`
-	Reason string `json:"reason"`
-}
 
 type probe struct {
 	direction policy.Direction
@@ -36,7 +25,7 @@ type probe struct {
 
 // Compare asks the live flows, whoever wrote them, about each port's connections and about
 // packets at the edges of its rules. It changes nothing.
-func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences []Difference, probed int, err error) {
+func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences []report.Difference, probed int, err error) {
 	c, err := in.readAndBind(ctx, p)
 	if err != nil {
 		return nil, 0, err
@@ -71,8 +60,9 @@ func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences 
 			}
 			probed++
 			if ours.Allow != theirs.Allow {
-				differences = append(differences, Difference{
-					port.Label(), q.direction, q.packet.String(), q.live, verdictWord(theirs.Allow), verdictWord(ours.Allow), ours.Reason,
+				differences = append(differences, report.Difference{
+					Port: port.Label(), Direction: q.direction, Packet: q.packet.String(), Live: q.live,
+					Switch: verdictWord(theirs.Allow), Policy: verdictWord(ours.Allow), Reason: ours.Reason,
 				})
 			}
 		}

@@ -3,36 +3,17 @@ package inspect
 import (
 	"cmp"
 	"context"
-	"net/netip"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
-// Connection is a conntrack entry, in the direction in which it was opened.
-type Connection struct {
-	Port            string     `json:"port"`
-	Zone            uint16     `json:"zone"`
-	Protocol        string     `json:"protocol"`
-	Source          netip.Addr `json:"source"`
-	Destination     netip.Addr `json:"destination"`
-	SourcePort      uint16     `json:"source_port,omitempty"`
-	DestinationPort uint16     `json:"destination_port,omitempty"`
-	// Tuple is the protocol, the addresses and the ports in one line.
-	Tuple  string `json:"tuple"`
-	Marked bool   `json:"marked"`
-	// Verdict is "allow", "drop" or "unknown".
-	Verdict string `json:"verdict"`
-	Reason  string `json:"reason"`
-	// Action is what a sweep did with the entry.
-	Action string `json:"action,omitempty"`
-}
-
-func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) Connection {
-	return Connection{
+func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) report.Connection {
+	return report.Connection{
 		Port: judgement.Port, Zone: entry.Zone, Protocol: policy.ProtocolName(entry.Protocol),
 		Source: entry.Source, Destination: entry.Destination,
 		SourcePort: entry.SourcePort, DestinationPort: entry.DestinationPort,
@@ -43,7 +24,7 @@ func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) Connection {
 
 // Connections lists the live connections of the named ports, or of all, each with the rule of
 // the policy that admits it.
-func (in Inspector) Connections(ctx context.Context, p *policy.Policy, names []string) ([]Connection, error) {
+func (in Inspector) Connections(ctx context.Context, p *policy.Policy, names []string) ([]report.Connection, error) {
 	found, err := in.judgedPorts(ctx, p, names)
 	if err != nil {
 		return nil, err
@@ -55,8 +36,8 @@ func (in Inspector) Connections(ctx context.Context, p *policy.Policy, names []s
 // A choice picks connections, given the ports at their ends.
 type choice func(ctmark.Entry, []judge.End) bool
 
-func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, ports []*judge.Port, chosen choice) ([]Connection, error) {
-	j, connections := judge.New(ports), []Connection{}
+func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, ports []*judge.Port, chosen choice) ([]report.Connection, error) {
+	j, connections := judge.New(ports), []report.Connection{}
 	var judgeErr error
 	err := in.Bridge.WalkConnections(ctx, view, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
 		if ends := j.Ends(entry); judgeErr == nil && chosen(entry, ends) {
@@ -65,7 +46,7 @@ func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, port
 			connections = append(connections, newConnection(entry, judgement))
 		}
 	})
-	slices.SortFunc(connections, func(a, b Connection) int {
+	slices.SortFunc(connections, func(a, b report.Connection) int {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Tuple, b.Tuple))
 	})
 	return connections, cmp.Or(err, judgeErr)

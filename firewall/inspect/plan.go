@@ -20,17 +20,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/takeover"
 )
 
-// Plan is what applying a policy would change. Package firewall describes the fields.
-type Plan struct {
-	Changes              []policy.Change
-	Flows                report.FlowCount
-	Cut                  []Connection
-	Unfiltered, Warnings []string
-	Bundle               string
-}
-
 // Plan changes nothing.
-func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
+func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*report.Plan, error) {
 	if err := change.Validate(p); err != nil {
 		return nil, err
 	}
@@ -50,7 +41,7 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Flows: c.Count(), Unfiltered: c.Unfiltered(), Warnings: append(c.Warnings(), c.Binding.Faults...), Bundle: string(bundle)}
+	plan := &report.Plan{Flows: c.Count(), Unfiltered: c.Unfiltered(), Warnings: append(c.Warnings(), c.Binding.Faults...), Bundle: string(bundle)}
 	plan.Warnings = append(plan.Warnings, c.Unknowable()...)
 	for _, fault := range c.LeftOut() {
 		plan.Warnings = append(plan.Warnings, "it would be refused: "+fault)
@@ -87,7 +78,7 @@ func (in Inspector) asOffered(p *policy.Policy, last *state.Record, view *ovsdb.
 }
 
 // cutConnections finds the entries in today's zones, and judges them by both policies.
-func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, current, next *policy.Policy) ([]Connection, error) {
+func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, current, next *policy.Policy) ([]report.Connection, error) {
 	installed := found.Survey.Installed
 	if !installed {
 		current = next
@@ -119,5 +110,5 @@ func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, cur
 	}
 	unmarked := func(entry ctmark.Entry, _ []judge.End) bool { return !entry.Marked() }
 	live, err := in.judgeConnections(ctx, found.View, ports, unmarked)
-	return slices.DeleteFunc(live, func(c Connection) bool { return c.Verdict != string(ctmark.Denied) }), err
+	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), err
 }

@@ -20,8 +20,6 @@ import (
 // Starter is a policy to begin from.
 type Starter struct {
 	Policy *policy.Policy
-	// Skipped are the interfaces that it does not name, whether VMs' or not.
-	Skipped []string
 	// Notes say what it would cut, and what is left to do.
 	Notes []string
 }
@@ -79,8 +77,8 @@ func newStarter(view *ovsdb.View, heard []overhear.Heard, names map[policy.MAC]s
 		if vm := proxmoxFirewall.FindStringSubmatch(iface.Name); vm != nil {
 			s.notef("VM %s is behind Proxmox's firewall bridge, and is left out. Untick its interface's Firewall box.", vm[1])
 		}
-		if added := isVM && s.addPort(iface, heard[i], names); !added && iface.Name != view.Bridge {
-			s.Skipped = append(s.Skipped, iface.Name)
+		if isVM {
+			s.addPort(iface, heard[i], names)
 		}
 	}
 	if allMarked {
@@ -94,21 +92,21 @@ func newStarter(view *ovsdb.View, heard []overhear.Heard, names map[policy.MAC]s
 	return s
 }
 
-func (s *Starter) addPort(iface *ovsdb.Interface, heard overhear.Heard, names map[policy.MAC]string) (added bool) {
+func (s *Starter) addPort(iface *ovsdb.Interface, heard overhear.Heard, names map[policy.MAC]string) {
 	// Found by its MAC, a port survives the new interface names that a VM gets when it restarts.
 	port := policy.Port{MAC: binding.AttachedMAC(iface), Learn: learnAll, SecurityGroups: []string{starterGroup}}
 	if port.MAC.IsZero() {
 		if len(heard) != 1 {
 			s.notef("Interface %q is left out: it has no attached-mac, and sent from %d MACs. Add a port with its interface and its VM's MAC.",
 				iface.Name, len(heard))
-			return false
+			return
 		}
 		port.MAC, port.Interface = heard[0].MAC, iface.Name
 		if incusRandom.MatchString(iface.Name) {
 			s.notef("Interface %q will get another name when its VM restarts, and lose its filter. Under Incus, set host_name.", iface.Name)
 		}
 	} else if slices.ContainsFunc(s.Policy.Ports, func(p policy.Port) bool { return p.MAC == port.MAC && p.Interface == "" }) {
-		return true // XCP-ng gives one NIC two interfaces.
+		return // XCP-ng gives one NIC two interfaces.
 	}
 	port.Name = s.freeName(cmp.Or(names[port.MAC], iface.Name))
 	sender := heard.From(port.MAC)
@@ -118,7 +116,6 @@ func (s *Starter) addPort(iface *ovsdb.Interface, heard overhear.Heard, names ma
 		s.notef("%s also sends from other MACs, which this cuts. They need allowed_address_pairs.", port.Name)
 	}
 	s.Policy.Ports = append(s.Policy.Ports, port)
-	return true
 }
 
 // freeName numbers a VM's second NIC, and its later ones.

@@ -41,7 +41,6 @@ func TestTheStarterKnowsEachPlatform(t *testing.T) {
 	}...)
 	s := newStarter(view, []overhear.Heard{2: sender(1), 4: sender(3), 5: nil}, map[policy.MAC]string{mac(1): "web", mac(2): "web"})
 	want.Equal(t, "ports", describe(s), []string{"web [192.0.2.1]", "web-2 []", "tap3.0 [192.0.2.3]"})
-	want.Equal(t, "skipped", s.Skipped, []string{"eth0"})
 	want.Equal(t, "new VMs are filtered", s.Policy.UnknownPorts != nil, true)
 	want.Contains(t, strings.Join(s.Notes, "\n"), "web-2 was not heard to use IPv4")
 

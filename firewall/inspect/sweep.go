@@ -9,6 +9,7 @@ import (
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // SweepOptions narrow a sweep. A list that is empty chooses everything.
@@ -26,7 +27,7 @@ type SweepOptions struct {
 
 // Sweep clears the invalid mark of each connection that is allowed, and changes nothing else.
 // It works under ovsfw's flows and under those of Neutron's driver, and needs no lock or state.
-func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]Connection, error) {
+func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]report.Connection, error) {
 	view, err := in.Bridge.View()
 	if err != nil {
 		return nil, err
@@ -54,7 +55,7 @@ func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]Connecti
 		}
 	}
 	results, err := in.Bridge.SweepMarks(ctx, view, sweep)
-	swept := make([]Connection, len(results))
+	swept := make([]report.Connection, len(results))
 	for i, result := range results {
 		swept[i] = newConnection(result.Entry, result.Judgement)
 		swept[i].Action = string(result.Action)

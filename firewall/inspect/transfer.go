@@ -13,6 +13,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/survey"
 	"github.com/ovsfw/ovsfw/firewall/transfer"
 )
@@ -80,19 +81,9 @@ func onePort(bound *binding.Binding, name string, meant func(binding.Port) bool)
 	return found, nil
 }
 
-// Imported is what became of a file's connections.
-type Imported struct {
-	Port    string `json:"port"`
-	Allowed int    `json:"allowed"`
-	// Denied are taken in as revoked, so that they cannot be picked up from the other side.
-	Denied int `json:"denied"`
-	// Skipped have none of the port's addresses, or the port tracks no connections.
-	Skipped int `json:"skipped"`
-}
-
 // Arrival is a file as this host's policy judges it. Without a Zone in Port, there is nothing to do.
 type Arrival struct {
-	Imported
+	report.Imported
 	View    *ovsdb.View
 	Port    pipeline.Filtered
 	Entries []ctmark.Entry
@@ -112,7 +103,7 @@ func (in Inspector) JudgeImport(ctx context.Context, p *policy.Policy, file *tra
 	if err != nil {
 		return nil, err
 	}
-	a := &Arrival{Imported: Imported{Port: port.Label(), Skipped: len(file.Entries)}, View: c.View}
+	a := &Arrival{Imported: report.Imported{Port: port.Label(), Skipped: len(file.Entries)}, View: c.View}
 	switch {
 	case port.State == binding.Waiting || port.State == binding.Closed:
 		return nil, fmt.Errorf("port %q takes no connections: %s", port.Label(), port.Reason)

@@ -22,6 +22,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/frame"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 const (
@@ -30,19 +31,10 @@ const (
 	watchRetry   = 250 * time.Millisecond
 )
 
-// Drop is a packet that the firewall dropped.
-type Drop struct {
-	Time      time.Time        `json:"time"`
-	Port      string           `json:"port"`
-	Direction policy.Direction `json:"direction"`
-	Reason    string           `json:"reason"`
-	Packet    string           `json:"packet"`
-}
-
 // Watch reports the packets dropped at one of p's ports, or with an empty name at any, until ctx
 // ends. The datapath itself holds them to a rate in packets a second. Once it has begun, it follows
 // the ports and the policy that is enforced, and waits for a switch that is away.
-func (in Inspector) Watch(ctx context.Context, p *policy.Policy, name string, rate int, report func(Drop)) error {
+func (in Inspector) Watch(ctx context.Context, p *policy.Policy, name string, rate int, report func(report.Drop)) error {
 	w := &watcher{Inspector: in, policy: p, name: name, rate: rate, report: report, changed: make(chan struct{}, 1)}
 	if lease, err := w.findPorts(ctx); err != nil {
 		return err
@@ -66,7 +58,7 @@ type watcher struct {
 	policy *policy.Policy
 	name   string
 	rate   int
-	report func(Drop)
+	report func(report.Drop)
 
 	changed chan struct{}
 	begun   bool
@@ -178,7 +170,7 @@ func (w *watcher) handle(packet openflow.PacketIn) {
 		label = fmt.Sprint("ofport ", number)
 	}
 	if known || w.name == "" { // Other watchers' packets come here too.
-		w.report(Drop{time.Now(), label, direction, reason.String(), describeFrame(packet.Frame)})
+		w.report(report.Drop{Time: time.Now(), Port: label, Direction: direction, Reason: reason.String(), Packet: describeFrame(packet.Frame)})
 	}
 }
 

@@ -11,23 +11,28 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// Status is the health of a bridge, as it also goes over the daemon's socket. Package firewall
-// describes the fields.
+// Status is the health of a bridge.
 type Status struct {
-	Bridge         string           `json:"bridge"`
-	Healthy        bool             `json:"healthy"`
-	Problems       []string         `json:"problems"`
-	Warnings       []string         `json:"warnings"`
-	Datapath       string           `json:"datapath,omitempty"`
-	Source         state.Source     `json:"source,omitempty"`
-	PolicyAge      float64          `json:"policy_age_seconds"`
-	Flows          int              `json:"flows"`
-	Drift          int              `json:"drift"`
-	Interference   []Interference   `json:"interference"`
+	Bridge string `json:"bridge"`
+	// Healthy is set when there are no Problems: each port's packets meet the latest policy.
+	Healthy  bool         `json:"healthy"`
+	Problems []string     `json:"problems"`
+	Warnings []string     `json:"warnings"`
+	Datapath string       `json:"datapath,omitempty"`
+	Source   state.Source `json:"source,omitempty"`
+	// PolicyAge is the seconds since the source last confirmed the policy that is enforced.
+	PolicyAge float64 `json:"policy_age_seconds"`
+	Flows     int     `json:"flows"`
+	// Drift is the number of flows and port flags that differ from the policy now.
+	Drift int `json:"drift"`
+	// Interference is what keeps packets from meeting the policy. Each is also among the Problems.
+	Interference []Interference `json:"interference"`
+	// KernelDatapath is nil in userspace, and in a daemon's own view.
 	KernelDatapath *DatapathStats   `json:"kernel_datapath,omitempty"`
 	Ports          []PortStatus     `json:"ports"`
 	Learned        []LearnedAddress `json:"learned"`
-	Daemon         *DaemonStatus    `json:"daemon"`
+	// Daemon is nil if none is running.
+	Daemon *DaemonStatus `json:"daemon"`
 }
 
 // NewStatus returns a status whose lists are empty, and not null, in JSON.

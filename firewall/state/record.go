@@ -54,6 +54,9 @@ func (r *Record) CoversAllPorts() bool { return r.Source == Neutron || r.Source 
 // deletes those of cookies that nobody has reserved.
 func (r *Record) FollowsAgentsCookie() bool { return r.Cookie == 0 && r.Source != Driver }
 
+// version is that of the format which is written. Each earlier one is the same with fewer fields.
+const version = 3
+
 // The checksum finds damage that leaves the JSON valid, such as one changed digit.
 type envelope struct {
 	Version int             `json:"version"`
@@ -64,7 +67,7 @@ type envelope struct {
 // Encode returns the record as it is stored.
 func (r *Record) Encode() []byte {
 	body, _ := json.Marshal(r) // It holds no type whose encoding can fail.
-	return fmt.Appendf(nil, `{"version":%d,"crc32":%d,"record":%s}`+"\n", r.version(), crc32.ChecksumIEEE(body), body)
+	return fmt.Appendf(nil, `{"version":%d,"crc32":%d,"record":%s}`+"\n", version, crc32.ChecksumIEEE(body), body)
 }
 
 // Decode reads a stored record, and checks it.
@@ -73,15 +76,17 @@ func Decode(data []byte) (*Record, error) {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
 	}
-	if stored.Version < 1 || stored.Version > newestVersion { // Each is the next with fewer fields.
-		return nil, fmt.Errorf("it has format version %d, and this fwctl reads versions 1 to %d", stored.Version, newestVersion)
+	if stored.Version < 1 || stored.Version > version {
+		return nil, fmt.Errorf("it has format version %d, and this fwctl reads versions 1 to %d", stored.Version, version)
 	}
 	var record Record
 	if crc32.ChecksumIEEE(bytes.TrimSpace(stored.Record)) != stored.CRC32 {
 		return nil, errors.New("it is damaged: wrong checksum")
 	}
-	if err := json.Unmarshal(stored.Record, &record); err != nil {
-		return nil, fmt.Errorf("it is damaged: %w", err)
+	decoder := json.NewDecoder(bytes.NewReader(stored.Record))
+	decoder.DisallowUnknownFields() // To skip a field could turn a ban into a permission.
+	if err := decoder.Decode(&record); err != nil {
+		return nil, fmt.Errorf("a newer fwctl wrote it, or it is damaged: %w", err)
 	}
 	if record.Policy == nil || record.FirstZone >= record.LastZone {
 		return nil, errors.New("it is incomplete")

@@ -2,9 +2,13 @@ package state
 
 import (
 	"bytes"
+	"encoding/json"
+	"hash/crc32"
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 // version1 was written by the first release. Never change it: add a file for each new version.
@@ -16,11 +20,21 @@ func version1(t testing.TB) []byte {
 	return data
 }
 
-func TestReleasedStateOpensWhole(t *testing.T) {
-	record, err := Decode(version1(t))
-	if err != nil || !bytes.Equal(record.Encode(), version1(t)) {
-		t.Errorf("it was not read whole: %v", err)
+func TestReleasedStateOpensWholeAndIsWrittenInTheNewestVersion(t *testing.T) {
+	for _, name := range []string{"version-1.json", "version-2.json"} {
+		data := want.Got(os.ReadFile("../../fixtures/state/" + name))(t)
+		_, afterVersion, _ := strings.Cut(string(data), ",")
+		want.Equal(t, name, string(want.Got(Decode(data))(t).Encode()), `{"version":3,`+afterVersion)
 	}
+}
+
+func TestAFieldThatIsNotKnownIsRefused(t *testing.T) {
+	var stored envelope
+	want.NoError(t, json.Unmarshal(version1(t), &stored))
+	stored.Record = bytes.Replace(stored.Record, []byte(`"direction"`), []byte(`"only_on_sundays":true,"direction"`), 1)
+	stored.CRC32 = crc32.ChecksumIEEE(stored.Record)
+	_, err := Decode(want.Got(json.Marshal(stored))(t))
+	want.Fails(t, err, `a newer fwctl wrote it, or it is damaged: json: unknown field "only_on_sundays"`)
 }
 
 func TestDamageAndLaterVersionsAreRefused(t *testing.T) {

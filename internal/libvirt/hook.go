@@ -12,6 +12,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/internal/transit"
 )
 
@@ -120,7 +121,7 @@ func (h Hook) bridges(ctx context.Context, nic NIC) ([]bridge, error) {
 	for _, config := range configs {
 		if p, failure := firewall.LastGood(ctx, config); failure == nil {
 			bridges = append(bridges, bridge{config, p})
-		} else if !errors.Is(failure, firewall.ErrNoPolicy) {
+		} else if !errors.Is(failure, state.ErrNoPolicy) {
 			err = errors.Join(err, failure)
 		}
 	}
@@ -162,7 +163,7 @@ func (h Hook) export(ctx context.Context, d *Domain, box transit.Box, r round) {
 	for _, nic := range d.NICs {
 		err := h.onItsBridge(ctx, nic, func(host *firewall.Host, p *policy.Policy) error {
 			return box.Write(r.file(nic), func(out io.Writer) error {
-				count, err := host.ExportConnections(ctx, p, nic.MAC.Address.String(), out)
+				count, err := host.Export(ctx, p, nic.MAC.Address.String(), out)
 				if err == nil {
 					h.log(d, nic, r).Info("exported", "connections", count)
 				}

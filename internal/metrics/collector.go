@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/internal/printable"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
@@ -16,8 +16,8 @@ import (
 const maxRuleSeries = 1000
 
 type collector struct {
-	status   func() *firewall.Status
-	counters func(context.Context) (*firewall.Counters, error)
+	status   func() *report.Status
+	counters func(context.Context) (*report.Counters, error)
 	source   source.Source
 }
 
@@ -72,7 +72,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-func (out emitter) status(status *firewall.Status) {
+func (out emitter) status(status *report.Status) {
 	out.emit("healthy", "1 if every port's packets meet the latest policy.", one(status.Healthy))
 	out.emit("warnings", "Warnings that status shows, such as skipped rules.", float64(len(status.Warnings)))
 	out.emit("policy_age_seconds", "Time since the source last confirmed the enforced policy.", status.PolicyAge)
@@ -99,7 +99,7 @@ func (out emitter) status(status *firewall.Status) {
 	}
 }
 
-func (out emitter) ports(ports []firewall.PortCounter) {
+func (out emitter) ports(ports []report.PortCounter) {
 	for _, p := range ports {
 		labels := []string{"port", p.Name, "interface", p.Interface}
 		out.emit("port_connections", "A port's conntrack entries.", float64(p.Connections), labels...)
@@ -114,7 +114,7 @@ func (out emitter) ports(ports []firewall.PortCounter) {
 	}
 }
 
-func (out emitter) rules(rules []firewall.RuleCounter) {
+func (out emitter) rules(rules []report.RuleCounter) {
 	type series struct{ group, rule string }
 	totals := map[series][2]uint64{} // Under Neutron two groups may have one name.
 	for _, r := range rules {

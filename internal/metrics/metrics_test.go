@@ -14,16 +14,16 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 
-func serverOf(status firewall.Status, counters *firewall.Counters) *http.Server {
-	status.Daemon = &firewall.DaemonStatus{}
+func serverOf(status report.Status, counters *report.Counters) *http.Server {
+	status.Daemon = &report.DaemonStatus{}
 	return newServer(&collector{
-		status: func() *firewall.Status { return &status },
-		counters: func(context.Context) (*firewall.Counters, error) {
+		status: func() *report.Status { return &status },
+		counters: func(context.Context) (*report.Counters, error) {
 			if counters == nil {
 				return nil, errors.New("no switch")
 			}
@@ -43,8 +43,8 @@ func get(server *http.Server, path string) string {
 func TestNamesStayText(t *testing.T) {
 	const name = "web\x1b[2J\n\"\xff"
 	server := serverOf(
-		firewall.Status{Problems: []string{name}, Interference: []firewall.Interference{{Effect: "bypass", Cause: name}}},
-		&firewall.Counters{Rules: []firewall.RuleCounter{{Group: name, Rule: name, Packets: 3}}},
+		report.Status{Problems: []string{name}, Interference: []report.Interference{{Effect: "bypass", Cause: name}}},
+		&report.Counters{Rules: []report.RuleCounter{{Group: name, Rule: name, Packets: 3}}},
 	)
 	page := get(server, "/metrics") + get(server, "/healthz")
 	want.Contains(t, page, "ovsfw_healthy 0", `ovsfw_interference{cause="web\\x1b`, `ovsfw_rule_packets_total{group="web\\x1b`, "503\nweb")
@@ -52,20 +52,20 @@ func TestNamesStayText(t *testing.T) {
 }
 
 func TestTheKernelsDatapathIsShown(t *testing.T) {
-	server := serverOf(firewall.Status{}, &firewall.Counters{KernelDatapath: &firewall.DatapathStats{Hits: 1, Misses: 2, Lost: 3, Flows: 4}})
+	server := serverOf(report.Status{}, &report.Counters{KernelDatapath: &report.DatapathStats{Hits: 1, Misses: 2, Lost: 3, Flows: 4}})
 	want.Contains(t, get(server, "/metrics"), "datapath_hits_total 1", "datapath_misses_total 2", "datapath_lost_total 3", "datapath_flows 4")
 }
 
 func TestHealthIsShownWithoutTheSwitch(t *testing.T) {
-	want.Contains(t, get(serverOf(firewall.Status{Healthy: true}, nil), "/metrics"), "ovsfw_healthy 1", "ovsfw_counters_up 0")
+	want.Contains(t, get(serverOf(report.Status{Healthy: true}, nil), "/metrics"), "ovsfw_healthy 1", "ovsfw_counters_up 0")
 }
 
 func TestRulesPastTheCapAreSummed(t *testing.T) {
-	counters := &firewall.Counters{}
+	counters := &report.Counters{}
 	for n := range maxRuleSeries + 5 {
-		counters.Rules = append(counters.Rules, firewall.RuleCounter{Group: "g", Rule: fmt.Sprint(n), Packets: 2})
+		counters.Rules = append(counters.Rules, report.RuleCounter{Group: "g", Rule: fmt.Sprint(n), Packets: 2})
 	}
-	want.Contains(t, get(serverOf(firewall.Status{}, counters), "/metrics"), `ovsfw_rule_packets_total{group="other",rule="other"} 10`)
+	want.Contains(t, get(serverOf(report.Status{}, counters), "/metrics"), `ovsfw_rule_packets_total{group="other",rule="other"} 10`)
 }
 
 // A pipeListener hands out one connection, whose deadlines follow the test's clock.
@@ -88,7 +88,7 @@ func TestAClientThatStallsIsLetGo(t *testing.T) {
 		"before the request": "", "in the headers": request, "in the body": request + "Content-Length: 9\r\n\r\n", "before the reply": request + "\r\n",
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			server, listener := serverOf(firewall.Status{}, nil), make(pipeListener, 1)
+			server, listener := serverOf(report.Status{}, nil), make(pipeListener, 1)
 			client, served := net.Pipe()
 			listener <- served
 			go func() { _ = server.Serve(listener) }()

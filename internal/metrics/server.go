@@ -14,6 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/internal/printable"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
@@ -26,12 +28,12 @@ const (
 )
 
 // Serve answers at a TCP address until ctx ends.
-func Serve(ctx context.Context, address string, config firewall.Config, daemon *firewall.Daemon, from source.Source) error {
+func Serve(ctx context.Context, address string, config firewall.Config, daemon *daemon.Daemon, from source.Source) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return fmt.Errorf("cannot serve metrics: %w", err)
 	}
-	readCounters := func(ctx context.Context) (*firewall.Counters, error) { return readCounters(ctx, config) }
+	readCounters := func(ctx context.Context) (*report.Counters, error) { return readCounters(ctx, config) }
 	server := newServer(&collector{daemon.Status, readCounters, from})
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -63,7 +65,7 @@ func newServer(c *collector) *http.Server {
 	return &http.Server{Handler: routes, ReadTimeout: requestTimeout, WriteTimeout: 2 * scrapeTimeout, IdleTimeout: 2 * time.Minute}
 }
 
-func readCounters(ctx context.Context, config firewall.Config) (*firewall.Counters, error) {
+func readCounters(ctx context.Context, config firewall.Config) (*report.Counters, error) {
 	p, err := firewall.LastGood(ctx, config)
 	if err != nil {
 		return nil, err

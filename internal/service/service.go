@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/internal/metrics"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
@@ -29,7 +31,7 @@ const (
 type Service struct {
 	// Config must have a Log.
 	Config  firewall.Config
-	Options firewall.DaemonOptions
+	Options daemon.Options
 	Source  source.Source
 	// MetricsAddress may be empty.
 	MetricsAddress string
@@ -45,30 +47,30 @@ func (s Service) Run(ctx context.Context) error {
 	// With a last good policy, a part that cannot start is tried again, because exiting could leave
 	// the bridge bare. Without one, running on would hide a mistake.
 	_, err := firewall.LastGood(ctx, s.Config)
-	persist := !errors.Is(err, firewall.ErrNoPolicy)
+	persist := !errors.Is(err, state.ErrNoPolicy)
 	if !persist {
 		if err := s.Source.Check(); err != nil {
 			return err
 		}
 	}
 
-	var daemon *firewall.Daemon
+	var d *daemon.Daemon
 	s.Options.Reload = reload
-	s.Options.Alive = notifySystemd(func() bool { return daemon.Status().Flows > 0 })
-	if daemon, err = firewall.NewDaemon(ctx, s.Config, s.Options); err != nil {
+	s.Options.Alive = notifySystemd(func() bool { return d.Status().Flows > 0 })
+	if d, err = daemon.Open(ctx, s.Config, s.Options); err != nil {
 		return err
 	}
 	log := s.Config.Log
 	log.Info("started", "version", s.Version, "bridge", s.Config.Bridge, "source", s.Config.Source)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return daemon.Run(ctx) })
+	group.Go(func() error { return d.Run(ctx) })
 	group.Go(func() error {
-		return runPart(ctx, persist, daemon.Report, func() error { return s.Source.Follow(ctx, daemon, reload) })
+		return runPart(ctx, persist, d.Report, func() error { return s.Source.Follow(ctx, d, reload) })
 	})
 	if s.MetricsAddress != "" {
 		report := func(err error) { log.Error("no metrics yet", "error", err) }
 		group.Go(func() error {
-			return runPart(ctx, persist, report, func() error { return metrics.Serve(ctx, s.MetricsAddress, s.Config, daemon, s.Source) })
+			return runPart(ctx, persist, report, func() error { return metrics.Serve(ctx, s.MetricsAddress, s.Config, d, s.Source) })
 		})
 	}
 	if err := group.Wait(); err != nil {

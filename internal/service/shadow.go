@@ -8,6 +8,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
 
@@ -21,14 +22,14 @@ type Shadow struct {
 	// has nothing new.
 	Interval, Resync time.Duration
 	// Report gets each difference once, and Warn each new policy's notices.
-	Report func(firewall.Difference) error
+	Report func(report.Difference) error
 	Warn   func([]string)
 
 	policy    *policy.Policy
 	compared  time.Time
-	suspected []firewall.Difference
+	suspected []report.Difference
 	settled   bool
-	reported  map[firewall.Difference]bool
+	reported  map[report.Difference]bool
 }
 
 // Run works until ctx ends.
@@ -89,8 +90,8 @@ func (s *Shadow) compare(ctx context.Context) error {
 }
 
 // reportConfirmed returns the differences that the last comparison found too, and reports the new ones.
-func (s *Shadow) reportConfirmed(found []firewall.Difference) (map[firewall.Difference]bool, error) {
-	confirmed := map[firewall.Difference]bool{}
+func (s *Shadow) reportConfirmed(found []report.Difference) (map[report.Difference]bool, error) {
+	confirmed := map[report.Difference]bool{}
 	for _, d := range found {
 		if confirmed[d] || !slices.Contains(s.suspected, d) {
 			continue

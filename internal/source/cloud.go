@@ -11,8 +11,9 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
@@ -32,7 +33,7 @@ type Cloud struct {
 }
 
 // Kind implements [Source].
-func (*Cloud) Kind() firewall.Source { return firewall.Neutron }
+func (*Cloud) Kind() state.Source { return state.Neutron }
 
 // Check reads the files that say how to reach Neutron. Trouble with the bus is no reason not to start.
 func (c *Cloud) Check() error {
@@ -85,7 +86,7 @@ func (c *Cloud) Read(ctx context.Context, portIDs func() ([]string, error)) (*po
 }
 
 // Follow implements [Source].
-func (c *Cloud) Follow(ctx context.Context, daemon *firewall.Daemon, reload <-chan os.Signal) error {
+func (c *Cloud) Follow(ctx context.Context, daemon *daemon.Daemon, reload <-chan os.Signal) error {
 	client, err := c.open()
 	if err != nil {
 		return err

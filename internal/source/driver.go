@@ -9,8 +9,9 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
@@ -23,7 +24,7 @@ type Driver struct {
 }
 
 // Kind implements [Source].
-func (Driver) Kind() firewall.Source { return firewall.Driver }
+func (Driver) Kind() state.Source { return state.Driver }
 
 // Check implements [Source].
 func (d Driver) Check() error {
@@ -37,7 +38,7 @@ func (Driver) Read(context.Context, func() ([]string, error)) (*policy.Policy, e
 }
 
 // Follow implements [Source].
-func (d Driver) Follow(ctx context.Context, daemon *firewall.Daemon, _ <-chan os.Signal) error {
+func (d Driver) Follow(ctx context.Context, daemon *daemon.Daemon, _ <-chan os.Signal) error {
 	uid, err := d.OwnersID()
 	if err != nil {
 		return err

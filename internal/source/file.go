@@ -7,15 +7,17 @@ import (
 	"os"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // File is the path of a policy file, or of a directory of them.
 type File string
 
 // Kind implements [Source].
-func (File) Kind() firewall.Source { return firewall.File }
+func (File) Kind() state.Source { return state.File }
 
 // Check passes a file that is missing, which may yet come.
 func (f File) Check() error {
@@ -35,7 +37,7 @@ func (f File) Read(context.Context, func() ([]string, error)) (*policy.Policy, e
 }
 
 // Follow implements [Source].
-func (f File) Follow(ctx context.Context, daemon *firewall.Daemon, reload <-chan os.Signal) error {
+func (f File) Follow(ctx context.Context, daemon *daemon.Daemon, reload <-chan os.Signal) error {
 	policyfile.Follow(ctx, string(f), reload, daemon)
 	return nil
 }

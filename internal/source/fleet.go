@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/fleet"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // Fleet is one policy for many hosts, in etcd.
@@ -19,7 +24,7 @@ type Fleet struct {
 }
 
 // Kind implements [Source].
-func (Fleet) Kind() firewall.Source { return firewall.Fleet }
+func (Fleet) Kind() state.Source { return state.Fleet }
 
 // Check passes a cluster that is away.
 func (f Fleet) Check() error {
@@ -44,9 +49,9 @@ func (f Fleet) Read(ctx context.Context, _ func() ([]string, error)) (*policy.Po
 }
 
 // Follow implements [Source].
-func (f Fleet) Follow(ctx context.Context, daemon *firewall.Daemon, reload <-chan os.Signal) error {
+func (f Fleet) Follow(ctx context.Context, daemon *daemon.Daemon, reload <-chan os.Signal) error {
 	if f.ID == "" {
-		systemID, err := daemon.SystemID(ctx)
+		systemID, err := awaitSystemID(ctx, f.Config)
 		if err != nil {
 			return nil //nolint:nilerr // It fails only when ctx ends.
 		}
@@ -61,4 +66,21 @@ func (f Fleet) Follow(ctx context.Context, daemon *firewall.Daemon, reload <-cha
 	f.Config.Log.Info("following the fleet", "prefix", f.Cluster.Prefix, "host_id", f.ID)
 	f.Member.Follow(ctx, daemon, reload)
 	return nil
+}
+
+// awaitSystemID returns the switch's external_ids:system-id. It waits for a switch that is not there, until ctx ends.
+func awaitSystemID(ctx context.Context, config firewall.Config) (string, error) {
+	read := func() (string, error) {
+		host, err := firewall.Open(ctx, config)
+		if err != nil {
+			return "", err // The daemon's status has it too.
+		}
+		defer host.Close()
+		view, err := host.Bridge.View()
+		if err != nil {
+			return "", err
+		}
+		return view.SystemID, nil
+	}
+	return backoff.Retry(ctx, read, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0))
 }

@@ -6,8 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/internal/osloconf"
 	"github.com/ovsfw/ovsfw/internal/source"
 )
@@ -42,12 +43,12 @@ func (d Doctor) examineAgent(r *Report) {
 	}
 	const mend = "name the agent's files with --agent-config"
 	if len(paths) == 0 {
-		r.add("agent", Warning, mend, "Neutron's agent manages the bridge, and its settings were not found")
+		r.add("agent", report.Warning, mend, "Neutron's agent manages the bridge, and its settings were not found")
 		return
 	}
 	config, err := osloconf.Load(paths...)
 	if err != nil {
-		r.add("agent", Failure, mend, "%v", err)
+		r.add("agent", report.Failure, mend, "%v", err)
 		return
 	}
 	d.examineFirewallDriver(r, config)
@@ -62,26 +63,26 @@ func (d Doctor) examineFirewallDriver(r *Report, config *osloconf.Config) {
 	}
 	switch {
 	case is("iptables"):
-		r.add("agent", Failure, "set firewall_driver = openvswitch and restart the agent, which deletes the iptables rules; take over from there",
+		r.add("agent", report.Failure, "set firewall_driver = openvswitch and restart the agent, which deletes the iptables rules; take over from there",
 			"the agent filters with iptables (firewall_driver = %s), and those rules would stay", driver)
-	case is("ovsfw") && d.Source != nil && d.Source.Kind() != firewall.Driver:
-		r.add("agent", Failure, "run the daemon with --driver-socket, or set firewall_driver = noop", "the agent would wait for a driver socket that nobody serves")
+	case is("ovsfw") && d.Source != nil && d.Source.Kind() != state.Driver:
+		r.add("agent", report.Failure, "run the daemon with --driver-socket, or set firewall_driver = noop", "the agent would wait for a driver socket that nobody serves")
 	case is("ovsfw"):
-		r.add("agent", OK, "", "the agent has ovsfw's driver")
+		r.add("agent", report.OK, "", "the agent has ovsfw's driver")
 	case is("openvswitch"):
-		r.add("agent", OK, "", "the agent has Neutron's own driver, from which ovsfw can take over")
-	case (driver == "" || is("noop")) && d.Config.Source == firewall.Driver:
-		r.add("agent", Warning, "set firewall_driver = ovsfw", "the agent has no firewall driver, and would send the daemon nothing")
+		r.add("agent", report.OK, "", "the agent has Neutron's own driver, from which ovsfw can take over")
+	case (driver == "" || is("noop")) && d.Config.Source == state.Driver:
+		r.add("agent", report.Warning, "set firewall_driver = ovsfw", "the agent has no firewall driver, and would send the daemon nothing")
 	case driver == "" || is("noop"):
-		r.add("agent", OK, "", "the agent has no firewall driver, as the watcher wants it")
+		r.add("agent", report.OK, "", "the agent has no firewall driver, as the watcher wants it")
 	default:
-		r.add("agent", Warning, "go back to firewall_driver = openvswitch first", "ovsfw does not know the firewall driver %s", driver)
+		r.add("agent", report.Warning, "go back to firewall_driver = openvswitch first", "ovsfw does not know the firewall driver %s", driver)
 	}
 }
 
 func (d Doctor) examineSettings(r *Report, config *osloconf.Config) {
 	if bridge, _ := config.String("ovs", "integration_bridge"); cmp.Or(bridge, "br-int") != d.Config.Bridge {
-		r.add("agent", Failure, "give --bridge "+cmp.Or(bridge, "br-int"), "the agent's VMs are not on %s", d.Config.Bridge)
+		r.add("agent", report.Failure, "give --bridge "+cmp.Or(bridge, "br-int"), "the agent's VMs are not on %s", d.Config.Bridge)
 	}
 	isSetTo := func(section, key string, value bool) bool {
 		_, set := config.String(section, key)
@@ -89,27 +90,27 @@ func (d Doctor) examineSettings(r *Report, config *osloconf.Config) {
 		return set && err == nil && got == value
 	}
 	if isSetTo("agent", "drop_flows_on_start", true) {
-		r.add("agent", Warning, "set drop_flows_on_start = false", "the agent deletes all flows whenever it starts, which interrupts traffic")
+		r.add("agent", report.Warning, "set drop_flows_on_start = false", "the agent deletes all flows whenever it starts, which interrupts traffic")
 	}
 	if isSetTo("securitygroup", "enable_security_group", false) {
-		r.add("agent", Warning, "set enable_security_group = true",
+		r.add("agent", report.Warning, "set enable_security_group = true",
 			"security groups are off for the agent: it would tell ovsfw's driver nothing, and the watcher would begin to enforce them")
 	}
 	switch from := d.Source.(type) {
 	case *source.Cloud:
 		if timeout, _ := config.String("ovs", "of_connect_timeout"); timeout == "" {
-			r.add("agent", Warning, "set of_connect_timeout = 30 under [ovs]",
+			r.add("agent", report.Warning, "set of_connect_timeout = 30 under [ovs]",
 				"if the daemon dies, the agent goes on reporting to Neutron for another 5 minutes")
 		}
 		// The driver passes these on itself.
 		for _, text := range config.List("securitygroup", "permitted_ethertypes") {
 			if ethertype, err := policy.ParseEthertype(text); err == nil && !slices.Contains(from.Settings.PermittedEthertypes, ethertype) {
-				r.add("agent", Warning, "give --permitted-ethertypes "+text, "the agent permits the ethertype %s, and the watcher would drop it", text)
+				r.add("agent", report.Warning, "give --permitted-ethertypes "+text, "the agent permits the ethertype %s, and the watcher would drop it", text)
 			}
 		}
 	case *source.Driver:
 		if socket, _ := config.String("ovsfw", "socket"); cmp.Or(socket, defaultDriverSocket) != from.Socket {
-			r.add("socket", Warning, "set socket under [ovsfw], unless the agent's container has it there",
+			r.add("socket", report.Warning, "set socket under [ovsfw], unless the agent's container has it there",
 				"the agent looks for the socket at %s, and not at %s", cmp.Or(socket, defaultDriverSocket), from.Socket)
 		}
 	}
@@ -119,12 +120,12 @@ func (r *Report) examineExtensions(names []string) {
 	for _, name := range names {
 		switch why, known := extensions[name]; {
 		case !known:
-			r.add("extensions", Warning, `watch "fwctl status", which names any flow that does harm`, "ovsfw is not tested beside the extension %s", name)
+			r.add("extensions", report.Warning, `watch "fwctl status", which names any flow that does harm`, "ovsfw is not tested beside the extension %s", name)
 		case why != "":
-			r.add("extensions", Failure, `take it out of the agent's "extensions", or leave this host to Neutron's driver`,
+			r.add("extensions", report.Failure, `take it out of the agent's "extensions", or leave this host to Neutron's driver`,
 				"the extension %s does not work beside ovsfw: %s", name, why)
 		default:
-			r.add("extensions", OK, "", "the extension %s works beside ovsfw", name)
+			r.add("extensions", report.OK, "", "the extension %s works beside ovsfw", name)
 		}
 	}
 }

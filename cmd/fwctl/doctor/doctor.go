@@ -14,14 +14,9 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/internal/source"
-)
-
-// The levels of a finding.
-const (
-	OK      = "ok"
-	Warning = "warning"
-	Failure = "failure"
 )
 
 // Doctor looks at one bridge, as the daemon would use it.
@@ -39,12 +34,12 @@ type Doctor struct {
 // Report is all that the doctor found.
 type Report struct {
 	// Ready is set if no finding is a failure.
-	Ready    bool               `json:"ready"`
-	Findings []firewall.Finding `json:"findings"`
+	Ready    bool             `json:"ready"`
+	Findings []report.Finding `json:"findings"`
 }
 
 func (r *Report) add(check, level, mend, format string, args ...any) {
-	r.Findings = append(r.Findings, firewall.Finding{Check: check, Level: level, Message: fmt.Sprintf(format, args...), Mend: mend})
+	r.Findings = append(r.Findings, report.Finding{Check: check, Level: level, Message: fmt.Sprintf(format, args...), Mend: mend})
 }
 
 // Examine goes on after a failure wherever it can, so that one run shows all that must be mended.
@@ -56,7 +51,7 @@ func (d Doctor) Examine(ctx context.Context) *Report {
 		d.examineAgent(r)
 	}
 	if d.UntriedSource != "" {
-		r.add("policy", Warning, "give the doctor the flags and variables that the service has", "the service's source (%s) was not tried", d.UntriedSource)
+		r.add("policy", report.Warning, "give the doctor the flags and variables that the service has", "the service's source (%s) was not tried", d.UntriedSource)
 	}
 	switch from := d.Source.(type) {
 	case *source.Cloud:
@@ -64,46 +59,49 @@ func (d Doctor) Examine(ctx context.Context) *Report {
 	case *source.Driver:
 		r.examineDriverSocket(ctx, from)
 	}
-	r.Ready = !slices.ContainsFunc(r.Findings, func(f firewall.Finding) bool { return f.Level == Failure })
+	r.Ready = !slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Level == report.Failure })
 	return r
 }
 
 func (d Doctor) examineBridge(ctx context.Context, r *Report) (besideAgent bool) {
 	host, err := firewall.Open(ctx, d.Config)
 	if err != nil {
-		r.add("switch", Failure, "run as root where Open vSwitch runs; --bridge and OVS_RUNDIR say where to look", "%v", err)
+		r.add("switch", report.Failure, "run as root where Open vSwitch runs; --bridge and OVS_RUNDIR say where to look", "%v", err)
 		d.readPolicy(ctx, r, func() ([]string, error) { return nil, nil })
 		return false
 	}
 	defer host.Close()
-	findings, besideAgent, err := host.Examine(ctx, d.readPolicy(ctx, r, host.PortIDs))
-	r.Findings = append(r.Findings, findings...)
+	found, err := host.Examine(ctx, d.readPolicy(ctx, r, host.PortIDs))
+	if found != nil {
+		r.Findings = append(r.Findings, found.Findings...)
+		besideAgent = found.BesideAgent
+	}
 	r.examineNetworkTools(os.DirFS("/etc"), d.Config.Bridge, host.IsSecure())
 	if err != nil {
-		r.add("switch", Failure, "mend that, and ask again", "the bridge could not be examined: %v", err)
+		r.add("switch", report.Failure, "mend that, and ask again", "the bridge could not be examined: %v", err)
 	}
 	return besideAgent
 }
 
 // readPolicy returns the source's policy, or without one that can be asked, the last good one or nil.
 func (d Doctor) readPolicy(ctx context.Context, r *Report, portIDs func() ([]string, error)) *policy.Policy {
-	if d.Source == nil || d.Source.Kind() == firewall.Driver {
+	if d.Source == nil || d.Source.Kind() == state.Driver {
 		last, err := firewall.LastGood(ctx, d.Config)
-		if err != nil && !errors.Is(err, firewall.ErrNoPolicy) {
-			r.add("state", Warning, "the daemon writes it anew from its source", "the last good policy cannot be read: %v", err)
+		if err != nil && !errors.Is(err, state.ErrNoPolicy) {
+			r.add("state", report.Warning, "the daemon writes it anew from its source", "the last good policy cannot be read: %v", err)
 		}
 		return last
 	}
 	check, mend := "policy", `mend it; "fwctl check" needs no switch`
-	if d.Source.Kind() == firewall.Neutron {
+	if d.Source.Kind() == state.Neutron {
 		check, mend = "credentials", `give ovsfw a cloud with the admin role, in which "openstack port list" shows this host's ports`
 	}
 	p, err := d.Source.Read(ctx, portIDs)
 	if err != nil {
-		r.add(check, Failure, mend, "%v", err)
+		r.add(check, report.Failure, mend, "%v", err)
 		return nil
 	}
-	r.add(check, OK, "", "the source shows %d ports and %d security groups", len(p.Ports), len(p.SecurityGroups))
+	r.add(check, report.OK, "", "the source shows %d ports and %d security groups", len(p.Ports), len(p.SecurityGroups))
 	return p
 }
 
@@ -115,17 +113,17 @@ func (r *Report) examineStateDir(dir string) {
 		err = unix.Access(nearest, unix.W_OK)
 	}
 	if err != nil {
-		r.add("state", Failure, "run as root, or name another with --state-dir", "the state directory %s cannot be written: %v", dir, err)
+		r.add("state", report.Failure, "run as root, or name another with --state-dir", "the state directory %s cannot be written: %v", dir, err)
 	}
 }
 
 func (r *Report) examineBus(ctx context.Context, cloud *source.Cloud) {
 	switch broker, err := cloud.TryBus(ctx); {
 	case err != nil:
-		r.add("bus", Warning, "mend the transport URL, or do without it", "the watcher would poll, as the message bus fails: %v", err)
+		r.add("bus", report.Warning, "mend the transport URL, or do without it", "the watcher would poll, as the message bus fails: %v", err)
 	case broker == "":
-		r.add("bus", OK, "", "no message bus is named, so the watcher will poll")
+		r.add("bus", report.OK, "", "no message bus is named, so the watcher will poll")
 	default:
-		r.add("bus", OK, "", "the message bus at %s has Neutron's exchanges", broker)
+		r.add("bus", report.OK, "", "the message bus at %s has Neutron's exchanges", broker)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // A networkTool sets a bridge's fail mode anew at each reload. A change of the fail mode clears the flows.
@@ -40,13 +42,13 @@ func (r *Report) examineNetworkTools(etc fs.FS, bridge string, isSecure bool) {
 		switch {
 		case !manages:
 		case isSecure && !secure:
-			r.add("network", Failure, fmt.Sprintf(tool.recipe, bridge),
+			r.add("network", report.Failure, fmt.Sprintf(tool.recipe, bridge),
 				"%s would take fail_mode=secure off %s at its next reload, and the bridge would forward unfiltered for a moment", tool.name, bridge)
 		case !isSecure && secure:
-			r.add("network", Warning, "reload it at a quiet time",
+			r.add("network", report.Warning, "reload it at a quiet time",
 				"%s will give %s fail_mode=secure at its next reload, and the bridge will forward nothing for a moment", tool.name, bridge)
 		default:
-			r.add("network", OK, "", "a reload of %s leaves the flows of %s alone", tool.name, bridge)
+			r.add("network", report.OK, "", "a reload of %s leaves the flows of %s alone", tool.name, bridge)
 		}
 	}
 }
