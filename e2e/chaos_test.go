@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
-	"github.com/ovsfw/ovsfw/internal/rootsocket"
+	"github.com/ovsfw/ovsfw/firewall/socket"
 )
 
 // chaos is a daemon under traffic, whose state directory is a small disk of its own.
@@ -194,7 +194,7 @@ func TestResourcesStayFlatOverManyEdits(t *testing.T) {
 // liveHeap has the daemon collect its garbage, twice for what pools hold, and returns the bytes that remain.
 func (h *host) liveHeap() (bytes float64) {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return rootsocket.Dial(ctx, h.StateDir()+"/br-int.sock")
+		return socket.DialPrivate(ctx, h.StateDir()+"/br-int.sock")
 	}
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
 	for range 2 {

@@ -1,5 +1,6 @@
-// Package firewall brings an Open vSwitch bridge to a policy, once or for good, and answers
-// questions about it. It is the front of the packages under internal, which docs/architecture.md shows.
+// Package firewall is the only code that changes a bridge. Apply, the daemon, the standby and remove all go
+// through one transaction, [Enforcer.Run], and then [Sweep]. The commands that run once start at [Host], or at
+// an order such as [Block]. docs/architecture.md shows how the packages below fit together.
 package firewall
 
 import (
@@ -10,9 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -61,11 +61,11 @@ func (c Config) Choices() state.Record {
 
 // Check returns a [PolicyError] for a policy that no bridge with all of its ports could enforce.
 func Check(p *policy.Policy) error {
-	if err := change.Validate(p); err != nil {
+	if err := plan.Validate(p); err != nil {
 		return err
 	}
-	if faults := binding.Faults(p, binding.Options{LastZone: 65535}); len(faults) > 0 {
-		return &change.PolicyError{Faults: faults}
+	if faults := plan.Faults(p, plan.BindOptions{LastZone: 65535}); len(faults) > 0 {
+		return &plan.PolicyError{Faults: faults}
 	}
 	return nil
 }

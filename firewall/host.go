@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/health"
 	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -16,7 +15,7 @@ import (
 // Host is a connection to a bridge, for a command that runs once. It is not safe for concurrent use.
 type Host struct {
 	inspect.Inspector
-	config Config
+	Config Config
 }
 
 // Open connects to the bridge, and changes nothing.
@@ -40,7 +39,7 @@ func (h *Host) Close() { h.Bridge.Close() }
 // With a time to confirm within, the policy gives way to the one before it unless [Confirm] comes in
 // time. A daemon sees to that, and so does [AwaitConfirmation].
 func (h *Host) Apply(ctx context.Context, p *policy.Policy, confirmWithin time.Duration) (*report.Applied, error) {
-	result, cleared, err := enforce.ApplyOnTrial(ctx, h.Bridge, h.Place, h.Choices.With(p), confirmWithin)
+	result, cleared, err := ApplyOnTrial(ctx, h.Bridge, h.Place, h.Choices.With(p), confirmWithin)
 	if err != nil {
 		return nil, err
 	}
@@ -58,14 +57,14 @@ func (h *Host) Apply(ctx context.Context, p *policy.Policy, confirmWithin time.D
 // Remove takes ovsfw's flows, flags, zones and stored policy off the bridge, which then forwards
 // unfiltered. It returns the number of flows deleted.
 func (h *Host) Remove(ctx context.Context) (int, error) {
-	return enforce.Remove(ctx, h.Bridge, h.Place)
+	return Remove(ctx, h.Bridge, h.Place)
 }
 
 // StepAside goes on enforcing the last good policy from other tables, so that Neutron's driver can
 // fill its own without disturbing traffic. That driver is in charge once the agent has cleaned the
 // bridge, or after [Host.Remove].
 func (h *Host) StepAside(ctx context.Context) error {
-	return enforce.StepAside(ctx, h.Bridge, h.Place)
+	return StepAside(ctx, h.Bridge, h.Place)
 }
 
 // PortIDs returns the iface-id of each interface on the bridge, sorted.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/control"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
@@ -49,7 +48,7 @@ func carryAlone(ctx context.Context, config Config, order overlay.Order) (report
 		return report.Ordered{}, err
 	}
 	defer b.Close()
-	record, err := enforce.Carry(ctx, b, config.Place(), order)
+	record, err := CarryOrder(ctx, b, config.Place(), order)
 	if err != nil {
 		return report.Ordered{}, err
 	}

@@ -8,9 +8,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/control"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
-	"github.com/ovsfw/ovsfw/firewall/standby"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
@@ -31,7 +29,7 @@ func Restore(ctx context.Context, config Config) (restored bool, err error) {
 			restored, mayPass = err == nil, errors.Is(err, state.ErrHeld)
 		}
 		switch {
-		case err == nil, errors.Is(err, enforce.ErrLeftAlone), errors.Is(err, state.ErrNoPolicy) && !config.Place().Store().Exists():
+		case err == nil, errors.Is(err, ErrLeftAlone), errors.Is(err, state.ErrNoPolicy) && !config.Place().Store().Exists():
 			return restored, nil
 		case !mayPass || ctx.Err() != nil || time.Since(start) > restorePatience:
 			return false, err
@@ -48,7 +46,7 @@ func restoreAlone(ctx context.Context, config Config) error {
 		return err
 	}
 	defer b.Close()
-	return enforce.Restore(ctx, b, config.Place())
+	return RestoreAfterStart(ctx, b, config.Place())
 }
 
 // StandBy keeps each bridge of the state directory at its last good policy for as long as it has no daemon,
@@ -57,7 +55,7 @@ func StandBy(ctx context.Context, config Config, only bool) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	known := map[string]bool{}
-	for look := time.Tick(standby.Pause); ; {
+	for look := time.Tick(standbyPause); ; {
 		bridges, _ := Bridges(config) // A directory that cannot be read has no policy to keep.
 		for _, b := range bridges {
 			if known[b.Bridge] || only && b.Bridge != config.Bridge {
@@ -65,10 +63,10 @@ func StandBy(ctx context.Context, config Config, only bool) {
 			}
 			known[b.Bridge] = true
 			running.Go(func() {
-				standby.Run(ctx, standby.Config{
-					Place: b.Place(), Log: config.Log.With("bridge", b.Bridge), AgentGrace: standby.AgentGrace,
+				RunStandby(ctx, StandbyConfig{
+					Place: b.Place(), Log: config.Log.With("bridge", b.Bridge), AgentGrace: AgentGrace,
 					DaemonRuns: func() bool { return control.IsRunning(ctx, b.Place()) },
-					Connect: func(ctx context.Context, wake func()) (enforce.Switch, error) {
+					Connect: func(ctx context.Context, wake func()) (Switch, error) {
 						return bridge.Open(ctx, b.RunDir, b.Bridge, wake)
 					},
 				})

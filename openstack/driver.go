@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/rootsocket"
+	"github.com/ovsfw/ovsfw/firewall/socket"
 )
 
 // driverRoute carries version 1 of the protocol, which docs/openstack.md describes.
@@ -67,7 +67,7 @@ func ServeDriver(path string, settings policy.Settings, enforcer Enforcer) (stop
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, fmt.Sprintf("this fwctl serves only %q; upgrade it before the driver", driverRoute), http.StatusNotFound)
 	})
-	return rootsocket.Serve(path, routes)
+	return socket.ServePrivate(path, routes)
 }
 
 // policy lays the request over the previous policy. An agent that has restarted tells its driver

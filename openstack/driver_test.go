@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/rootsocket"
+	"github.com/ovsfw/ovsfw/firewall/socket"
 )
 
 // A fakeEnforcer refuses a policy with a port named "refused".
@@ -40,9 +40,9 @@ func (e *fakeEnforcer) Current() *policy.Policy {
 
 func (*fakeEnforcer) PortIDs() []string { return nil }
 
-func post(t *testing.T, socket, route, body string) (status int, reply string) {
+func post(t *testing.T, path, route, body string) (status int, reply string) {
 	t.Helper()
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return rootsocket.Dial(ctx, socket) }
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return socket.DialPrivate(ctx, path) }
 	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	response, err := client.Post("http://localhost"+route, "application/json", strings.NewReader(body))
 	if err != nil {
@@ -56,22 +56,22 @@ func post(t *testing.T, socket, route, body string) (status int, reply string) {
 	return response.StatusCode, string(data)
 }
 
-func serveDriver(t *testing.T) (socket string, enforcer *fakeEnforcer) {
-	socket, enforcer = filepath.Join(t.TempDir(), "driver.sock"), &fakeEnforcer{}
-	stop, err := ServeDriver(socket, policy.Settings{ConntrackLimit: 7}, enforcer)
+func serveDriver(t *testing.T) (path string, enforcer *fakeEnforcer) {
+	path, enforcer = filepath.Join(t.TempDir(), "driver.sock"), &fakeEnforcer{}
+	stop, err := ServeDriver(path, policy.Settings{ConntrackLimit: 7}, enforcer)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(stop)
-	return socket, enforcer
+	return path, enforcer
 }
 
 func TestTheDriverSocketEnforcesOnlyWholeRequests(t *testing.T) {
-	socket, enforcer := serveDriver(t)
-	if info, err := os.Stat(socket); err != nil || info.Mode().Perm() != 0o600 {
+	path, enforcer := serveDriver(t)
+	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 		t.Fatalf("the socket is %v, %v", info, err)
 	}
-	status, _ := post(t, socket, "/v1/sync", syncSeed)
+	status, _ := post(t, path, "/v1/sync", syncSeed)
 	good := enforcer.Current()
 	if status != http.StatusNoContent || len(good.Ports) != 2 || !good.Ports[1].Unfiltered || good.ConntrackLimit != 7 {
 		t.Fatalf("status %d, policy %+v", status, good)
@@ -86,7 +86,7 @@ func TestTheDriverSocketEnforcesOnlyWholeRequests(t *testing.T) {
 		{"/v2/sync", syncSeed, http.StatusNotFound, "upgrade it before the driver"},
 		{"/v1/sync", `{"trusted": ["refused"]}`, http.StatusServiceUnavailable, "refused the bundle"},
 	} {
-		status, reply := post(t, socket, test.route, test.body)
+		status, reply := post(t, path, test.route, test.body)
 		if status != test.status || !strings.Contains(reply, test.words) || enforcer.Current() != good {
 			t.Errorf("%s %q gives %d %q, or changes the policy", test.route, test.body, status, reply)
 		}
@@ -94,8 +94,8 @@ func TestTheDriverSocketEnforcesOnlyWholeRequests(t *testing.T) {
 }
 
 func TestTheDriversBadEthertypesAreSkipped(t *testing.T) {
-	socket, enforcer := serveDriver(t)
-	post(t, socket, "/v1/sync", `{"permitted_ethertypes": ["0x0800", "junk", "0x88cc"]}`)
+	path, enforcer := serveDriver(t)
+	post(t, path, "/v1/sync", `{"permitted_ethertypes": ["0x0800", "junk", "0x88cc"]}`)
 	p := enforcer.Current()
 	if len(p.PermittedEthertypes) != 1 || p.PermittedEthertypes[0] != 0x88cc || len(p.Notices) != 2 {
 		t.Errorf("got %+v", p)

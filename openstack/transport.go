@@ -10,8 +10,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-
-	"github.com/ovsfw/ovsfw/internal/osloconf"
 )
 
 // Bus is Neutron's RabbitMQ.
@@ -34,9 +32,9 @@ var startsAsURL = regexp.MustCompile(`^\s*[\w+]+://`)
 // transport_url and TLS options. Its errors never cite the text, which holds a password.
 func ParseBus(text string) (*Bus, error) {
 	if startsAsURL.MatchString(text) {
-		return parseTransportURL(text, &osloconf.Config{})
+		return parseTransportURL(text, &OsloConfig{})
 	}
-	config, err := osloconf.Parse(text)
+	config, err := ParseOsloConfig(text)
 	if err != nil {
 		return nil, fmt.Errorf("neither a transport URL nor a neutron.conf: %w", err)
 	}
@@ -47,7 +45,7 @@ func ParseBus(text string) (*Bus, error) {
 	return parseTransportURL(transportURL, config)
 }
 
-func parseTransportURL(text string, config *osloconf.Config) (*Bus, error) {
+func parseTransportURL(text string, config *OsloConfig) (*Bus, error) {
 	scheme, rest, _ := strings.Cut(strings.TrimSpace(text), "://")
 	if scheme != "rabbit" && scheme != "kombu" {
 		return nil, errors.New("the transport URL must look like rabbit://USER:PASSWORD@HOST:PORT,.../VHOST")
@@ -81,12 +79,12 @@ func parseTransportURL(text string, config *osloconf.Config) (*Bus, error) {
 }
 
 // busTLS returns nil if TLS is off. An option in the URL's query beats the same one in the file.
-func busTLS(query url.Values, config *osloconf.Config) (*tls.Config, error) {
+func busTLS(query url.Values, config *OsloConfig) (*tls.Config, error) {
 	option := func(key, older string) string {
 		inFile, _ := config.String(rabbitSection, key, older)
 		return cmp.Or(query.Get(key), inFile)
 	}
-	secure, ok := osloconf.ParseBool(cmp.Or(option("ssl", "rabbit_use_ssl"), "false"))
+	secure, ok := parseOsloBool(cmp.Or(option("ssl", "rabbit_use_ssl"), "false"))
 	if !ok {
 		return nil, errors.New("ssl, in the transport URL or under [" + rabbitSection + "], must be true or false")
 	}

@@ -9,7 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/migrate"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
@@ -39,7 +40,7 @@ on the host to which its VM has moved, and judges each by the policy there.`,
 		return a.withPolicy(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
 			switch {
 			case exporting:
-				_, err := host.Export(ctx, p, *export, a.stdout)
+				_, err := migrate.Export(ctx, host.Inspector, p, *export, a.stdout)
 				return err
 			case importing:
 				return a.importConnections(ctx, host, p, *file)
@@ -74,8 +75,8 @@ func (a *app) importConnections(ctx context.Context, host *firewall.Host, p *pol
 		}
 		defer in.Close()
 	}
-	imported, err := host.ImportConnections(ctx, p, in)
-	if errors.As(err, new(*change.PolicyError)) {
+	imported, err := migrate.Import(ctx, host, p, in)
+	if errors.As(err, new(*plan.PolicyError)) {
 		return fmt.Errorf("%s: %w; nothing was imported", in.Name(), err)
 	}
 	if err != nil {

@@ -7,8 +7,6 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/report"
-	"github.com/ovsfw/ovsfw/internal/service"
-	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 type daemonFlags struct {
@@ -49,7 +47,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
 	command.MarkFlagsMutuallyExclusive("shadow", "driver-socket")
 	command.MarkFlagsMutuallyExclusive("shadow", "metrics-address")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		a.config.Log = service.NewLog(a.stderr, a.output == "json")
+		a.config.Log = daemon.NewLog(a.stderr, a.output == "json")
 		f.cloud.Watch.Log = a.config.Log
 		from, err := f.configure(&a.config)
 		if err != nil {
@@ -61,14 +59,14 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
 		if f.shadow {
 			return a.newShadow(f, from).Run(command.Context())
 		}
-		return service.Service{
+		return daemon.Service{
 			Config: a.config, Options: f.options, Source: from, MetricsAddress: f.metricsAddress, Version: buildVersion(),
 		}.Run(command.Context())
 	}
 	return command
 }
 
-func (a *app) newShadow(f *daemonFlags, from source.Source) *service.Shadow {
+func (a *app) newShadow(f *daemonFlags, from daemon.Source) *daemon.Shadow {
 	a.streaming = true
 	report := func(d report.Difference) error {
 		return a.print(d, func(out page) {
@@ -76,7 +74,7 @@ func (a *app) newShadow(f *daemonFlags, from source.Source) *service.Shadow {
 				"DIFFERS:", d.Port, d.Direction, d.Packet, d.Switch, d.Policy, d.Reason)
 		})
 	}
-	return &service.Shadow{
+	return &daemon.Shadow{
 		Config: a.config, Source: from, Interval: f.cloud.Watch.Interval, Resync: f.options.Resync, Report: report, Warn: a.warn,
 	}
 }

@@ -8,8 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ovsfw/ovsfw/internal/printable"
-	"github.com/ovsfw/ovsfw/internal/unitenv"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 var (
@@ -26,7 +25,7 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 	if command.Name() == "daemon" { // Its unit hands it all. An instance must not take the main service's.
 		return nil
 	}
-	settings, err := unitenv.Main()
+	settings, err := mainUnitSettings()
 	service := serviceFlags(settings, err, a.warn)
 	a.settings, a.config.RunDir = settings, cmp.Or(settings.Get("OVS_RUNDIR"), a.config.RunDir)
 	given, bridge := command.Flags(), cmp.Or(service["bridge"], settings.Variable("FWCTL_BRIDGE"), "br-int")
@@ -35,7 +34,7 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 	}
 	stateDir := cmp.Or(settings.Override("FWCTL_STATE_DIR"), service["state-dir"], settings.Variable("FWCTL_STATE_DIR"))
 	// The main service's bridge is br-int until somebody edits it, so an instance's files count first.
-	instance, err := unitenv.Instance(a.config.Bridge)
+	instance, err := instanceSettings(a.config.Bridge)
 	if own := serviceFlags(instance, err, a.warn); len(own) > 0 {
 		service, stateDir = own, cmp.Or(instance.Override("FWCTL_STATE_DIR"), own["state-dir"], instance.Variable("FWCTL_STATE_DIR"))
 	} else if a.config.Bridge != bridge {
@@ -60,13 +59,13 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 			}
 		}
 	}
-	fmt.Fprintf(a.stderr, "using the service's policy, %s\n", printable.Escape(service["file"]))
+	fmt.Fprintf(a.stderr, "using the service's policy, %s\n", report.Escape(service["file"]))
 	return nil
 }
 
 // serviceFlags returns the flags with which a service runs the daemon. Settings that cannot be read
 // get a warning: they must not stop a command that is typed to mend an outage.
-func serviceFlags(settings unitenv.Settings, readErr error, warn func([]string)) map[string]string {
+func serviceFlags(settings unitSettings, readErr error, warn func([]string)) map[string]string {
 	flags := map[string]string{}
 	arguments, err := settings.Arguments()
 	if err = cmp.Or(readErr, err); err != nil {

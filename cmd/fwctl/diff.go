@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policy/diff"
-	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 func (a *app) diffCommand() *cobra.Command {
@@ -28,8 +28,8 @@ difference, and neither are descriptions, tests or what is logged.`,
 		if paths[0] == "-" && paths[1] == "-" {
 			return usagef("only one of the policies can come from standard input")
 		}
-		old, oldErr := source.File(paths[0]).Read(command.Context(), nil)
-		next, nextErr := source.File(paths[1]).Read(command.Context(), nil)
+		old, oldErr := daemon.FileSource(paths[0]).Read(command.Context(), nil)
+		next, nextErr := daemon.FileSource(paths[1]).Read(command.Context(), nil)
 		if err := errors.Join(oldErr, nextErr); err != nil {
 			return err
 		}

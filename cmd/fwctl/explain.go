@@ -12,7 +12,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
-	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 func (a *app) explainCommand() *cobra.Command {
@@ -69,7 +68,7 @@ func (*portFlag) Type() string     { return "uint16" }
 func (f *portFlag) Set(text string) error {
 	number, err := strconv.ParseUint(text, 0, 16)
 	if err != nil {
-		return errors.New(cmp.Or(question.ServiceHint(text), "a port is a number from 0 to 65535"))
+		return errors.New(cmp.Or(policy.ServiceHint(text), "a port is a number from 0 to 65535"))
 	}
 	*f = portFlag(number)
 	return nil

@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
+	"github.com/ovsfw/ovsfw/firewall/migrate"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
-	"github.com/ovsfw/ovsfw/internal/libvirt"
-	"github.com/ovsfw/ovsfw/internal/printable"
-	"github.com/ovsfw/ovsfw/internal/source"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
@@ -41,7 +41,7 @@ func (a *app) checkCommand() *cobra.Command {
 	_ = command.MarkFlagRequired("file")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		report := checkReport{Errors: []string{}, Warnings: []string{}}
-		p, err := source.File(path).Read(command.Context(), nil)
+		p, err := daemon.FileSource(path).Read(command.Context(), nil)
 		if err == nil {
 			err = firewall.Check(p)
 		}
@@ -80,7 +80,7 @@ replies of Neutron's API. "-", or no FILE at all, is standard input.`,
 		}
 		var importer openstack.Importer
 		for _, name := range names {
-			data, err := source.ReadInput(name)
+			data, err := daemon.ReadInput(name)
 			if err != nil {
 				return err
 			}
@@ -151,14 +151,14 @@ are heard to use, and notes on what it would cut.`,
 }
 
 func (a *app) printStarter(ctx context.Context, host *firewall.Host, listen time.Duration) error {
-	starter, err := host.Starter(ctx, listen, libvirt.Names(libvirt.StatusDir))
+	starter, err := host.Starter(ctx, listen, migrate.DomainNames(migrate.LibvirtStatusDir))
 	if err != nil {
 		return err
 	}
 	a.warn(starter.Notes) // The file is usually on its way to a disk, unread.
 	comment := ""
 	for _, note := range starter.Notes {
-		comment += "# " + printable.Escape(note) + "\n"
+		comment += "# " + report.Escape(note) + "\n"
 	}
 	return a.printPolicy(starter.Policy, comment)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/fleet"
-	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 func addEtcdFlags(flags *pflag.FlagSet, cluster *fleet.Cluster, purpose string) {
@@ -92,7 +92,7 @@ host is a canary, the policy is withdrawn.`,
 			return usagef("--canary needs a host")
 		}
 		ctx := command.Context()
-		p, err := source.File(path).Read(ctx, nil)
+		p, err := daemon.FileSource(path).Read(ctx, nil)
 		if err == nil {
 			err = firewall.Check(p)
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/ovsfw/ovsfw/internal/libvirt"
-	"github.com/ovsfw/ovsfw/internal/service"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
+	"github.com/ovsfw/ovsfw/firewall/migrate"
 )
 
 func (a *app) hookCommand() *cobra.Command {
@@ -26,7 +26,7 @@ $FWCTL_TRANSIT_DIR, or else the directory of its first disk. The hook logs to th
 journal as ovsfw-hook, and prints nothing, since libvirt would take that for XML.`,
 		Args: cobra.RangeArgs(2, 4),
 		RunE: func(command *cobra.Command, args []string) error {
-			a.config.Log = service.NewHookLog(a.stderr)
+			a.config.Log = daemon.NewHookLog(a.stderr)
 			if err := a.runLibvirtHook(command, args[0], args[1]); err != nil {
 				a.config.Log.Error("the connections cannot follow the domain", "domain", args[0], "event", args[1], "error", err)
 				return errReported
@@ -40,25 +40,25 @@ journal as ovsfw-hook, and prints nothing, since libvirt would take that for XML
 they are in place when the domain resumes. ovsfw-departures.path runs this.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			a.config.Log = service.NewHookLog(a.stderr)
+			a.config.Log = daemon.NewHookLog(a.stderr)
 			hook, err := a.libvirtHook()
 			if err != nil {
 				return err
 			}
-			return hook.SendAhead(command.Context(), libvirt.StatusDir)
+			return hook.SendAhead(command.Context(), migrate.LibvirtStatusDir)
 		},
 	})
 	return hook
 }
 
-func (a *app) libvirtHook() (libvirt.Hook, error) {
+func (a *app) libvirtHook() (migrate.Hook, error) {
 	host, err := os.Hostname()
-	return libvirt.Hook{Config: a.config, Dir: a.settings.Get("FWCTL_TRANSIT_DIR"), Host: host}, err
+	return migrate.Hook{Config: a.config, Dir: a.settings.Get("FWCTL_TRANSIT_DIR"), Host: host}, err
 }
 
 func (a *app) runLibvirtHook(command *cobra.Command, name, event string) error {
 	var description bytes.Buffer
-	domain, err := libvirt.Parse(io.TeeReader(command.InOrStdin(), &description))
+	domain, err := migrate.ParseDomain(io.TeeReader(command.InOrStdin(), &description))
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (a *app) runLibvirtHook(command *cobra.Command, name, event string) error {
 		return err
 	}
 	hook.Detach = func() error {
-		return startDetached(description.Bytes(), "hook", "libvirt", "--state-dir", a.config.StateDir, "--", name, libvirt.Receive)
+		return startDetached(description.Bytes(), "hook", "libvirt", "--state-dir", a.config.StateDir, "--", name, migrate.Receive)
 	}
 	return hook.Handle(command.Context(), event, domain)
 }

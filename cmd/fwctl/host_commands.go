@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/internal/service"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 )
 
 func (a *app) hostCommands() []*cobra.Command {
@@ -32,7 +32,7 @@ daemon. The package runs that as ovsfw-standby.service.`,
 	follow := command.Flags().Bool("follow", false, "keep doing so while no daemon runs, as ports, flows and the time change")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if *follow {
-			a.config.Log = service.NewLog(a.stderr, a.output == "json")
+			a.config.Log = daemon.NewLog(a.stderr, a.output == "json")
 			firewall.StandBy(command.Context(), a.config, command.Flags().Changed("bridge"))
 			return nil
 		}

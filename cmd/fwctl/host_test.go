@@ -11,8 +11,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
-	"github.com/ovsfw/ovsfw/internal/rootsocket"
 )
 
 // A host is a switch with the VMs a, b and out, and the commands that a test runs there.
@@ -126,8 +126,8 @@ func freeAddress(t *testing.T) string {
 func ask(address, method, path, body string) (status int, reply string) {
 	transport := &http.Transport{DisableKeepAlives: true}
 	if filepath.IsAbs(address) {
-		socket := address
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return rootsocket.Dial(ctx, socket) }
+		socketPath := address
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return socket.DialPrivate(ctx, socketPath) }
 		address = "fwctl"
 	}
 	request, _ := http.NewRequest(method, "http://"+address+path, strings.NewReader(body))

@@ -13,11 +13,10 @@ import (
 
 	"github.com/coreos/go-systemd/v22/journal"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
-	"github.com/ovsfw/ovsfw/internal/printable"
-	"github.com/ovsfw/ovsfw/internal/service"
-	"github.com/ovsfw/ovsfw/internal/source"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // Exit statuses.
@@ -62,14 +61,14 @@ func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int 
 		status, err = exitUsage, fmt.Errorf("%s; see %q", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath()+" --help")
 	case errors.As(err, &usage) && usage.located, errors.As(err, new(*policyfile.Error)):
 		status, prefix = exitUsage, ""
-	case errors.As(err, &usage), errors.As(err, new(source.InputError)), errors.As(err, new(*change.PolicyError)):
+	case errors.As(err, &usage), errors.As(err, new(daemon.InputError)), errors.As(err, new(*plan.PolicyError)):
 		status = exitUsage
 	}
-	if service.IsJournal(stderr) {
-		stderr = service.WithPriority(stderr, journal.PriErr)
+	if daemon.IsJournal(stderr) {
+		stderr = daemon.WithPriority(stderr, journal.PriErr)
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		fmt.Fprintln(stderr, prefix+printable.Escape(line))
+		fmt.Fprintln(stderr, prefix+report.Escape(line))
 	}
 	return status
 }

@@ -13,11 +13,11 @@ import (
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/term"
 
-	"github.com/ovsfw/ovsfw/internal/printable"
+	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 func textWidth(text string) int {
-	if printable.IsASCII(text) {
+	if report.IsASCII(text) {
 		return len(text)
 	}
 	return runewidth.StringWidth(text)
@@ -72,7 +72,7 @@ func (p page) paint(word string) string {
 func (p page) linef(format string, args ...any) {
 	for i, arg := range args {
 		if text, ok := arg.(string); ok {
-			args[i] = p.paint(printable.Escape(text))
+			args[i] = p.paint(report.Escape(text))
 		}
 	}
 	fmt.Fprintf(p, format+"\n", args...)
@@ -89,7 +89,7 @@ func (p page) table(header []string, rows [][]string) {
 	widths := make([]int, len(header))
 	for _, row := range rows {
 		for i := range row {
-			row[i] = printable.Escape(row[i])
+			row[i] = report.Escape(row[i])
 			widths[i] = max(widths[i], textWidth(row[i]))
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/internal/unitenv"
 )
 
 // An app is one run of fwctl.
@@ -18,7 +17,7 @@ type app struct {
 	config         firewall.Config
 	output         string
 	// settings are those of ovsfw.service.
-	settings unitenv.Settings
+	settings unitSettings
 	// untriedSource is the flag of the service's source, if a command was given none and cannot take that one.
 	untriedSource string
 	// streaming is set by commands that print results as they come, one JSON value to a line.

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 // A session is one command's policy and bridge. The bridge is opened only when it is needed, so that
@@ -69,7 +69,7 @@ func (a *app) withPolicy(ctx context.Context, flags *sourceFlags, work func(*fir
 		case p == nil:
 			p, err = firewall.LastGood(ctx, a.config)
 		case flags.required && flags.file != "":
-			err = source.File(flags.file).RefuseIfCutShort(ctx, a.config, host, p)
+			err = daemon.FileSource(flags.file).RefuseIfCutShort(ctx, a.config, host, p)
 		}
 		if err != nil {
 			return err

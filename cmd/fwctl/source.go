@@ -10,10 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/fleet"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/internal/source"
+	"github.com/ovsfw/ovsfw/openstack"
 )
 
 // sourceFlags say where a command's policy comes from, and which flows it becomes.
@@ -23,9 +24,9 @@ type sourceFlags struct {
 
 	file        string
 	environment bool
-	cloud       source.Cloud
-	driver      source.Driver
-	fleet       source.Fleet
+	cloud       openstack.CloudSource
+	driver      openstack.DriverSource
+	fleet       fleet.HostSource
 
 	// Settings that a file has as keys.
 	flood      string
@@ -76,13 +77,13 @@ func (s *sourceFlags) addLinkFlags(command *cobra.Command) {
 }
 
 // choose returns the one source that the flags name, or nil.
-func (s *sourceFlags) choose() (source.Source, error) {
-	var named []source.Source
+func (s *sourceFlags) choose() (daemon.Source, error) {
+	var named []daemon.Source
 	for _, flag := range []struct {
 		given  bool
-		source source.Source
+		source daemon.Source
 	}{
-		{s.file != "", source.File(s.file)},
+		{s.file != "", daemon.FileSource(s.file)},
 		{s.cloud.Name != "", &s.cloud},
 		{s.environment, &s.cloud},
 		{s.driver.Socket != "", &s.driver},
@@ -102,7 +103,7 @@ func (s *sourceFlags) choose() (source.Source, error) {
 }
 
 // configure checks the flags, and puts what they say into config. The source may be nil.
-func (s *sourceFlags) configure(config *firewall.Config) (source.Source, error) {
+func (s *sourceFlags) configure(config *firewall.Config) (daemon.Source, error) {
 	chosen, err := s.choose()
 	if err != nil {
 		return nil, err

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policy/suggest"
-	"github.com/ovsfw/ovsfw/internal/source"
 )
 
 func (a *app) suggestCommand() *cobra.Command {
@@ -34,7 +34,7 @@ It starts from the last good policy, or with -f from a file. Nothing is applied.
 	command.RunE = func(command *cobra.Command, arguments []string) (err error) {
 		var p *policy.Policy
 		if path != "" {
-			p, err = source.File(path).Read(command.Context(), nil)
+			p, err = daemon.FileSource(path).Read(command.Context(), nil)
 		} else {
 			p, err = firewall.LastGood(command.Context(), a.config)
 		}

@@ -1,5 +1,5 @@
-// Package bridge does all the talking to Open vSwitch. Each protocol has a folder, and this package
-// joins them into one connection. Every call has a deadline.
+// Package bridge does all the talking to Open vSwitch. OpenFlow and OVSDB have a folder each, and this package
+// joins them with ovs-ofctl and the control socket into one connection. Every call has a deadline.
 package bridge
 
 import (
@@ -9,19 +9,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall/bridge/ofctl"
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/bridge/unixctl"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 )
 
-// Bridge is a connection to one bridge. After an error that is not [ofctl.RefusedError], open a new one.
+// Bridge is a connection to one bridge. After an error that is not [RefusedError], open a new one.
 type Bridge struct {
 	*ovsdb.Database
 	*openflow.Session
-	*ofctl.Tool
-	*unixctl.Client
+	*Ofctl
+	*Unixctl
 	name string
 }
 
@@ -59,7 +57,7 @@ func Open(ctx context.Context, runDir, name string, wake func()) (*Bridge, error
 		}
 		db.SetVersion(version)
 	}
-	return &Bridge{db, session, ofctl.New(path), unixctl.New(runDir), name}, nil
+	return &Bridge{db, session, NewOfctl(path), NewUnixctl(runDir), name}, nil
 }
 
 // Listening reports, at less cost than [Open], whether the switch serves the bridge.
@@ -72,7 +70,7 @@ func Listening(ctx context.Context, runDir, name string) bool {
 func (b *Bridge) Close() {
 	b.Session.Close()
 	b.Database.Close()
-	b.Client.Close()
+	b.Unixctl.Close()
 }
 
 // checkProtocols wants OpenFlow 1.4 for bundles, and 1.0 for a port's no-flood flag.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/bridge/unixctl"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
@@ -81,7 +80,7 @@ func TestManyZonesAreLimitedAndLifted(t *testing.T) {
 func TestControlTellsARefusalFromAFailure(t *testing.T) {
 	s, b := open(t)
 	_, err := b.Control(t.Context(), "no/such-command")
-	want.Equal(t, "a refusal", errors.As(err, new(unixctl.CommandError)), true)
+	want.Equal(t, "a refusal", errors.As(err, new(CommandError)), true)
 	s.Restart()
 	_, err = b.Control(t.Context(), "version")
 	want.Fails(t, err, "does not answer")

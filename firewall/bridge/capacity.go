@@ -11,7 +11,6 @@ import (
 	"github.com/ti-mo/conntrack"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/bridge/unixctl"
 )
 
 // Capacity is the room in the conntrack table that all of a datapath's bridges share.
@@ -37,7 +36,7 @@ func (b *Bridge) Capacity(ctx context.Context, view *ovsdb.View) (Capacity, erro
 		return capacity, fmt.Errorf("cannot read the size of the conntrack table: %w", err)
 	}
 	limits, err := b.readLimits(ctx, view, "zone=0")
-	if errors.As(err, new(unixctl.CommandError)) {
+	if errors.As(err, new(CommandError)) {
 		return capacity, nil
 	}
 	capacity.PortLimit = capacity.Size - (capacity.Size+3)/4

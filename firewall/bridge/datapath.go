@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/bridge/unixctl"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 )
 
@@ -24,7 +23,7 @@ func (b *Bridge) Settle(ctx context.Context, view *ovsdb.View) error {
 		if err == nil {
 			_, err = b.Control(ctx, "revalidator/wait")
 		}
-		if !errors.As(err, new(unixctl.CommandError)) {
+		if !errors.As(err, new(CommandError)) {
 			return err
 		}
 		// The switch cannot wait when it runs two kinds of datapath.

@@ -7,16 +7,15 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/bridge/unixctl"
 )
 
 // versionPatience is short, so that a frozen switch is not waited for twice.
 const versionPatience = 2 * time.Second
 
 // Version is that of ovs-vswitchd, such as "3.5.0".
-func (b *Bridge) Version(ctx context.Context) (string, error) { return askVersion(ctx, b.Client) }
+func (b *Bridge) Version(ctx context.Context) (string, error) { return askVersion(ctx, b.Unixctl) }
 
-func askVersion(ctx context.Context, client *unixctl.Client) (string, error) {
+func askVersion(ctx context.Context, client *Unixctl) (string, error) {
 	reply, err := client.Control(ctx, "version")
 	_, rest, _ := strings.Cut(reply, ") ")
 	version, _, _ := strings.Cut(rest, "\n")
@@ -28,7 +27,7 @@ func askVersion(ctx context.Context, client *unixctl.Client) (string, error) {
 func checkVersion(ctx context.Context, runDir string) (ovsdb.Version, error) {
 	ctx, cancel := context.WithTimeout(ctx, versionPatience)
 	defer cancel()
-	client := unixctl.New(runDir)
+	client := NewUnixctl(runDir)
 	defer client.Close()
 	text, _ := askVersion(ctx, client)
 	version := ovsdb.ParseVersion(text)

@@ -12,7 +12,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/bridge/unixctl"
 )
 
 // zonesPerCall keeps a request within one netlink message of the kernel datapath.
@@ -21,7 +20,7 @@ const zonesPerCall = 200
 // LimitZones gives each zone its limit on connections. A limit of 0 leaves the switch's default.
 func (b *Bridge) LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error {
 	wrong, err := b.wrongLimits(ctx, view, limits)
-	if len(wrong) == 0 && errors.As(err, new(unixctl.CommandError)) {
+	if len(wrong) == 0 && errors.As(err, new(CommandError)) {
 		return nil // A datapath without limits serves a policy without limits.
 	}
 	if err != nil {

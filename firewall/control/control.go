@@ -16,8 +16,8 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/internal/rootsocket"
 )
 
 const (
@@ -51,7 +51,7 @@ func Serve(path string, d Daemon) (stop func(), err error) {
 	})
 	serveOrders(routes, d)
 	routes.Handle("GET /debug/pprof/heap", pprof.Handler("heap"))
-	return rootsocket.Serve(path, routes)
+	return socket.ServePrivate(path, routes)
 }
 
 // Status returns a daemon's own view. If none is running, that is empty and has no Daemon.
@@ -71,9 +71,9 @@ func IsRunning(ctx context.Context, place state.Place) bool {
 }
 
 func dial(ctx context.Context, place state.Place) (net.Conn, error) {
-	conn, err := rootsocket.Dial(ctx, place.Socket())
+	conn, err := socket.DialPrivate(ctx, place.Socket())
 	if nobodyListens(err) {
-		if spare, err := rootsocket.Dial(ctx, place.SpareSocket()); err == nil {
+		if spare, err := socket.DialPrivate(ctx, place.SpareSocket()); err == nil {
 			return spare, nil
 		}
 	}

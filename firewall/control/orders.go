@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
@@ -36,7 +36,7 @@ type answer struct {
 
 func writeAnswer(w http.ResponseWriter, a answer, err error) {
 	if err != nil {
-		a.Error, a.Refused = err.Error(), errors.As(err, new(*change.PolicyError))
+		a.Error, a.Refused = err.Error(), errors.As(err, new(*plan.PolicyError))
 	}
 	_ = json.NewEncoder(w).Encode(a) // A client that has left needs no error.
 }
@@ -67,7 +67,7 @@ func Carry(ctx context.Context, place state.Place, order overlay.Order) (restore
 	return a.Restored, err
 }
 
-// Reload has the daemon read its source. A [change.PolicyError] says that it refused what it found.
+// Reload has the daemon read its source. A [plan.PolicyError] says that it refused what it found.
 func Reload(ctx context.Context, place state.Place) (held bool, err error) {
 	a, err := post(ctx, place, routeReload, struct{}{})
 	return a.Held, err
@@ -87,7 +87,7 @@ func post(ctx context.Context, place state.Place, route string, request any) (a 
 	case json.Unmarshal(reply, &a) != nil:
 		return a, errors.New("the daemon is older than this fwctl; restart it")
 	case a.Refused:
-		return a, &change.PolicyError{Faults: strings.Split(a.Error, "\n")}
+		return a, &plan.PolicyError{Faults: strings.Split(a.Error, "\n")}
 	case a.Error == state.ErrNoPolicy.Error():
 		return a, state.ErrNoPolicy
 	case a.Error != "":

@@ -3,7 +3,7 @@ package daemon
 import (
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/health"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
@@ -18,7 +18,7 @@ type auditor struct {
 	next time.Time
 }
 
-func (a *auditor) audit(result enforce.Result) {
+func (a *auditor) audit(result firewall.Result) {
 	earlier := a.due
 	a.findings, a.due = health.Check(result.Change, result.Ports), map[string]time.Time{}
 	for _, finding := range a.findings {

@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
-	"github.com/ovsfw/ovsfw/firewall/change"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/fixtures/fakeswitch"
@@ -105,7 +105,7 @@ func TestMetersComeAndGoWithTheirFlowsAndOthersStay(t *testing.T) {
 		h.pass(time.Second)
 		want.Equal(t, "meters after a restart", len(h.State().Meters), 6)
 		h.stop()
-		want.Got(enforce.Remove(h.t.Context(), want.Got(h.Connect(h.t.Context(), func() {}))(t), h.config.Place))(t)
+		want.Got(firewall.Remove(h.t.Context(), want.Got(h.Connect(h.t.Context(), func() {}))(t), h.config.Place))(t)
 		want.Equal(t, "meters after remove", len(h.State().Meters), 0)
 	})
 }
@@ -211,7 +211,7 @@ func TestADaemonThatStartsDuringATrialHonoursItsDeadline(t *testing.T) {
 			for _, port := range []int{60, 54} { // What was never confirmed is nothing to go back to.
 				bridge := want.Got(h.Connect(h.t.Context(), func() {}))(t)
 				want.NoError(t, bridge.MonitorFlows(h.t.Context(), pipeline.IsLeaseEvent))
-				_, _, err := enforce.ApplyOnTrial(h.t.Context(), bridge, h.config.Place, record(policytest.TwoVMs(port)), time.Minute)
+				_, _, err := firewall.ApplyOnTrial(h.t.Context(), bridge, h.config.Place, record(policytest.TwoVMs(port)), time.Minute)
 				want.NoError(t, err)
 			}
 			h.pass(story.startAfter)
@@ -245,7 +245,7 @@ func TestReloadIsAnsweredByWhatTheSourceFindsAfterIt(t *testing.T) {
 		refused := func(err error, words string) {
 			t.Helper()
 			want.Fails(t, err, words)
-			want.Equal(t, "it is a refusal", errors.As(err, new(*change.PolicyError)), true)
+			want.Equal(t, "it is a refusal", errors.As(err, new(*plan.PolicyError)), true)
 		}
 		want.NoError(t, reload(func() { h.daemon.offerRecord(record(policytest.TwoVMs(53))) }))
 		want.Equal(t, "enforced on return", h.enforces(policytest.TwoVMs(53)), true)

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/firewall/standby"
 	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
@@ -64,8 +64,8 @@ func (h *host) standBy() (stop func()) {
 	ctx, cancel := context.WithCancel(h.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
-		standby.Run(ctx, standby.Config{
-			Place: h.config.Place, Log: slog.New(slog.DiscardHandler), AgentGrace: standby.AgentGrace, Connect: h.Connect, DaemonRuns: func() bool { return false },
+		firewall.RunStandby(ctx, firewall.StandbyConfig{
+			Place: h.config.Place, Log: slog.New(slog.DiscardHandler), AgentGrace: firewall.AgentGrace, Connect: h.Connect, DaemonRuns: func() bool { return false },
 		})
 	})
 	return func() { cancel(); running.Wait() }
@@ -124,7 +124,7 @@ func TestAWatchersAgentIsKeptOffTheBridgeWhileTheDaemonIsDown(t *testing.T) {
 		neutrons.Source = state.Neutron
 		want.NoError(h.t, h.daemon.enforceRecord(h.t.Context(), neutrons))
 		stop := h.standBy()
-		h.pass(standby.AgentGrace - time.Second)
+		h.pass(firewall.AgentGrace - time.Second)
 		want.Equal(h.t, "parked during a restart", h.State().View.ControllerParked, false)
 		h.pass(2 * time.Second)
 		want.Equal(h.t, "parked after that", h.State().View.ControllerParked, true)

@@ -1,4 +1,4 @@
-// Package daemon decides when to run the transaction of package enforce: on an offer from a source,
+// Package daemon decides when to run the transaction of package firewall: on an offer from a source,
 // on any change of the bridge, and at intervals. It keeps the status that results.
 package daemon
 
@@ -15,10 +15,9 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/control"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/socket"
@@ -49,7 +48,7 @@ type Config struct {
 	Choices state.Record
 
 	// Connect opens the bridge, which calls wake when anything on it changes.
-	Connect func(ctx context.Context, wake func()) (enforce.Switch, error)
+	Connect func(ctx context.Context, wake func()) (firewall.Switch, error)
 	// Listening reports, at less cost, whether Connect is worth a try.
 	Listening func(ctx context.Context) bool
 	// Serve is [control.Serve].
@@ -66,7 +65,7 @@ func Open(ctx context.Context, config firewall.Config, options Options) (*Daemon
 		Place:   config.Place(),
 		Log:     config.Log,
 		Choices: config.Choices(),
-		Connect: func(ctx context.Context, wake func()) (enforce.Switch, error) {
+		Connect: func(ctx context.Context, wake func()) (firewall.Switch, error) {
 			return bridge.Open(ctx, config.RunDir, config.Bridge, wake)
 		},
 		Listening: func(ctx context.Context) bool { return bridge.Listening(ctx, config.RunDir, config.Bridge) },
@@ -78,7 +77,7 @@ func Open(ctx context.Context, config firewall.Config, options Options) (*Daemon
 // loop, the store and the home. The methods besides Run are safe for concurrent use, and only wake it.
 type Daemon struct {
 	// takeovers and unrecorded are for the loop alone, and outlast its connection.
-	takeovers  enforce.Takeovers
+	takeovers  firewall.Takeovers
 	unrecorded *succession
 
 	config  Config
@@ -86,7 +85,7 @@ type Daemon struct {
 	home    home
 	learner *learner
 
-	bridgeChanged, offered, portsChanged signal
+	bridgeChanged, offered, portsChanged wakeup
 
 	mu      sync.Mutex
 	offer   *offer
@@ -99,7 +98,7 @@ type Daemon struct {
 	// confirmed is when the source last said that inForce is its policy.
 	confirmed time.Time
 	// latest is the last change that was committed.
-	latest       *change.Change
+	latest       *plan.Change
 	interference []report.Interference
 	troubles     map[trouble]string
 	counts       report.DaemonStatus
@@ -114,12 +113,12 @@ type offer struct {
 	waiters []chan error
 }
 
-// A signal wakes one receiver, however often it was raised meanwhile.
-type signal chan struct{}
+// A wakeup wakes one receiver, however often it was raised meanwhile.
+type wakeup chan struct{}
 
-func newSignal() signal { return make(signal, 1) }
+func newWakeup() wakeup { return make(wakeup, 1) }
 
-func (s signal) raise() {
+func (s wakeup) raise() {
 	select {
 	case s <- struct{}{}:
 	default:
@@ -130,7 +129,7 @@ func (s signal) raise() {
 func New(ctx context.Context, config Config) (*Daemon, error) {
 	d := &Daemon{
 		config: config, store: config.Place.Store(),
-		bridgeChanged: newSignal(), offered: newSignal(), portsChanged: newSignal(),
+		bridgeChanged: newWakeup(), offered: newWakeup(), portsChanged: newWakeup(),
 		reloaders: map[chan error]bool{},
 		troubles:  map[trouble]string{}, counts: report.DaemonStatus{PID: os.Getpid(), Started: time.Now().UTC()},
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/firewall/survey"
 	"github.com/ovsfw/ovsfw/fixtures/fakeswitch"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
@@ -373,7 +373,7 @@ func TestThePredecessorsZoneIsSearchedUntilItHasDrained(t *testing.T) {
 		h.start()
 		want.NoError(t, h.enforce(policytest.TwoVMs(53)))
 		h.pass(90 * time.Second)
-		want.Equal(t, "inherited zones", len(survey.New(h.State().Dump()).InheritedZones), 1)
+		want.Equal(t, "inherited zones", len(plan.NewSurvey(h.State().Dump()).InheritedZones), 1)
 		h.Edit(func(s *fakeswitch.State) { s.Connections = nil })
 		h.pass(time.Minute)
 		h.expect(policytest.TwoVMs(53), "")

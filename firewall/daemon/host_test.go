@@ -17,12 +17,11 @@ import (
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/firewall/survey"
 	"github.com/ovsfw/ovsfw/fixtures/fakeswitch"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
@@ -115,8 +114,8 @@ func (h *host) enforces(p *policy.Policy) bool {
 	now := h.State()
 	view := now.View
 	slices.SortFunc(view.Interfaces, func(a, b ovsdb.Interface) int { return strings.Compare(a.Name, b.Name) })
-	found := survey.New(now.Dump())
-	fresh := want.Got(change.Bridge{View: &view, Survey: survey.New(found.Foreign)}.Prepare(record(p)))(h.t)
+	found := plan.NewSurvey(now.Dump())
+	fresh := want.Got(plan.Bridge{View: &view, Survey: plan.NewSurvey(found.Foreign)}.Prepare(record(p)))(h.t)
 	zones := fresh.Binding.Zones
 	return flow.Diff(found.Held, fresh.Flows).Len()+len(fresh.WrongFlags(now.Ports))+len(zones.Claimed)+len(zones.Released) == 0
 }

@@ -14,11 +14,11 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
-	"github.com/ovsfw/ovsfw/firewall/change"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/learn"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -26,7 +26,7 @@ import (
 // changed, so a guest that floods it delays no edit.
 type learner struct {
 	// learnedChanged is for the loop, and claimsChanged for a fleet.
-	learnedChanged, claimsChanged signal
+	learnedChanged, claimsChanged wakeup
 
 	mu     sync.Mutex
 	ledger *learn.Ledger
@@ -40,7 +40,7 @@ type learner struct {
 }
 
 func newLearner(log *slog.Logger) *learner {
-	l := &learner{learnedChanged: newSignal(), claimsChanged: newSignal(), ledger: learn.NewLedger(nil), log: log, crashes: rate.Sometimes{Interval: time.Minute}}
+	l := &learner{learnedChanged: newWakeup(), claimsChanged: newWakeup(), ledger: learn.NewLedger(nil), log: log, crashes: rate.Sometimes{Interval: time.Minute}}
 	l.ledger.Refused = func(port string, ip netip.Addr, why error) {
 		log.Warn("an address was not learned", "port", port, "address", ip, "reason", why)
 	}
@@ -48,7 +48,7 @@ func newLearner(log *slog.Logger) *learner {
 }
 
 // listen hears the bridge's packets until stop is called. Gone is closed if the switch ends that.
-func (l *learner) listen(ctx context.Context, packets enforce.Packets) (stop func(), gone <-chan struct{}, err error) {
+func (l *learner) listen(ctx context.Context, packets firewall.Packets) (stop func(), gone <-chan struct{}, err error) {
 	return packets.Listen(ctx, pipeline.LearnID, func(packet openflow.PacketIn) {
 		for _, ip := range l.hear(learn.Parse(packet.Frame), packet) {
 			_ = packets.SendFrame(packet.InPort, learn.Probe(ip)) // The loop finds out that the switch is gone.
@@ -106,7 +106,7 @@ func (l *learner) advance() {
 }
 
 // follow takes note of a change that is committed.
-func (l *learner) follow(c *change.Change) {
+func (l *learner) follow(c *plan.Change) {
 	places, plugged := map[policy.MAC][]pipeline.Filtered{}, map[policy.MAC]bool{}
 	for _, f := range c.Binding.Layout.Filtered {
 		places[f.Port.MAC] = append(places[f.Port.MAC], f)

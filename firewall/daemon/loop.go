@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/change"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -28,8 +28,8 @@ const errConnectionLost = socket.Absent("the connection to ovs-vswitchd is lost"
 // A loop is the daemon's work over one connection to the bridge.
 type loop struct {
 	*Daemon
-	bridge   enforce.Switch
-	enforcer *enforce.Enforcer
+	bridge   firewall.Switch
+	enforcer *firewall.Enforcer
 	sweeper  *sweeper
 	auditor  auditor
 
@@ -70,7 +70,7 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 		return err
 	}
 	defer stopPacketLog()
-	l := &loop{Daemon: d, bridge: bridge, enforcer: enforce.New(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
+	l := &loop{Daemon: d, bridge: bridge, enforcer: firewall.NewEnforcer(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
 	defer l.sweeper.stop()
 	l.enforcer.Takeovers = &d.takeovers
 	stopLearning, learnerClosed, err := d.learner.listen(ctx, bridge)
@@ -192,7 +192,7 @@ func (l *loop) reconcile(ctx context.Context, ordered bool) error {
 	}
 	if offered != nil && l.isWorthATry(offered, seen, changed) {
 		err := l.accept(ctx, offered, seen)
-		if enforce.IsTakeoverRefused(err) {
+		if firewall.IsTakeoverRefused(err) {
 			l.declined, l.refusal = offered, err
 			// The agent asks again by itself. If it has gone back to Neutron's driver, nobody would update this policy.
 			if offered.record.Source == state.Driver {
@@ -201,7 +201,7 @@ func (l *loop) reconcile(ctx context.Context, ordered bool) error {
 			l.answer(offered, err)
 			return nil
 		}
-		if !enforce.IsVerdict(err) {
+		if !firewall.IsRefusal(err) {
 			return err
 		}
 		l.declined, l.refusal = offered, err
@@ -212,7 +212,7 @@ func (l *loop) reconcile(ctx context.Context, ordered bool) error {
 	if inForce := l.InForce(); inForce != nil && (changed || !l.stalled) {
 		if next := l.amended(inForce, inForce, seen.View); next != inForce {
 			err := l.replace(ctx, next, inForce)
-			if l.stalled = enforce.IsVerdict(err) || enforce.IsTakeoverRefused(err); !l.stalled {
+			if l.stalled = firewall.IsRefusal(err) || firewall.IsTakeoverRefused(err); !l.stalled {
 				return err
 			}
 			l.note(amendTrouble, err)
@@ -227,11 +227,11 @@ func (l *loop) reconcile(ctx context.Context, ordered bool) error {
 	return l.restore(ctx, seen)
 }
 
-func (l *loop) isWorthATry(offered *offer, seen enforce.Observation, changed bool) bool {
+func (l *loop) isWorthATry(offered *offer, seen firewall.Observation, changed bool) bool {
 	switch {
 	case offered != l.declined:
 		return true
-	case errors.As(l.refusal, new(*change.PolicyError)):
+	case errors.As(l.refusal, new(*plan.PolicyError)):
 		return changed
 	}
 	// The switch refused it. That try claimed zones, so a new view alone may be our own doing.
@@ -239,7 +239,7 @@ func (l *loop) isWorthATry(offered *offer, seen enforce.Observation, changed boo
 }
 
 // observe reports whether anything about the bridge is new since the last round.
-func (l *loop) observe(ctx context.Context) (seen enforce.Observation, changed bool, err error) {
+func (l *loop) observe(ctx context.Context) (seen firewall.Observation, changed bool, err error) {
 	start := time.Now()
 	if seen, err = l.enforcer.Observe(ctx); err != nil {
 		return seen, false, err
@@ -260,7 +260,7 @@ func (l *loop) observe(ctx context.Context) (seen enforce.Observation, changed b
 }
 
 // accept enforces an offer in place of the policy in force.
-func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observation) error {
+func (l *loop) accept(ctx context.Context, offered *offer, seen firewall.Observation) error {
 	inForce := l.InForce()
 	// With no older policy, closing a port is better than leaving every port unfiltered.
 	nothingToKeep := inForce == nil && !seen.Survey.Installed || inForce != nil && inForce.Outdated
@@ -269,11 +269,11 @@ func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observat
 	if last == nil {
 		last = l.store.LoadOutdated()
 	}
-	result, err := l.enforce(ctx, enforce.Request{
+	result, err := l.enforce(ctx, firewall.Request{
 		Record: l.amended(record, last, seen.View), InForce: inForce,
 		BestEffort: nothingToKeep || offered.record.CoversAllPorts() || record.RolledBackFrom != "",
 	})
-	if result.Outcome != enforce.Committed {
+	if result.Outcome != firewall.Committed {
 		return err
 	}
 	l.note(policyTrouble, nil)
@@ -288,7 +288,7 @@ func (l *loop) accept(ctx context.Context, offered *offer, seen enforce.Observat
 }
 
 // restore brings the bridge, as it is now, to the policy in force.
-func (l *loop) restore(ctx context.Context, seen enforce.Observation) error {
+func (l *loop) restore(ctx context.Context, seen firewall.Observation) error {
 	record := l.InForce()
 	if record == nil && !seen.Survey.Installed {
 		record = l.store.LoadOutdated() // It closes its ports, which beats a bare bridge.
@@ -297,17 +297,17 @@ func (l *loop) restore(ctx context.Context, seen enforce.Observation) error {
 		return nil
 	}
 	err := l.replace(ctx, record, record)
-	if enforce.IsTakeoverRefused(err) { // It has been noted, and is no trouble with the switch.
+	if firewall.IsTakeoverRefused(err) { // It has been noted, and is no trouble with the switch.
 		return nil
 	}
 	return err
 }
 
 // enforce runs one transaction, and sees to what follows from its result.
-func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Result, error) {
+func (l *loop) enforce(ctx context.Context, request firewall.Request) (firewall.Result, error) {
 	request.Drained = l.sweeper.takeDrained()
 	result := l.enforcer.Run(ctx, request)
-	if result.Outcome == enforce.Committed {
+	if result.Outcome == firewall.Committed {
 		l.learner.follow(result.Change)
 		l.publish(result)
 		if request.Record != request.InForce {
@@ -315,7 +315,7 @@ func (l *loop) enforce(ctx context.Context, request enforce.Request) (enforce.Re
 			l.note(amendTrouble, nil)
 		}
 		l.note(takeoverTrouble, nil)
-	} else if enforce.IsTakeoverRefused(result.Err) {
+	} else if firewall.IsTakeoverRefused(result.Err) {
 		l.note(takeoverTrouble, result.Err)
 	}
 	if result.Err != nil {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -72,7 +72,7 @@ func (l *loop) runErrand(ctx context.Context, e *errand) error {
 	}
 	err = l.replace(ctx, next, inForce)
 	e.done <- errors.Join(err, refusals)
-	if enforce.IsVerdict(err) || enforce.IsTakeoverRefused(err) {
+	if firewall.IsRefusal(err) || firewall.IsTakeoverRefused(err) {
 		return nil
 	}
 	return err
@@ -99,7 +99,7 @@ func (l *loop) replace(ctx context.Context, next, inForce *state.Record) error {
 	if next != inForce && l.pending() == nil { // For an offer, the round may be expecting one already.
 		defer l.bridge.ExpectCommit(ctx)()
 	}
-	result, err := l.enforce(ctx, enforce.Request{Record: next, InForce: inForce, BestEffort: true})
+	result, err := l.enforce(ctx, firewall.Request{Record: next, InForce: inForce, BestEffort: true})
 	if err == nil {
 		l.auditor.audit(result)
 	}

@@ -3,21 +3,21 @@ package daemon
 import (
 	"context"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/packetlog"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 )
 
 const packetLogTrouble trouble = "packets are not logged"
 
-func (d *Daemon) startPacketLog(ctx context.Context, bridge enforce.Packets) (stop func(), gone <-chan struct{}, err error) {
+func (d *Daemon) startPacketLog(ctx context.Context, bridge firewall.Packets) (stop func(), gone <-chan struct{}, err error) {
 	return packetlog.Start(ctx, bridge, packetlog.Config{
 		Path: d.config.LogFile, Log: d.config.Log, Latest: d.lastCommitted,
 		Report: func(err error) { d.note(packetLogTrouble, err) },
 	})
 }
 
-func (d *Daemon) lastCommitted() *change.Change {
+func (d *Daemon) lastCommitted() *plan.Change {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.latest

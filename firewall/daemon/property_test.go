@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/fixtures/fakeswitch"
@@ -54,7 +54,7 @@ func (h *history) enforceOne() {
 	case err == nil:
 		h.acknowledged = numberOf(p)
 		want.Equal(h.t, "a policy that was acknowledged is enforced", h.enforces(p), true)
-	case enforce.IsVerdict(err):
+	case firewall.IsRefusal(err):
 		want.Equal(h.t, "a policy that was refused is in force", h.daemon.InForce() != nil && h.daemon.InForce().Policy == p, false)
 	}
 }

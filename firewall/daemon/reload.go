@@ -7,15 +7,15 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // reloadPatience is how long a source may take to say what it has.
 const reloadPatience = 30 * time.Second
 
-// Reload has the source read again, and returns when what it has is enforced. A [change.PolicyError]
+// Reload has the source read again, and returns when what it has is enforced. A [plan.PolicyError]
 // says that it was refused.
 func (d *Daemon) Reload(ctx context.Context) error {
 	if d.config.Reload == nil || d.config.Choices.Source == state.Driver {
@@ -34,7 +34,7 @@ func (d *Daemon) Reload(ctx context.Context) error {
 	for timeout := time.After(reloadPatience); ; {
 		select {
 		case err := <-done:
-			if enforce.IsVerdict(err) {
+			if firewall.IsRefusal(err) {
 				return refusal(err)
 			}
 			return err
@@ -48,7 +48,7 @@ func (d *Daemon) Reload(ctx context.Context) error {
 	}
 }
 
-func refusal(err error) error { return &change.PolicyError{Faults: strings.Split(err.Error(), "\n")} }
+func refusal(err error) error { return &plan.PolicyError{Faults: strings.Split(err.Error(), "\n")} }
 
 func (d *Daemon) forgetReloader(done chan error) (wasWaiting bool) {
 	d.mu.Lock()

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
@@ -96,7 +96,7 @@ func (d *Daemon) setSettling(settling bool) {
 }
 
 // publish makes a committed change the one that status shows, and logs what is new about it.
-func (d *Daemon) publish(result enforce.Result) {
+func (d *Daemon) publish(result firewall.Result) {
 	c, log := result.Change, d.config.Log
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 )
 
 // sweepPause spaces out sweeps, each of which reads a whole conntrack table. The pipeline heals
@@ -16,21 +16,21 @@ const sweepPause = 250 * time.Millisecond
 // A sweeper settles and sweeps after transactions, so that the loop need not wait for either.
 type sweeper struct {
 	daemon   *Daemon
-	datapath enforce.Datapath
-	due      signal
+	datapath firewall.Datapath
+	due      wakeup
 	stop     func()
 
 	mu     sync.Mutex
-	latest *change.Change
+	latest *plan.Change
 	// unsettled counts the changes that the datapath's cache may not obey yet.
 	unsettled int
 	drained   map[uint16]bool
 }
 
-func startSweeper(ctx context.Context, d *Daemon, datapath enforce.Datapath) *sweeper {
+func startSweeper(ctx context.Context, d *Daemon, datapath firewall.Datapath) *sweeper {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	s := &sweeper{daemon: d, datapath: datapath, due: newSignal()}
+	s := &sweeper{daemon: d, datapath: datapath, due: newWakeup()}
 	s.stop = func() {
 		cancel()
 		running.Wait()
@@ -40,7 +40,7 @@ func startSweeper(ctx context.Context, d *Daemon, datapath enforce.Datapath) *sw
 }
 
 // follow takes note of a transaction that has committed. With always, it sweeps even if nothing changed.
-func (s *sweeper) follow(result enforce.Result, always bool) {
+func (s *sweeper) follow(result firewall.Result, always bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.latest = result.Change
@@ -87,13 +87,13 @@ func (s *sweeper) sweep(ctx context.Context) error {
 		s.mu.Unlock()
 	}
 
-	cleared, err := enforce.Sweep(ctx, s.datapath, c)
+	cleared, err := firewall.Sweep(ctx, s.datapath, c)
 	s.daemon.countCleared(cleared)
 	if err != nil {
 		return err
 	}
 
-	drained, err := enforce.DrainedZones(ctx, s.datapath, c)
+	drained, err := firewall.DrainedZones(ctx, s.datapath, c)
 	if len(drained) > 0 {
 		s.mu.Lock()
 		s.drained = drained
@@ -109,7 +109,7 @@ func (s *sweeper) hasDrained() bool {
 	return len(s.drained) > 0
 }
 
-// takeDrained returns what [enforce.DrainedZones] last found, once.
+// takeDrained returns what [firewall.DrainedZones] last found, once.
 func (s *sweeper) takeDrained() map[uint16]bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/enforce"
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 )
 
@@ -15,5 +15,5 @@ func (l *loop) renewWindows(ctx context.Context) error {
 		return nil
 	}
 	l.windowsRenewed = time.Now()
-	return enforce.RenewWindows(ctx, l.bridge, latest)
+	return firewall.RenewWindows(ctx, l.bridge, latest)
 }

@@ -15,7 +15,7 @@ import (
 
 	etcd "go.etcd.io/etcd/client/v3"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
@@ -57,7 +57,7 @@ func locked[T any](d *fakeDaemon, read func() T) T {
 func (d *fakeDaemon) Enforce(_ context.Context, p *policy.Policy) error {
 	return locked(d, func() error {
 		if d.trouble = nil; d.picky && p.LogDrops {
-			return &change.PolicyError{Faults: []string{"not here"}}
+			return &plan.PolicyError{Faults: []string{"not here"}}
 		}
 		d.inForce = p
 		return nil

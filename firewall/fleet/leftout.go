@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -30,7 +30,7 @@ func (p *push) checkHosts(ctx context.Context, next *policy.Policy) error {
 		current = cmp.Or(found, current)
 	}
 	if left := leftOut(p.hosts, current, next); len(left) > 0 {
-		return Refusal(fmt.Sprintf("the policy leaves out what is running and filtered: %s; %s", strings.Join(abridge(left), ", "), change.LeftOutMends))
+		return Refusal(fmt.Sprintf("the policy leaves out what is running and filtered: %s; %s", strings.Join(abridge(left), ", "), plan.LeftOutMends))
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -59,7 +59,7 @@ func (f *follower) warnings() []string {
 // refusal returns the serial of a manifest whose policy will not come into force by waiting, and why.
 func (f *follower) refusal(inForce *policy.Policy, settled bool) (serial uint64, why string) {
 	// Any other failure may be a switch that is away. It counts once the daemon has come to rest without the policy.
-	refused := errors.As(f.answer, new(*change.PolicyError)) || f.answer != nil && settled
+	refused := errors.As(f.answer, new(*plan.PolicyError)) || f.answer != nil && settled
 	switch {
 	case f.unreadable != 0 && f.fault != nil:
 		return f.unreadable, f.fault.Error()

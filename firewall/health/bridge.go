@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -31,14 +31,14 @@ type slot struct {
 
 // A bridge is the flows around the pipeline, and the ports whose packets matter.
 type bridge struct {
-	*change.Change
+	*plan.Change
 	// rules are in order of priority, the highest first.
 	rules map[slot][]*rule
 	// macs has those at which each filtered or closed port receives.
 	macs map[uint16][]policy.MAC
 }
 
-func newBridge(c *change.Change) *bridge {
+func newBridge(c *plan.Change) *bridge {
 	b := &bridge{Change: c, rules: map[slot][]*rule{}, macs: map[uint16][]policy.MAC{}}
 	for _, f := range c.Binding.Layout.Filtered {
 		for _, source := range f.Port.Sources() {

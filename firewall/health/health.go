@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
@@ -21,7 +21,7 @@ import (
 const maxReported = 20
 
 // Check returns what keeps packets from meeting the policy once a change is in. Bypasses come first.
-func Check(c *change.Change, ports map[uint16]openflow.PortState) []report.Interference {
+func Check(c *plan.Change, ports map[uint16]openflow.PortState) []report.Interference {
 	all := append(checkSettings(c, ports), checkFlows(c)...)
 	slices.SortFunc(all, func(a, b report.Interference) int {
 		return cmp.Or(cmp.Compare(b.Effect, a.Effect), cmp.Compare(a.Cause, b.Cause))
@@ -31,7 +31,7 @@ func Check(c *change.Change, ports map[uint16]openflow.PortState) []report.Inter
 
 // Grace is how long a finding must last before it counts. Neutron's agent wires a port in steps, between
 // which its packets are lost. It never opens a bypass.
-func Grace(c *change.Change, finding report.Interference) time.Duration {
+func Grace(c *plan.Change, finding report.Interference) time.Duration {
 	if c.Binding.BesideAgent && finding.Effect == report.BlackHole {
 		return 3 * time.Second
 	}
@@ -67,7 +67,7 @@ type finding struct {
 	harm harm
 }
 
-func checkFlows(c *change.Change) (all []report.Interference) {
+func checkFlows(c *plan.Change) (all []report.Interference) {
 	b := newBridge(c)
 	worst, senders := map[*rule]harm{}, map[*rule]map[string]bool{}
 	for _, s := range b.streams() {

@@ -8,12 +8,11 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/firewall/survey"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
@@ -28,10 +27,10 @@ func testView() *ovsdb.View {
 	}}
 }
 
-func prepare(t testing.TB, p *policy.Policy, view *ovsdb.View, foreign string) *change.Change {
+func prepare(t testing.TB, p *policy.Policy, view *ovsdb.View, foreign string) *plan.Change {
 	dump := want.Got(flow.ParseDump(foreign))(t)
 	record := state.Record{Source: state.File, FirstZone: 100, LastZone: 102}.With(p)
-	return want.Got(change.Bridge{View: view, Survey: survey.New(dump)}.Prepare(record))(t)
+	return want.Got(plan.Bridge{View: view, Survey: plan.NewSurvey(dump)}.Prepare(record))(t)
 }
 
 // effectOf returns the effect of the first flow among others, or "".

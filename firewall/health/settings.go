@@ -5,12 +5,12 @@ import (
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
 // checkSettings finds what takes packets without being a flow that a dump shows.
-func checkSettings(c *change.Change, ports map[uint16]openflow.PortState) []report.Interference {
+func checkSettings(c *plan.Change, ports map[uint16]openflow.PortState) []report.Interference {
 	all := []report.Interference{}
 	add := func(effect, cause, format string, args ...any) {
 		if found := (report.Interference{Effect: effect, Cause: cause, Problem: fmt.Sprintf(format, args...)}); !slices.Contains(all, found) {

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/health"
 	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/fixtures/ovstest"
@@ -37,8 +37,8 @@ func TestNoHarmThatATraceShowsIsMissed(t *testing.T) {
 	defer b.Close()
 	place := state.Place{Bridge: ovstest.Bridge, StateDir: t.TempDir(), RunDir: s.Dir}
 	record := state.Record{Source: state.File, FirstZone: 100, LastZone: 199}.With(policytest.TwoVMs(53))
-	apply := func() enforce.Result {
-		result := enforce.New(b, place.Store()).Run(t.Context(), enforce.Request{Record: record})
+	apply := func() firewall.Result {
+		result := firewall.NewEnforcer(b, place.Store()).Run(t.Context(), firewall.Request{Record: record})
 		want.NoError(t, result.Err)
 		return result
 	}

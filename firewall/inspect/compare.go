@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/binding"
-	"github.com/ovsfw/ovsfw/firewall/judge"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/sweep"
 )
 
 // maxProbes bounds the work that one comparison gives the switch, for each of its two kinds of
@@ -31,11 +31,11 @@ func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences 
 		return nil, 0, err
 	}
 	share := max(maxProbes/max(len(c.Binding.Layout.Filtered), 1), 1)
-	j, live := judge.New(judge.ByPolicy(p, c.Binding, c.Before.Ports)), map[string][]probe{}
+	j, live := sweep.NewJudge(sweep.ByPolicy(p, c.Binding, c.Before.Holdings)), map[string][]probe{}
 	err = in.Bridge.WalkConnections(ctx, c.View, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
 		for _, end := range j.Ends(entry) {
 			if len(live[end.Interface]) < share {
-				q := probe{end.Direction, end.Address.MAC, judge.Packet(entry.Tuple), true}
+				q := probe{end.Direction, end.Address.MAC, sweep.Packet(entry.Tuple), true}
 				live[end.Interface] = append(live[end.Interface], q)
 			}
 		}
@@ -45,10 +45,10 @@ func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences 
 	}
 	index := policy.NewIndex(p)
 	for _, port := range c.Binding.Ports {
-		if port.State != binding.Filtered && port.State != binding.Unfiltered {
+		if port.State != plan.Filtered && port.State != plan.Unfiltered {
 			continue
 		}
-		tracer := judge.NewProbe(in.Bridge, port.Interface, judge.Opening)
+		tracer := sweep.NewProbe(in.Bridge, port.Interface, sweep.Opening)
 		for _, q := range append(edgeProbes(index, port.Policy, share), live[port.Interface.Name]...) {
 			theirs, err := tracer.Allows(ctx, q.direction, q.mac, q.packet)
 			if err != nil {
@@ -56,7 +56,7 @@ func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences 
 			}
 			ours := index.Judge(port.Policy, q.direction, q.packet)
 			if q.live {
-				ours = judge.Survives(index, port, q.direction, q.packet)
+				ours = sweep.Survives(index, port, q.direction, q.packet)
 			}
 			probed++
 			if ours.Allow != theirs.Allow {
@@ -95,7 +95,7 @@ func edgeProbes(index *policy.Index, port *policy.Port, most int) []probe {
 						packet.Source, packet.Destination = own, peer
 					}
 					q := probe{direction: rule.Direction, mac: port.MAC, packet: packet}
-					if stateOf(packet) == judge.Opening && !slices.Contains(probes, q) {
+					if stateOf(packet) == sweep.Opening && !slices.Contains(probes, q) {
 						probes = append(probes, q)
 					}
 				}

@@ -7,9 +7,9 @@ import (
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/sweep"
 )
 
 func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) report.Connection {
@@ -17,7 +17,7 @@ func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) report.Connec
 		Port: judgement.Port, Zone: entry.Zone, Protocol: policy.ProtocolName(entry.Protocol),
 		Source: entry.Source, Destination: entry.Destination,
 		SourcePort: entry.SourcePort, DestinationPort: entry.DestinationPort,
-		Tuple: judge.Packet(entry.Tuple).String(), Marked: entry.Marked(),
+		Tuple: sweep.Packet(entry.Tuple).String(), Marked: entry.Marked(),
 		Verdict: string(judgement.Verdict), Reason: judgement.Reason,
 	}
 }
@@ -29,15 +29,15 @@ func (in Inspector) Connections(ctx context.Context, p *policy.Policy, names []s
 	if err != nil {
 		return nil, err
 	}
-	chosen := func(_ ctmark.Entry, ends []judge.End) bool { return found.hasChosenPort(ends) }
+	chosen := func(_ ctmark.Entry, ends []sweep.End) bool { return found.hasChosenPort(ends) }
 	return in.judgeConnections(ctx, found.view, found.ports, chosen)
 }
 
 // A choice picks connections, given the ports at their ends.
-type choice func(ctmark.Entry, []judge.End) bool
+type choice func(ctmark.Entry, []sweep.End) bool
 
-func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, ports []*judge.Port, chosen choice) ([]report.Connection, error) {
-	j, connections := judge.New(ports), []report.Connection{}
+func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, ports []*sweep.Port, chosen choice) ([]report.Connection, error) {
+	j, connections := sweep.NewJudge(ports), []report.Connection{}
 	var judgeErr error
 	err := in.Bridge.WalkConnections(ctx, view, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
 		if ends := j.Ends(entry); judgeErr == nil && chosen(entry, ends) {

@@ -3,8 +3,8 @@ package inspect
 import (
 	"context"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
@@ -15,7 +15,7 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*report.Cou
 	if err != nil {
 		return nil, err
 	}
-	c, err := in.bindOutline(ctx, p)
+	c, err := in.BindOutline(ctx, p)
 	if err != nil {
 		return nil, err
 	}
@@ -26,7 +26,7 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*report.Cou
 	counters.KernelDatapath, _ = kernelStats(c.View) // Status says why not.
 	drops := pipeline.Drops(dump)
 	for _, port := range ports {
-		if port.State != binding.Filtered {
+		if port.State != plan.Filtered {
 			continue
 		}
 		counter := report.PortCounter{PortStatus: port, Drops: map[string]uint64{}}

@@ -7,17 +7,14 @@ import (
 	"strings"
 
 	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/health"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
-	"github.com/ovsfw/ovsfw/firewall/survey"
-	"github.com/ovsfw/ovsfw/firewall/takeover"
 )
 
 // Examination says whether ovsfw can run on a bridge, and what will differ.
@@ -44,7 +41,7 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 	supposed := p == nil
 	if supposed {
 		p = everyVM(found)
-	} else if err := change.Validate(p); err != nil {
+	} else if err := plan.Validate(p); err != nil {
 		return nil, err
 	}
 	last, _ := control.LastGood(ctx, in.Place) // Without it, only leases and blocks are left out.
@@ -57,7 +54,7 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 		return nil, err
 	}
 	e.examineFlows(c, health.Check(c, ports))
-	if strays := len(found.Survey.Held.Flows); strays > 0 && found.Survey.Charge == survey.NoFirewall && !found.Survey.Agent {
+	if strays := len(found.Survey.Held.Flows); strays > 0 && found.Survey.Charge == plan.NoFirewall && !found.Survey.Agent {
 		e.add("flows", report.Warning, "move them, if anyone needs them", "ovsfw would delete %d flows from its tables %s", strays, pipeline.OwnedTables())
 	}
 	e.examinePlugs(c)
@@ -69,7 +66,7 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 }
 
 // everyVM returns a policy for the ports that Neutron's driver filters, or else for all with a recorded MAC.
-func everyVM(found change.Bridge) *policy.Policy {
+func everyVM(found plan.Bridge) *policy.Policy {
 	p := &policy.Policy{}
 	for i := range found.View.Interfaces {
 		iface := &found.View.Interfaces[i]
@@ -77,7 +74,7 @@ func everyVM(found change.Bridge) *policy.Policy {
 		if len(found.Survey.PredecessorZones) == 0 {
 			isVM = iface.Type != "internal"
 		}
-		if mac := binding.AttachedMAC(iface); isVM && !mac.IsZero() {
+		if mac := plan.AttachedMAC(iface); isVM && !mac.IsZero() {
 			p.Ports = append(p.Ports, policy.Port{Name: iface.Name, Interface: iface.Name, MAC: mac})
 		}
 	}
@@ -111,7 +108,7 @@ func (in Inspector) examineSwitch(ctx context.Context, view *ovsdb.View, e *Exam
 		e.add("conntrack", report.Failure, pickUpMend, noPickUp)
 	}
 	if view.IsOpenAtRestart() {
-		e.add("switch", report.Warning, change.RestartMend(view), "bridge %s forwards unfiltered while the switch restarts", view.Bridge)
+		e.add("switch", report.Warning, plan.RestartMend(view), "bridge %s forwards unfiltered while the switch restarts", view.Bridge)
 	}
 	return nil
 }
@@ -124,10 +121,10 @@ func (e *Examination) examineVersion(version string, view *ovsdb.View) {
 	}
 }
 
-func (e *Examination) examineFlows(c *change.Change, interference []report.Interference) {
+func (e *Examination) examineFlows(c *plan.Change, interference []report.Interference) {
 	for _, name := range c.Extensions() {
 		e.add("extensions", report.Failure, `take it out of the agent's "extensions" and restart the agent, or leave this host to Neutron's driver`,
-			"%s", change.Unsupported(name))
+			"%s", plan.Unsupported(name))
 	}
 	for _, i := range interference {
 		e.add("flows", report.Failure, "have its owner remove it, or narrow it to ports that ovsfw does not filter", "%s", i.Problem)
@@ -142,21 +139,21 @@ func (e *Examination) examineFlows(c *change.Change, interference []report.Inter
 	}
 }
 
-func (e *Examination) examinePlugs(c *change.Change) {
+func (e *Examination) examinePlugs(c *plan.Change) {
 	if hybrid := c.HybridPlugs(); len(hybrid) > 0 && !c.View.IptablesCleaned {
-		e.add("plugs", report.Failure, change.HybridMend, "%s", change.DescribeHybrid(hybrid))
+		e.add("plugs", report.Failure, plan.HybridMend, "%s", plan.DescribeHybrid(hybrid))
 	} else if len(hybrid) > 0 {
 		e.add("plugs", report.OK, "", "the ports that are plugged the hybrid way have no iptables rules left")
 	}
 }
 
-func (e *Examination) examinePorts(c *change.Change, supposed bool) {
+func (e *Examination) examinePorts(c *plan.Change, supposed bool) {
 	faults := c.Problems()
 	if !supposed {
 		faults = append(faults, c.LeftOut()...)
 	}
 	if c.TakesOver() {
-		faults = append(faults, takeover.Surprises(c)...)
+		faults = append(faults, health.TakeoverSurprises(c)...)
 	}
 	for _, fault := range faults {
 		e.add("ports", report.Failure, "mend the port, or its policy", "%s", fault)

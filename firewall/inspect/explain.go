@@ -6,18 +6,17 @@ import (
 	"slices"
 
 	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/binding"
-	"github.com/ovsfw/ovsfw/firewall/judge"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
-	"github.com/ovsfw/ovsfw/internal/question"
+	"github.com/ovsfw/ovsfw/firewall/sweep"
 )
 
 // Explanation is the report, with what it takes to ask the switch the same question.
 type Explanation struct {
 	report.Explanation
 	question policy.Test
-	answer   *question.Answer
+	answer   *policy.Answer
 }
 
 func verdictWord(allow bool) string {
@@ -29,7 +28,7 @@ func verdictWord(allow bool) string {
 
 // Explain answers by a valid policy alone. [Inspector.Verify] adds what the switch says.
 func Explain(p *policy.Policy, q policy.Test) (*Explanation, error) {
-	answer, err := question.NewAsker(p).Ask(q)
+	answer, err := policy.NewAsker(p).Ask(q)
 	if err != nil {
 		return nil, err
 	}
@@ -47,25 +46,25 @@ func Explain(p *policy.Policy, q policy.Test) (*Explanation, error) {
 	for _, listener := range answer.Listeners {
 		e.Listeners = append(e.Listeners, *explainSide(answer, listener))
 	}
-	for _, end := range []question.Endpoint{answer.From, answer.To} {
-		for _, port := range question.OtherHolders(p, end) {
+	for _, end := range []policy.Endpoint{answer.From, answer.To} {
+		for _, port := range policy.OtherHolders(p, end) {
 			e.OtherHolders = append(e.OtherHolders, report.Holder{Address: end.Address, Port: port.Label()})
 		}
 	}
 	return e, nil
 }
 
-func explainSide(answer *question.Answer, at *question.Side) *report.Side {
+func explainSide(answer *policy.Answer, at *policy.Side) *report.Side {
 	if at == nil {
 		return nil
 	}
 	verdict := at.Verdict
 	side := &report.Side{
-		Port: at.Port.Label(), Verdict: question.Action(verdict, false).String(), Reason: verdict.Reason,
+		Port: at.Port.Label(), Verdict: policy.ActionOf(verdict, false).String(), Reason: verdict.Reason,
 		Blocked: verdict.Blocked, Learned: !answer.StandIn && slices.Contains(at.Port.LearnedIPs, at.Address),
 	}
 	if verdict.Audited {
-		side.Audit = question.Action(verdict, true).String()
+		side.Audit = policy.ActionOf(verdict, true).String()
 	}
 	if verdict.NoRule {
 		verdict = answer.Index.Nearest(at.Port, at.Direction, at.Packet)
@@ -88,7 +87,7 @@ func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation
 	if err != nil {
 		return err
 	}
-	for side, asked := range map[*report.Side]*question.Side{e.Sender: e.answer.Sender, e.Receiver: e.answer.Receiver} {
+	for side, asked := range map[*report.Side]*policy.Side{e.Sender: e.answer.Sender, e.Receiver: e.answer.Receiver} {
 		if side == nil {
 			continue
 		}
@@ -97,27 +96,27 @@ func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation
 		}
 		e.Differs = e.Differs || side.Switch != "" && side.Switch != side.Verdict
 	}
-	e.Connections, err = in.judgeConnections(ctx, c.View, judge.ByPolicy(p, c.Binding, c.Before.Ports), e.isAbout)
+	e.Connections, err = in.judgeConnections(ctx, c.View, sweep.ByPolicy(p, c.Binding, c.Before.Holdings), e.isAbout)
 	return err
 }
 
 // askSwitch sets a side's Switch, unless its port is not plugged or the policy itself closes it.
-func (in Inspector) askSwitch(ctx context.Context, bound *binding.Binding, asked *question.Side, side *report.Side) error {
+func (in Inspector) askSwitch(ctx context.Context, bound *plan.Binding, asked *policy.Side, side *report.Side) error {
 	closed := func(reason string) {
 		side.Switch, side.Reason = verdictWord(false), side.Reason+"; but the port is closed: "+reason
 	}
-	i := slices.IndexFunc(bound.Ports, func(b binding.Port) bool { return b.Policy == asked.Port })
+	i := slices.IndexFunc(bound.Ports, func(b plan.Port) bool { return b.Policy == asked.Port })
 	if i < 0 {
 		closed("another port names its interface")
 		return nil
 	}
 	switch port := bound.Ports[i]; port.State {
-	case binding.Closed:
+	case plan.Closed:
 		if port.Policy.Closed == "" {
 			closed(port.Reason)
 		}
-	case binding.Filtered, binding.Unfiltered:
-		probe := judge.NewProbe(in.Bridge, port.Interface, stateOf(asked.Packet))
+	case plan.Filtered, plan.Unfiltered:
+		probe := sweep.NewProbe(in.Bridge, port.Interface, stateOf(asked.Packet))
 		verdict, err := probe.Allows(ctx, asked.Direction, asked.MAC, asked.Packet)
 		if err != nil {
 			return err
@@ -131,7 +130,7 @@ func (in Inspector) askSwitch(ctx context.Context, bound *binding.Binding, asked
 }
 
 // isAbout reports whether a live connection is one that the question asks about.
-func (e *Explanation) isAbout(entry ctmark.Entry, _ []judge.End) bool {
+func (e *Explanation) isAbout(entry ctmark.Entry, _ []sweep.End) bool {
 	packet := e.answer.Packet
 	forward := entry.Source == packet.Source && entry.Destination == packet.Destination
 	switch {
@@ -150,7 +149,7 @@ func (e *Explanation) isAbout(entry ctmark.Entry, _ []judge.End) bool {
 // stateOf is what conntrack says of a packet that it has not seen before.
 func stateOf(packet policy.Packet) string {
 	if _, isRequest := policy.ICMPReply(packet.Protocol, packet.ICMPType); policy.IsICMP(packet.Protocol) && !isRequest {
-		return judge.Invalid
+		return sweep.Invalid
 	}
-	return judge.Opening
+	return sweep.Opening
 }

@@ -3,18 +3,16 @@ package inspect
 import (
 	"fmt"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/report"
-	"github.com/ovsfw/ovsfw/firewall/survey"
 )
 
 const shownVMs = 10
 
 // noteExposure corrects the states of the ports whose flows the bridge lacks, and says in plain words which
 // VMs are open and which are cut off. It reports whether there are any.
-func noteExposure(c *change.Change, flags map[uint16]openflow.PortState, status *report.Status) bool {
+func noteExposure(c *plan.Change, flags map[uint16]openflow.PortState, status *report.Status) bool {
 	var open, cutOff []string
 	for i := range status.Ports {
 		port := &status.Ports[i]
@@ -23,10 +21,10 @@ func noteExposure(c *change.Change, flags map[uint16]openflow.PortState, status 
 		}
 		switch reason := whyCutOff(c, port.OFPort, flags[port.OFPort]); {
 		case reason != "":
-			port.State, port.Reason = binding.Closed, reason
+			port.State, port.Reason = plan.Closed, reason
 			cutOff = append(cutOff, port.Name)
-		case !c.Before.Managed[port.OFPort] && c.Before.Charge != survey.ByNeutron:
-			port.State, port.Reason = binding.Unfiltered, "the switch lacks its flows"
+		case !c.Before.Managed[port.OFPort] && c.Before.Charge != plan.ByNeutron:
+			port.State, port.Reason = plan.Unfiltered, "the switch lacks its flows"
 			open = append(open, port.Name)
 		}
 	}
@@ -44,7 +42,7 @@ func noteExposure(c *change.Change, flags map[uint16]openflow.PortState, status 
 }
 
 // whyCutOff returns "" for a port that has its flows, and for one that passes packets without them.
-func whyCutOff(c *change.Change, port uint16, flags openflow.PortState) string {
+func whyCutOff(c *plan.Change, port uint16, flags openflow.PortState) string {
 	switch {
 	case flags.Shut:
 		return "it is shut until its flows are back"

@@ -7,11 +7,10 @@ import (
 	"context"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/firewall/survey"
 )
 
 // Inspector asks one bridge. It needs no lock, and remembers nothing between questions.
@@ -23,26 +22,26 @@ type Inspector struct {
 }
 
 // read returns the bridge as it is now.
-func (in Inspector) read(ctx context.Context) (change.Bridge, error) {
+func (in Inspector) read(ctx context.Context) (plan.Bridge, error) {
 	dump, err := in.Bridge.Flows(ctx)
 	if err != nil {
-		return change.Bridge{}, err
+		return plan.Bridge{}, err
 	}
 	return in.withFlows(ctx, dump)
 }
 
-func (in Inspector) withFlows(ctx context.Context, dump []flow.Flow) (change.Bridge, error) {
+func (in Inspector) withFlows(ctx context.Context, dump []flow.Flow) (plan.Bridge, error) {
 	view, err := in.Bridge.View()
 	if err != nil {
-		return change.Bridge{}, err
+		return plan.Bridge{}, err
 	}
 	capacity, _ := in.Bridge.Capacity(ctx, view) // Without it, only the default limit is not shown.
-	return change.Bridge{View: view, Survey: survey.New(dump), DefaultLimit: capacity.PortLimit}, nil
+	return plan.Bridge{View: view, Survey: plan.NewSurvey(dump), DefaultLimit: capacity.PortLimit}, nil
 }
 
 // bind lays a policy over a bridge with the flows of dump, and over the zones that the bridge has,
 // whatever range they came from.
-func (in Inspector) bind(ctx context.Context, dump []flow.Flow, p *policy.Policy) (*change.Change, error) {
+func (in Inspector) bind(ctx context.Context, dump []flow.Flow, p *policy.Policy) (*plan.Change, error) {
 	found, err := in.withFlows(ctx, dump)
 	if err != nil {
 		return nil, err
@@ -50,8 +49,8 @@ func (in Inspector) bind(ctx context.Context, dump []flow.Flow, p *policy.Policy
 	return in.bindTo(found, p)
 }
 
-func (in Inspector) bindTo(found change.Bridge, p *policy.Policy) (*change.Change, error) {
-	if err := change.Validate(p); err != nil {
+func (in Inspector) bindTo(found plan.Bridge, p *policy.Policy) (*plan.Change, error) {
+	if err := plan.Validate(p); err != nil {
 		return nil, err
 	}
 	record := in.Choices.With(p)
@@ -66,7 +65,7 @@ func (in Inspector) bindTo(found change.Bridge, p *policy.Policy) (*change.Chang
 }
 
 // readAndBind is bind with all of the flows that the bridge has now.
-func (in Inspector) readAndBind(ctx context.Context, p *policy.Policy) (*change.Change, error) {
+func (in Inspector) readAndBind(ctx context.Context, p *policy.Policy) (*plan.Change, error) {
 	found, err := in.read(ctx)
 	if err != nil {
 		return nil, err

@@ -7,19 +7,19 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/flow"
-	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/firewall/survey"
+	"github.com/ovsfw/ovsfw/firewall/sweep"
 )
 
 type judgedPorts struct {
 	view  *ovsdb.View
-	ports []*judge.Port
+	ports []*sweep.Port
 	// flows is nil if a policy judges.
-	flows *judge.Flows
+	flows *sweep.Flows
 	// hasChosenPort reports whether a connection has an end at a port that was asked for.
-	hasChosenPort func([]judge.End) bool
+	hasChosenPort func([]sweep.End) bool
 }
 
 // judgedPorts returns the filtered ports, judging by p or, if that is nil, by the live flows.
@@ -34,7 +34,7 @@ func (in Inspector) judgedPorts(ctx context.Context, p *policy.Policy, names []s
 		if found.view, err = in.Bridge.View(); err != nil {
 			return nil, err
 		}
-		if found.flows, err = judge.ByFlows(ctx, in.Bridge, found.view, dump); err != nil {
+		if found.flows, err = sweep.ByFlows(ctx, in.Bridge, found.view, dump); err != nil {
 			return nil, err
 		}
 		found.ports = found.flows.Ports
@@ -43,7 +43,7 @@ func (in Inspector) judgedPorts(ctx context.Context, p *policy.Policy, names []s
 		if err != nil {
 			return nil, err
 		}
-		found.view, found.ports = c.View, judge.ByPolicy(p, c.Binding, c.Before.Ports)
+		found.view, found.ports = c.View, sweep.ByPolicy(p, c.Binding, c.Before.Holdings)
 	}
 	found.hasChosenPort, err = choosePorts(found.ports, names)
 	return found, err
@@ -60,7 +60,7 @@ func (in Inspector) outlinePorts(ctx context.Context, withAddresses bool) ([]flo
 	if withAddresses {
 		tables = append(tables, pipeline.TableSource)
 	}
-	if survey.New(dump).Installed {
+	if plan.NewSurvey(dump).Installed {
 		tables = append(tables, pipeline.TableEgress) // For the inherited zones.
 	}
 	more, err := in.Bridge.Outline(ctx, tables...)
@@ -68,8 +68,8 @@ func (in Inspector) outlinePorts(ctx context.Context, withAddresses bool) ([]flo
 }
 
 // choosePorts returns a test for connections of the named ports. No names choose all.
-func choosePorts(ports []*judge.Port, names []string) (func([]judge.End) bool, error) {
-	chosen := map[*judge.Port]bool{}
+func choosePorts(ports []*sweep.Port, names []string) (func([]sweep.End) bool, error) {
+	chosen := map[*sweep.Port]bool{}
 	for _, name := range names {
 		found := false
 		for _, port := range ports {
@@ -81,7 +81,20 @@ func choosePorts(ports []*judge.Port, names []string) (func([]judge.End) bool, e
 			return nil, fmt.Errorf("no filtered port on the bridge is called %q", name)
 		}
 	}
-	return func(ends []judge.End) bool {
-		return len(names) == 0 || slices.ContainsFunc(ends, func(end judge.End) bool { return chosen[end.Port] })
+	return func(ends []sweep.End) bool {
+		return len(names) == 0 || slices.ContainsFunc(ends, func(end sweep.End) bool { return chosen[end.Port] })
 	}, nil
+}
+
+// BindOutline is bind with the few flows that say which zones are in use, and whether Neutron's agent is there.
+func (in Inspector) BindOutline(ctx context.Context, p *policy.Policy) (*plan.Change, error) {
+	dump, err := in.outlinePorts(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	canary, err := in.Bridge.Outline(ctx, plan.TableCanary)
+	if err != nil {
+		return nil, err
+	}
+	return in.bind(ctx, append(dump, canary...), p)
 }

@@ -6,23 +6,21 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/health"
-	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/firewall/takeover"
+	"github.com/ovsfw/ovsfw/firewall/sweep"
 )
 
 // Plan changes nothing.
 func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*report.Plan, error) {
-	if err := change.Validate(p); err != nil {
+	if err := plan.Validate(p); err != nil {
 		return nil, err
 	}
 	found, err := in.read(ctx)
@@ -53,7 +51,7 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*report.Plan, e
 		plan.Warnings = append(plan.Warnings, interference.Problem)
 	}
 	if c.TakesOver() {
-		if err := takeover.Vet(c); err != nil {
+		if err := health.VetTakeover(c); err != nil {
 			plan.Warnings = append(plan.Warnings, "the takeover would be refused: "+err.Error())
 		}
 	}
@@ -78,7 +76,7 @@ func (in Inspector) asOffered(p *policy.Policy, last *state.Record, view *ovsdb.
 }
 
 // cutConnections finds the entries in today's zones, and judges them by both policies.
-func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, current, next *policy.Policy) ([]report.Connection, error) {
+func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, current, next *policy.Policy) ([]report.Connection, error) {
 	installed := found.Survey.Installed
 	if !installed {
 		current = next
@@ -91,13 +89,13 @@ func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, cur
 	if err != nil {
 		return nil, err
 	}
-	successors := map[string]binding.Port{}
+	successors := map[string]plan.Port{}
 	for _, port := range after.Binding.Ports {
 		if port.Interface != nil {
 			successors[port.Interface.Name] = port
 		}
 	}
-	ports, index := judge.ByPolicy(current, before.Binding, found.Survey.Ports), policy.NewIndex(next)
+	ports, index := sweep.ByPolicy(current, before.Binding, found.Survey.Holdings), policy.NewIndex(next)
 	for _, port := range ports {
 		today, successor := port.Allows, successors[port.Interface]
 		port.Allows = func(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
@@ -105,10 +103,10 @@ func (in Inspector) cutConnections(ctx context.Context, found change.Bridge, cur
 			if successor.State == "" || !verdict.Allow && installed {
 				return policy.Verdict{Allow: true}, err // Unfiltered from now on, or dead already.
 			}
-			return judge.Survives(index, successor, direction, packet), err
+			return sweep.Survives(index, successor, direction, packet), err
 		}
 	}
-	unmarked := func(entry ctmark.Entry, _ []judge.End) bool { return !entry.Marked() }
+	unmarked := func(entry ctmark.Entry, _ []sweep.End) bool { return !entry.Marked() }
 	live, err := in.judgeConnections(ctx, found.View, ports, unmarked)
 	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), err
 }

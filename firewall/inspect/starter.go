@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/overhear"
+	"github.com/ovsfw/ovsfw/firewall/frame"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -45,11 +45,11 @@ func (in Inspector) Starter(ctx context.Context, listen time.Duration, names map
 	if err != nil {
 		return nil, err
 	}
-	heard, failures := make([]overhear.Heard, len(view.Interfaces)), make([]error, len(view.Interfaces))
+	heard, failures := make([]frame.Heard, len(view.Interfaces)), make([]error, len(view.Interfaces))
 	var listeners sync.WaitGroup
 	for i := range view.Interfaces {
-		if iface := &view.Interfaces[i]; listen > 0 && binding.IsVM(iface) {
-			listeners.Go(func() { heard[i], failures[i] = overhear.Listen(ctx, iface.Name, time.Now().Add(listen)) })
+		if iface := &view.Interfaces[i]; listen > 0 && plan.IsVM(iface) {
+			listeners.Go(func() { heard[i], failures[i] = frame.Overhear(ctx, iface.Name, time.Now().Add(listen)) })
 		}
 	}
 	listeners.Wait()
@@ -63,7 +63,7 @@ func (in Inspector) Starter(ctx context.Context, listen time.Duration, names map
 }
 
 // newStarter takes what was heard at each of the view's interfaces.
-func newStarter(view *ovsdb.View, heard []overhear.Heard, names map[policy.MAC]string) *Starter {
+func newStarter(view *ovsdb.View, heard []frame.Heard, names map[policy.MAC]string) *Starter {
 	s := &Starter{Policy: &policy.Policy{SecurityGroups: []policy.SecurityGroup{{Name: starterGroup, Rules: []policy.Rule{
 		{Direction: policy.Egress, Family: policy.Both},
 		{Direction: policy.Ingress, Family: policy.Both, RemoteGroup: starterGroup},
@@ -72,8 +72,8 @@ func newStarter(view *ovsdb.View, heard []overhear.Heard, names map[policy.MAC]s
 	allMarked := true
 	for i := range view.Interfaces {
 		iface := &view.Interfaces[i]
-		isVM := binding.IsVM(iface)
-		allMarked = allMarked && (!isVM || !binding.AttachedMAC(iface).IsZero())
+		isVM := plan.IsVM(iface)
+		allMarked = allMarked && (!isVM || !plan.AttachedMAC(iface).IsZero())
 		if vm := proxmoxFirewall.FindStringSubmatch(iface.Name); vm != nil {
 			s.notef("VM %s is behind Proxmox's firewall bridge, and is left out. Untick its interface's Firewall box.", vm[1])
 		}
@@ -92,9 +92,9 @@ func newStarter(view *ovsdb.View, heard []overhear.Heard, names map[policy.MAC]s
 	return s
 }
 
-func (s *Starter) addPort(iface *ovsdb.Interface, heard overhear.Heard, names map[policy.MAC]string) {
+func (s *Starter) addPort(iface *ovsdb.Interface, heard frame.Heard, names map[policy.MAC]string) {
 	// Found by its MAC, a port survives the new interface names that a VM gets when it restarts.
-	port := policy.Port{MAC: binding.AttachedMAC(iface), Learn: learnAll, SecurityGroups: []string{starterGroup}}
+	port := policy.Port{MAC: plan.AttachedMAC(iface), Learn: learnAll, SecurityGroups: []string{starterGroup}}
 	if port.MAC.IsZero() {
 		if len(heard) != 1 {
 			s.notef("Interface %q is left out: it has no attached-mac, and sent from %d MACs. Add a port with its interface and its VM's MAC.",
@@ -128,7 +128,7 @@ func (s *Starter) freeName(vm string) string {
 }
 
 func (s *Starter) addAddresses(port *policy.Port, addresses []netip.Addr) {
-	if len(addresses) == overhear.Most {
+	if len(addresses) == frame.MostHeard {
 		s.notef("%s sends from many addresses, as a router does, and this cuts them all. It needs allowed_address_pairs.", port.Name)
 		return
 	}
@@ -143,7 +143,7 @@ func (s *Starter) addAddresses(port *policy.Port, addresses []netip.Addr) {
 	}
 }
 
-func (s *Starter) noteCuts(name string, sender *overhear.Sender) {
+func (s *Starter) noteCuts(name string, sender *frame.Sender) {
 	var rules []string
 	for _, service := range sender.Services {
 		rules = append(rules, fmt.Sprintf("{direction: ingress, ethertype: both, protocol: %s, ports: %d}",

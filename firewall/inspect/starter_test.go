@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/overhear"
+	"github.com/ovsfw/ovsfw/firewall/frame"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
@@ -18,8 +18,8 @@ func TestTheStarterKnowsEachPlatform(t *testing.T) {
 	marked := func(name string, n byte) ovsdb.Interface {
 		return ovsdb.Interface{Name: name, ExternalIDs: map[string]string{"attached-mac": mac(n).String()}}
 	}
-	sender := func(n byte) overhear.Heard {
-		return overhear.Heard{{MAC: mac(n), Addresses: []netip.Addr{netip.AddrFrom4([4]byte{192, 0, 2, n})}}}
+	sender := func(n byte) frame.Heard {
+		return frame.Heard{{MAC: mac(n), Addresses: []netip.Addr{netip.AddrFrom4([4]byte{192, 0, 2, n})}}}
 	}
 	plugged := func(interfaces ...ovsdb.Interface) *ovsdb.View {
 		for i := range interfaces {
@@ -39,13 +39,13 @@ func TestTheStarterKnowsEachPlatform(t *testing.T) {
 	view := plugged([]ovsdb.Interface{
 		{Name: "br0", Type: "internal"}, {Name: "eth0"}, marked("vnet0", 1), marked("vnet1", 2), marked("tap3.0", 3), marked("vif3.0", 3),
 	}...)
-	s := newStarter(view, []overhear.Heard{2: sender(1), 4: sender(3), 5: nil}, map[policy.MAC]string{mac(1): "web", mac(2): "web"})
+	s := newStarter(view, []frame.Heard{2: sender(1), 4: sender(3), 5: nil}, map[policy.MAC]string{mac(1): "web", mac(2): "web"})
 	want.Equal(t, "ports", describe(s), []string{"web [192.0.2.1]", "web-2 []", "tap3.0 [192.0.2.3]"})
 	want.Equal(t, "new VMs are filtered", s.Policy.UnknownPorts != nil, true)
 	want.Contains(t, strings.Join(s.Notes, "\n"), "web-2 was not heard to use IPv4")
 
 	view = plugged([]ovsdb.Interface{{Name: "tap100i0"}, {Name: "veth101i0"}, {Name: "veth0a1b2c3d"}, {Name: "fwln102o0", Type: "internal"}}...)
-	s = newStarter(view, []overhear.Heard{sender(1), nil, sender(2), nil}, nil)
+	s = newStarter(view, []frame.Heard{sender(1), nil, sender(2), nil}, nil)
 	want.Equal(t, "ports", describe(s), []string{"tap100i0 tap100i0[192.0.2.1]", "veth0a1b2c3d veth0a1b2c3d[192.0.2.2]"})
 	want.Equal(t, "the VM that was left out stays open", s.Policy.UnknownPorts == nil, true)
 	want.Contains(t, strings.Join(s.Notes, "\n"), `"veth101i0" is left out`, "set host_name", "VM 102 is behind")

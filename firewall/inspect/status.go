@@ -8,10 +8,10 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/change"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/health"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -99,7 +99,7 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 // countEnded counts the flows that the switch has rightly deleted by itself.
 func countEnded(missing []flow.Flow) (count int) {
 	for _, f := range missing {
-		if change.HasEnded(f.Actions, time.Now()) {
+		if plan.HasEnded(f.Actions, time.Now()) {
 			count++
 		}
 	}
@@ -107,7 +107,7 @@ func countEnded(missing []flow.Flow) (count int) {
 }
 
 // noteNeedOfDaemon says what is left undone while no daemon runs.
-func noteNeedOfDaemon(place state.Place, record *state.Record, found change.Bridge, status *report.Status) {
+func noteNeedOfDaemon(place state.Place, record *state.Record, found plan.Bridge, status *report.Status) {
 	problem := func(text string) { status.Problems = append(status.Problems, text) }
 	if found.IsOverdue(time.Now()) {
 		problem(`a rule or block has expired, and is still in force; run "fwctl restore"`)

@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	"github.com/ovsfw/ovsfw/ctmark"
-	"github.com/ovsfw/ovsfw/firewall/judge"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/sweep"
 )
 
 // SweepOptions narrow a sweep. A list that is empty chooses everything.
@@ -36,7 +36,7 @@ func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]report.C
 	j := &sweepJudge{protocols: options.Protocols}
 	ready := sync.OnceValue(func() (err error) {
 		if j.judgedPorts, err = in.judgedPorts(ctx, options.Policy, options.Ports); err == nil {
-			j.Judge = judge.New(j.ports)
+			j.Judge = sweep.NewJudge(j.ports)
 		}
 		return err
 	})
@@ -65,12 +65,12 @@ func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]report.C
 
 // A sweepJudge decides the entries that a sweep's options choose.
 type sweepJudge struct {
-	*judge.Judge
+	*sweep.Judge
 	*judgedPorts
 	protocols []uint8
 }
 
-func (j *sweepJudge) choose(entry ctmark.Entry) (ends []judge.End, chosen bool) {
+func (j *sweepJudge) choose(entry ctmark.Entry) (ends []sweep.End, chosen bool) {
 	ends = j.Ends(entry)
 	return ends, (len(j.protocols) == 0 || slices.Contains(j.protocols, entry.Protocol)) && j.hasChosenPort(ends)
 }
@@ -79,10 +79,10 @@ func (j *sweepJudge) prepare(ctx context.Context, batch []ctmark.Entry) error {
 	if j.flows == nil {
 		return nil
 	}
-	cases := make([]judge.Case, 0, len(batch))
+	cases := make([]sweep.Case, 0, len(batch))
 	for _, entry := range batch {
 		if ends, chosen := j.choose(entry); chosen {
-			cases = append(cases, judge.Case{Tuple: entry.Tuple, Ends: ends})
+			cases = append(cases, sweep.Case{Tuple: entry.Tuple, Ends: ends})
 		}
 	}
 	return j.flows.Prepare(ctx, cases)

@@ -15,12 +15,12 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/sys/unix"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/frame"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
@@ -148,7 +148,7 @@ func (w *watcher) findPorts(ctx context.Context) (lease string, err error) {
 	}
 	labels := map[uint16]string{}
 	for _, port := range c.Binding.Ports {
-		if port.State != binding.Filtered {
+		if port.State != plan.Filtered {
 			continue
 		}
 		if w.name == "" || slices.Contains([]string{port.Label(), port.Policy.Name, port.Interface.Name}, w.name) {

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/learn"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -132,7 +132,7 @@ func addTemplatePorts(p *policy.Policy, shared bool, before map[policy.MAC]time.
 	if template == nil || template.Closed {
 		return nil
 	}
-	macs, taken := binding.Strangers(p, view, binding.Options{ManyHosts: shared})
+	macs, taken := plan.Strangers(p, view, plan.BindOptions{ManyHosts: shared})
 	here := map[policy.MAC]time.Time{}
 	for mac := range macs {
 		here[mac] = time.Time{}

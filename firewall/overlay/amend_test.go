@@ -6,12 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
-	"github.com/ovsfw/ovsfw/firewall/change"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/firewall/survey"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
@@ -50,7 +48,7 @@ func members(record *state.Record) string {
 // states returns what status says of each interface.
 func states(t *testing.T, record *state.Record, view *ovsdb.View) map[string]string {
 	want.NoError(t, record.Policy.Validate())
-	c := change.Bridge{View: view, Survey: survey.New(nil)}.Bind(record)
+	c := plan.Bridge{View: view, Survey: plan.NewSurvey(nil)}.Bind(record)
 	want.Equal(t, "faults", c.Binding.Faults, nil)
 	all := map[string]string{}
 	for _, port := range c.Ports() {
@@ -105,7 +103,7 @@ func TestEveryVMAndNoOtherPortGetsWhatUnknownPortsSays(t *testing.T) {
 		want.Contains(t, got["guest"], expected[2])
 		want.Contains(t, got["veth101i0"], expected[2])
 		want.Equal(t, "the others", []string{got["a"], got["router"], got["veth-up"], got["eno1"]}, []string{"filtered: ", "", "", ""})
-		bound := binding.Bind(source.Policy, view, survey.New(nil), binding.Options{LastZone: 9})
+		bound := plan.Bind(source.Policy, view, plan.NewSurvey(nil), plan.BindOptions{LastZone: 9})
 		want.Equal(t, "new ports are closed", bound.Layout.CloseNewPorts, template != nil)
 	}
 }

@@ -3,8 +3,8 @@ package overlay
 import (
 	"slices"
 
-	"github.com/ovsfw/ovsfw/firewall/binding"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -26,7 +26,7 @@ func keepLeftOut(p *policy.Policy, record, last *state.Record, view *ovsdb.View)
 		}
 		return
 	}
-	left := binding.LeftOut(last.Policy, p, view, binding.Options{ManyHosts: record.IsShared()})
+	left := plan.LeftOut(last.Policy, p, view, plan.BindOptions{ManyHosts: record.IsShared()})
 	if len(left) == 0 {
 		return
 	}
@@ -61,7 +61,7 @@ func isSameOffer(record, last *state.Record) bool {
 }
 
 func keepClosed(p *policy.Policy, iface *ovsdb.Interface) {
-	port := binding.Selector(iface)
+	port := plan.Selector(iface)
 	port.Closed = "the policy does not name it, and an earlier one did not leave it open"
 	keep(p, &policy.Policy{}, port)
 }

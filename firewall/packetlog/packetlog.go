@@ -8,11 +8,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
-	"github.com/ovsfw/ovsfw/firewall/change"
-	"github.com/ovsfw/ovsfw/firewall/enforce"
 	"github.com/ovsfw/ovsfw/firewall/frame"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -31,7 +31,7 @@ type Config struct {
 	Path string
 	Log  *slog.Logger
 	// Latest returns the last change that was committed, or nil.
-	Latest func() *change.Change
+	Latest func() *plan.Change
 	// Report takes a failure to write or, with nil, its end.
 	Report func(error)
 }
@@ -44,12 +44,12 @@ type copied struct {
 
 type logger struct {
 	Config
-	bridge enforce.Packets
+	bridge firewall.Packets
 	out    output
 	queue  chan copied
 
 	// change is the one that index and ports are for.
-	change *change.Change
+	change *plan.Change
 	index  *policy.Index
 	ports  map[uint16]*policy.Port
 	// metered has what each meter had dropped at the last count.
@@ -61,7 +61,7 @@ type logger struct {
 }
 
 // Start works until stop is called. Gone is closed if the switch ends either of its connections.
-func Start(ctx context.Context, bridge enforce.Packets, config Config) (stop func(), gone <-chan struct{}, err error) {
+func Start(ctx context.Context, bridge firewall.Packets, config Config) (stop func(), gone <-chan struct{}, err error) {
 	l := &logger{
 		Config: config, bridge: bridge, out: output{path: config.Path, log: config.Log},
 		queue: make(chan copied, queueSize), unwritten: map[uint16]uint64{},

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
-	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 func (d *decoder) rule(node *yaml.Node) (rule policy.Rule) {
@@ -110,7 +109,7 @@ func parsePortRange(text string) (policy.PortRange, error) {
 	low, lowErr := parseNumber(first, 16)
 	high, highErr := parseNumber(last, 16)
 	if lowErr != nil || highErr != nil {
-		if hint := question.ServiceHint(text); hint != "" {
+		if hint := policy.ServiceHint(text); hint != "" {
 			return policy.PortRange{}, errors.New(hint)
 		}
 		return policy.PortRange{}, fmt.Errorf("%.64q is not a port from 0 to 65535, a range such as 80-90, or a list such as [80, 443]", text)

@@ -8,7 +8,6 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 var testKeys = []string{"from", "to", "protocol", "port", "source_port", "icmp_type", "icmp_code", "ethertype", "expect", "description"}
@@ -65,7 +64,7 @@ func (p *parser) runTests() {
 	if len(p.policy.Tests) == 0 {
 		return
 	}
-	asker := question.NewAsker(p.policy.WithoutExpired(time.Now()))
+	asker := policy.NewAsker(p.policy.WithoutExpired(time.Now()))
 	for i, test := range p.policy.Tests {
 		at, name := p.places["tests"][i], "the test"
 		if test.Description != "" {
@@ -73,7 +72,7 @@ func (p *parser) runTests() {
 		}
 		p.file = at.file
 		switch err := asker.Run(test); {
-		case errors.Is(err, question.ErrVacuous):
+		case errors.Is(err, policy.ErrVacuous):
 			p.warnf(at.node, "%s: %v", name, err)
 		case err != nil:
 			p.failf(at.node, "%s fails: %v", name, err)

@@ -1,4 +1,5 @@
-// Package socket dials the switch's unix sockets, and says what a failure means.
+// Package socket is for unix sockets: it dials the switch's and says what a failure means, and it serves HTTP on
+// those of ovsfw, which only their owner can use.
 package socket
 
 import (

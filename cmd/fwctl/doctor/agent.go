@@ -9,8 +9,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/internal/osloconf"
-	"github.com/ovsfw/ovsfw/internal/source"
+	"github.com/ovsfw/ovsfw/openstack"
 )
 
 // usualAgentConfig has the agent's files under Kolla-Ansible, and under the distributions' packages.
@@ -46,7 +45,7 @@ func (d Doctor) examineAgent(r *Report) {
 		r.add("agent", report.Warning, mend, "Neutron's agent manages the bridge, and its settings were not found")
 		return
 	}
-	config, err := osloconf.Load(paths...)
+	config, err := openstack.LoadOsloConfig(paths...)
 	if err != nil {
 		r.add("agent", report.Failure, mend, "%v", err)
 		return
@@ -56,7 +55,7 @@ func (d Doctor) examineAgent(r *Report) {
 	r.examineExtensions(config.List("agent", "extensions"))
 }
 
-func (d Doctor) examineFirewallDriver(r *Report, config *osloconf.Config) {
+func (d Doctor) examineFirewallDriver(r *Report, config *openstack.OsloConfig) {
 	driver, _ := config.String("securitygroup", "firewall_driver")
 	is := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(strings.ToLower(driver), word) })
@@ -80,7 +79,7 @@ func (d Doctor) examineFirewallDriver(r *Report, config *osloconf.Config) {
 	}
 }
 
-func (d Doctor) examineSettings(r *Report, config *osloconf.Config) {
+func (d Doctor) examineSettings(r *Report, config *openstack.OsloConfig) {
 	if bridge, _ := config.String("ovs", "integration_bridge"); cmp.Or(bridge, "br-int") != d.Config.Bridge {
 		r.add("agent", report.Failure, "give --bridge "+cmp.Or(bridge, "br-int"), "the agent's VMs are not on %s", d.Config.Bridge)
 	}
@@ -97,7 +96,7 @@ func (d Doctor) examineSettings(r *Report, config *osloconf.Config) {
 			"security groups are off for the agent: it would tell ovsfw's driver nothing, and the watcher would begin to enforce them")
 	}
 	switch from := d.Source.(type) {
-	case *source.Cloud:
+	case *openstack.CloudSource:
 		if timeout, _ := config.String("ovs", "of_connect_timeout"); timeout == "" {
 			r.add("agent", report.Warning, "set of_connect_timeout = 30 under [ovs]",
 				"if the daemon dies, the agent goes on reporting to Neutron for another 5 minutes")
@@ -108,7 +107,7 @@ func (d Doctor) examineSettings(r *Report, config *osloconf.Config) {
 				r.add("agent", report.Warning, "give --permitted-ethertypes "+text, "the agent permits the ethertype %s, and the watcher would drop it", text)
 			}
 		}
-	case *source.Driver:
+	case *openstack.DriverSource:
 		if socket, _ := config.String("ovsfw", "socket"); cmp.Or(socket, defaultDriverSocket) != from.Socket {
 			r.add("socket", report.Warning, "set socket under [ovsfw], unless the agent's container has it there",
 				"the agent looks for the socket at %s, and not at %s", cmp.Or(socket, defaultDriverSocket), from.Socket)

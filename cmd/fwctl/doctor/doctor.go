@@ -13,17 +13,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
-	"github.com/ovsfw/ovsfw/internal/source"
+	"github.com/ovsfw/ovsfw/openstack"
 )
 
 // Doctor looks at one bridge, as the daemon would use it.
 type Doctor struct {
 	Config firewall.Config
 	// Source may be nil.
-	Source source.Source
+	Source daemon.Source
 	// UntriedSource, unless empty, is the flag of a source that the service has and the doctor was not given.
 	UntriedSource string
 	// AgentConfig are the files that Neutron's agent reads, in its order. Without any, the usual
@@ -54,9 +55,9 @@ func (d Doctor) Examine(ctx context.Context) *Report {
 		r.add("policy", report.Warning, "give the doctor the flags and variables that the service has", "the service's source (%s) was not tried", d.UntriedSource)
 	}
 	switch from := d.Source.(type) {
-	case *source.Cloud:
+	case *openstack.CloudSource:
 		r.examineBus(ctx, from)
-	case *source.Driver:
+	case *openstack.DriverSource:
 		r.examineDriverSocket(ctx, from)
 	}
 	r.Ready = !slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Level == report.Failure })
@@ -117,7 +118,7 @@ func (r *Report) examineStateDir(dir string) {
 	}
 }
 
-func (r *Report) examineBus(ctx context.Context, cloud *source.Cloud) {
+func (r *Report) examineBus(ctx context.Context, cloud *openstack.CloudSource) {
 	switch broker, err := cloud.TryBus(ctx); {
 	case err != nil:
 		r.add("bus", report.Warning, "mend the transport URL, or do without it", "the watcher would poll, as the message bus fails: %v", err)

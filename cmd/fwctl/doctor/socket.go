@@ -7,12 +7,12 @@ import (
 	"syscall"
 
 	"github.com/ovsfw/ovsfw/firewall/report"
-	"github.com/ovsfw/ovsfw/internal/rootsocket"
-	"github.com/ovsfw/ovsfw/internal/source"
+	"github.com/ovsfw/ovsfw/firewall/socket"
+	"github.com/ovsfw/ovsfw/openstack"
 )
 
 // examineDriverSocket asks whether the agent's user will get to the socket.
-func (r *Report) examineDriverSocket(ctx context.Context, driver *source.Driver) {
+func (r *Report) examineDriverSocket(ctx context.Context, driver *openstack.DriverSource) {
 	const mendOwner = "give the daemon --driver-socket-owner with the agent's user, or its uid in a container"
 	uid, err := driver.OwnersID()
 	if err != nil {
@@ -31,7 +31,7 @@ func (r *Report) examineDriverSocket(ctx context.Context, driver *source.Driver)
 			r.add("socket", report.Warning, "chmod 711 "+dir, "uid %d can enter %s only if it is in its group", uid, dir)
 		}
 	}
-	conn, err := rootsocket.Dial(ctx, driver.Socket)
+	conn, err := socket.DialPrivate(ctx, driver.Socket)
 	if err != nil {
 		r.add("socket", report.OK, "", "no daemon serves %s yet", driver.Socket)
 		return

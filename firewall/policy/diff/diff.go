@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 // UnknownPorts is the name under which the VMs that neither policy names are compared.
@@ -53,7 +52,7 @@ type Outcome struct {
 }
 
 func outcomeOf(v policy.Verdict) Outcome {
-	outcome := Outcome{Verdict: question.Action(v, false).String(), Reason: v.Reason}
+	outcome := Outcome{Verdict: policy.ActionOf(v, false).String(), Reason: v.Reason}
 	if v.Audited {
 		outcome.Verdict = "audit"
 	} else if v.Rule != nil {
@@ -114,7 +113,7 @@ func newComparison(old, next *policy.Policy, now time.Time) *comparison {
 		sets: newSets(), described: map[string]string{},
 		report: &Report{Differences: []*Difference{}, Settings: []Setting{}},
 	}
-	for i, p := range question.WithStandIns(old.WithoutExpired(now), next.WithoutExpired(now)) {
+	for i, p := range policy.WithStandIns(old.WithoutExpired(now), next.WithoutExpired(now)) {
 		c.sides[i] = &side{p, policy.NewIndex(p), map[policy.Remote]*remote{}}
 	}
 	return c

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/internal/question"
 )
 
 // FindPort returns the port of that name or interface, if rules can be suggested for it.
@@ -55,7 +54,7 @@ func Policy(p *policy.Policy, l *Log, now time.Time) *policy.Policy {
 	if l.leftOut > 0 {
 		next.Notices = append(next.Notices, fmt.Sprintf("the log's rate limit left out %d packets, so a rule may be missing", l.leftOut))
 	}
-	asker := question.NewAsker(next.WithoutExpired(now))
+	asker := policy.NewAsker(next.WithoutExpired(now))
 	for i, test := range next.Tests {
 		if err := asker.Run(test); err != nil {
 			next.Notices = append(next.Notices, fmt.Sprintf("test %d: %v", i+1, err))

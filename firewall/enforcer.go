@@ -1,0 +1,115 @@
+package firewall
+
+import (
+	"context"
+
+	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
+	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
+	"github.com/ovsfw/ovsfw/firewall/state"
+)
+
+// Enforcer runs transactions over one connection to a bridge, whose lock its caller holds. It
+// remembers what the switch has, so that an edit need not read all flows. It is for one goroutine.
+type Enforcer struct {
+	// Takeovers is for a daemon to replace with its own, which outlasts the connection.
+	Takeovers *Takeovers
+
+	bridge Switch
+	store  *state.Store
+
+	// survey is nil until the flows have been read. If stale, they may have changed since.
+	survey *plan.Survey
+	stale  bool
+	// portsChanged is set when others have touched a port since the last [Enforcer.Observe].
+	portsChanged bool
+	// settled is set while the datapath's cache is known to obey the flows. At first it is not: the
+	// last writer may have died just after its bundle.
+	settled bool
+	// limits are the zones' limits that are known to be set, or nil.
+	limits map[uint16]uint32
+	// capacity is nil until the datapath has been asked.
+	capacity *bridge.Capacity
+	// joinsSmallFragments is set once the datapath has been told to.
+	joinsSmallFragments bool
+	// meters are those that the switch is known to have, or nil.
+	meters map[uint32]openflow.Meter
+	// refused has the ports that are closed because the switch would not take their flows.
+	refused  map[string]string
+	compiled pipeline.Cache
+	// fallbackOf is the change for which the fallback has been stored.
+	fallbackOf *plan.Change
+}
+
+// NewEnforcer returns an enforcer that knows nothing yet.
+func NewEnforcer(bridge Switch, store *state.Store) *Enforcer {
+	return &Enforcer{Takeovers: &Takeovers{}, bridge: bridge, store: store, stale: true}
+}
+
+// Distrust makes the next transaction check everything against the switch and the disk again.
+func (e *Enforcer) Distrust() {
+	e.stale, e.limits, e.meters, e.refused = true, nil, nil, nil
+	e.capacity = nil
+	e.store.Verify()
+}
+
+// Observation is the bridge as it is now, with what is news about it.
+type Observation struct {
+	plan.Bridge
+	// Reread is set if the flows had to be read again, and PortsChanged if a port's state changed.
+	Reread, PortsChanged bool
+}
+
+// Observe brings the enforcer up to date. Between calls it needs [FlowTables.MonitorFlows].
+func (e *Enforcer) Observe(ctx context.Context) (Observation, error) {
+	if err := e.collectChanges(ctx, flow.Bundle{}); err != nil {
+		return Observation{}, err
+	}
+	seen := Observation{Reread: e.stale, PortsChanged: e.portsChanged}
+	e.portsChanged = false
+	var err error
+	seen.Bridge, err = e.readBridge(ctx)
+	return seen, err
+}
+
+// Behind reports whether the last transaction has met changes by others, which [Enforcer.Observe]
+// has yet to look at.
+func (e *Enforcer) Behind() bool { return e.stale || e.portsChanged }
+
+// collectChanges takes any change of flows beyond our own bundle for someone else's.
+func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
+	changes, err := e.bridge.Changes(ctx)
+	if err != nil {
+		return err
+	}
+	e.portsChanged = e.portsChanged || changes.Ports
+	for _, f := range own.Add {
+		changes.Flows[f.Table]--
+	}
+	for _, key := range own.Delete {
+		changes.Flows[key.Table]--
+	}
+	written := changes.Overflowed
+	for table, byOthers := range changes.Flows {
+		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
+	}
+	if written { // Even if they have undone it since, the cache may have kept a verdict from meanwhile.
+		e.stale, e.settled = true, false
+	}
+	return nil
+}
+
+// readBridge reads the flows only if they are stale.
+func (e *Enforcer) readBridge(ctx context.Context) (plan.Bridge, error) {
+	if e.stale {
+		dump, err := e.bridge.Flows(ctx)
+		if err != nil {
+			return plan.Bridge{}, err
+		}
+		e.survey, e.stale, e.meters = plan.NewSurvey(dump), false, nil // Flows go with a meter that is deleted.
+	}
+	view, err := e.bridge.View()
+	return plan.Bridge{View: view, Survey: e.survey}, err
+}

@@ -1,0 +1,116 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/inspect"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/sweep"
+)
+
+// Export writes the connections of a port, which may have been unplugged. Revoked ones are among them,
+// so that they stay dead. Name is the port's, its interface's, or its MAC.
+func Export(ctx context.Context, in inspect.Inspector, p *policy.Policy, name string, out io.Writer) (int, error) {
+	c, err := in.BindOutline(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	mac, _ := policy.ParseMAC(name)
+	port, err := onePort(c.Binding, name, func(port plan.Port) bool {
+		named := slices.Contains([]string{port.Label(), port.Policy.Name, port.Policy.Interface}, name)
+		return named && name != "" || port.Interface != nil && port.Interface.Name == name || !mac.IsZero() && port.Policy.MAC == mac
+	})
+	if err != nil {
+		return 0, err
+	}
+	own, shared := plan.ZonesOf(c.View, port.Policy)
+	zones := map[uint16]bool{own: true, shared: true, port.InheritedZone: true}
+	delete(zones, 0)
+
+	learned := slices.DeleteFunc(slices.Clone(p.Learned), func(l policy.Learned) bool { return l.MAC != port.Policy.MAC })
+	file := NewWriter(out, Header{Port: port.Policy.Name, MAC: port.Policy.MAC, Learned: learned})
+	sources := port.Policy.Sources()
+	err = in.Bridge.WalkConnections(ctx, c.View, ctmark.Filter{Zones: zones}, func(e ctmark.Entry) {
+		if slices.ContainsFunc(sources, func(a policy.Address) bool { return a.Prefix.Contains(e.Source) || a.Prefix.Contains(e.Destination) }) {
+			file.Add(e)
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	return file.Close()
+}
+
+// onePort finds the port of the policy that is meant. It may be on several interfaces.
+func onePort(bound *plan.Binding, name string, meant func(plan.Port) bool) (found plan.Port, err error) {
+	for _, port := range bound.Ports {
+		switch {
+		case port.Policy == nil || port.Policy == found.Policy || !meant(port):
+		case found.Policy != nil:
+			return found, fmt.Errorf("%q could be port %q or port %q", name, found.Label(), port.Label())
+		default:
+			found = port
+		}
+	}
+	if found.Policy == nil {
+		return found, &plan.PolicyError{Faults: []string{fmt.Sprintf("the policy of this bridge has no port %.255q", name)}}
+	}
+	return found, nil
+}
+
+// arrival is a file as this host's policy judges it. Without a Zone in Port, there is nothing to do.
+type arrival struct {
+	report.Imported
+	View    *ovsdb.View
+	Port    pipeline.Filtered
+	Entries []ctmark.Entry
+}
+
+// judgeImport finds the file's port by its MAC, and judges each connection. It uses up the file's entries.
+func judgeImport(ctx context.Context, in inspect.Inspector, p *policy.Policy, file *File) (*arrival, error) {
+	c, err := in.BindOutline(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	// Tenants may have the same MAC, and then the name tells.
+	twin := slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.MAC == file.MAC && port.Name == file.Port })
+	port, err := onePort(c.Binding, fmt.Sprintf("%s, at %s", file.Port, file.MAC), func(port plan.Port) bool {
+		return port.Policy.MAC == file.MAC && (!twin || port.Policy.Name == file.Port)
+	})
+	if err != nil {
+		return nil, err
+	}
+	a := &arrival{Imported: report.Imported{Port: port.Label(), Skipped: len(file.Entries)}, View: c.View}
+	switch {
+	case port.State == plan.Waiting || port.State == plan.Closed:
+		return nil, fmt.Errorf("port %q takes no connections: %s", port.Label(), port.Reason)
+	case port.OwnZone == 0:
+		return a, nil
+	case port.Zone == 0 || !c.Before.Filtered[port.Interface.OFPort]:
+		return nil, fmt.Errorf("port %q is not filtered yet; apply the policy first", port.Label())
+	}
+	a.Port, a.Entries = pipeline.Filtered{Port: port.Policy, OFPort: port.Interface.OFPort, Zone: port.Zone}, file.Entries[:0]
+	j := sweep.NewJudge(sweep.ByPolicy(p, &plan.Binding{Ports: []plan.Port{port}}, c.Before.Holdings))
+	for _, entry := range file.Entries {
+		entry.Zone = port.Zone
+		ends := j.Ends(entry)
+		if len(ends) == 0 {
+			continue
+		}
+		if judgement, _ := j.Decide(ctx, entry, ends); judgement.Verdict == ctmark.Denied { // A policy's verdict cannot fail.
+			entry.Mark |= 1
+			a.Denied++
+		}
+		a.Entries = append(a.Entries, entry)
+	}
+	a.Allowed, a.Skipped = len(a.Entries)-a.Denied, a.Skipped-len(a.Entries)
+	return a, nil
+}

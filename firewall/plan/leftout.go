@@ -1,0 +1,33 @@
+package plan
+
+import "fmt"
+
+// LeftOutMends are the two ways to leave a running VM unfiltered.
+const LeftOutMends = `to leave it open, name it with "port_security_enabled: false", or write "unknown_ports: open"`
+
+// LeftOut describes each VM that is running and filtered, and that the policy leaves out without saying what
+// such a VM gets. One that the host has kept counts too.
+func (c *Change) LeftOut() (faults []string) {
+	if c.Record.CoversAllPorts() || c.Record.Policy.SpeaksOfUnknownPorts() {
+		return nil
+	}
+	named := map[string]bool{}
+	describe := func(vm string) {
+		faults = append(faults, fmt.Sprintf("the policy leaves out %s, which is running and filtered; %s", vm, LeftOutMends))
+	}
+	for _, port := range c.Binding.Ports {
+		if port.Interface == nil {
+			continue
+		}
+		named[port.Interface.Name] = true
+		if port.Policy != nil && port.Policy.Kept && !c.Record.IsShared() {
+			describe(fmt.Sprintf("port %q (interface %s)", port.Label(), port.Interface.Name))
+		}
+	}
+	for _, iface := range c.View.Interfaces { // The last policy may be lost, but its flows tell.
+		if c.Before.Managed[iface.OFPort] && !named[iface.Name] {
+			describe("interface " + iface.Name)
+		}
+	}
+	return faults
+}

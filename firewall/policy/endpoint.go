@@ -1,0 +1,134 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// An Endpoint is what a user named: a port, an address, or both.
+type Endpoint struct {
+	// Port is nil for an address that no port of the policy has.
+	Port    *Port
+	Address netip.Addr
+	MAC     MAC
+}
+
+var errNoAddresses = errors.New("have no addresses of one IP version that suits the question")
+
+// resolve finds both ends of a question, with addresses of one IP version.
+func resolve(p *Policy, q Test) (from, to Endpoint, err error) {
+	if from, err = findEndpoint(p, q.From); err != nil {
+		return from, to, err
+	}
+	if to, err = findEndpoint(p, q.To); err != nil {
+		return from, to, err
+	}
+	families := []Family{IPv4, IPv6}
+	if q.Protocol == ICMPv6 {
+		families = families[1:]
+	} else if q.Family != "" {
+		families = []Family{q.Family}
+	}
+	for _, family := range families {
+		if a, b := from.in(family, to.Address), to.in(family, from.Address); a.Address.IsValid() && b.Address.IsValid() {
+			return a, b, nil
+		}
+	}
+	return from, to, fmt.Errorf("%q and %q %w", q.From, q.To, errNoAddresses)
+}
+
+// in returns the endpoint with its address in a family, or with none. The peer may be unknown yet.
+func (e Endpoint) in(family Family, peer netip.Addr) Endpoint {
+	candidates := []netip.Addr{e.Address}
+	if !e.Address.IsValid() {
+		// A guest claims its link-local address first, but reaches only its own link with it.
+		learned := slices.DeleteFunc(slices.Clone(e.Port.LearnedIPs), netip.Addr.IsLinkLocalUnicast)
+		candidates = slices.Concat(e.Port.FixedIPs, learned)
+		if peer.IsLinkLocalUnicast() || peer.IsLinkLocalMulticast() {
+			candidates = append(candidates, e.Port.LinkLocal())
+		}
+	}
+	e.Address = netip.Addr{}
+	if i := slices.IndexFunc(candidates, func(ip netip.Addr) bool { return FamilyOf(ip) == family }); i >= 0 {
+		e.Address = candidates[i]
+	}
+	return e
+}
+
+func findEndpoint(p *Policy, text string) (Endpoint, error) {
+	if ip, err := netip.ParseAddr(text); err == nil {
+		return findAddress(p, ip.WithZone(""))
+	}
+	var found Endpoint
+	for i := range p.Ports {
+		port := &p.Ports[i]
+		if text == "" || !slices.Contains([]string{port.Name, port.Alias, port.Interface}, text) {
+			continue
+		}
+		if found.Port != nil {
+			return found, fmt.Errorf("several ports are called %q; give an ID or an address", text)
+		}
+		found = Endpoint{Port: port, MAC: port.MAC}
+	}
+	if found.Port == nil {
+		return found, fmt.Errorf("%q is neither an IP address nor a port of the policy", text)
+	}
+	return found, nil
+}
+
+func findAddress(p *Policy, ip netip.Addr) (Endpoint, error) {
+	all := claimsTo(p, ip)
+	switch {
+	case len(all) == 0:
+		return Endpoint{Address: ip}, nil
+	case len(all) > 1 && all[1].owns:
+		return Endpoint{}, fmt.Errorf("ports %q and %q both have the address %s; give a port's name", all[0].port.Label(), all[1].port.Label(), ip)
+	}
+	return Endpoint{all[0].port, ip, all[0].MAC}, nil
+}
+
+// A claim is the best of one port's addresses that hold some IP.
+type holding struct {
+	port *Port
+	Address
+	// owns is set for a fixed, learned or link-local address, and clear for an address pair.
+	owns bool
+}
+
+// A pair that spans much of the internet, as a router's does, does not make an address the port's.
+const widestClaim = 8
+
+// claimsTo returns the owner of an address first, and then the pairs that hold it, narrowest first.
+func claimsTo(p *Policy, ip netip.Addr) (claims []holding) {
+	for i := range p.Ports {
+		best := holding{port: &p.Ports[i], owns: slices.Contains(p.Ports[i].OwnIPs(), ip) || p.Ports[i].LinkLocal() == ip}
+		for _, source := range best.port.Sources() {
+			if source.Prefix.Contains(ip) && source.Prefix.Bits() > best.Prefix.Bits() {
+				best.Address = source
+			}
+		}
+		if best.Prefix.Bits() >= widestClaim {
+			claims = append(claims, best)
+		}
+	}
+	rank := func(c holding) int {
+		if c.owns {
+			return c.Prefix.Bits() + 1
+		}
+		return c.Prefix.Bits()
+	}
+	slices.SortStableFunc(claims, func(a, b holding) int { return rank(b) - rank(a) })
+	return claims
+}
+
+// OtherHolders returns the ports, besides the one that answers, which may use an endpoint's address.
+func OtherHolders(p *Policy, end Endpoint) (holders []*Port) {
+	for _, c := range claimsTo(p, end.Address) {
+		if end.Port == nil || c.port.Name != end.Port.Name {
+			holders = append(holders, c.port)
+		}
+	}
+	return holders
+}

@@ -1,0 +1,121 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+)
+
+// pools are where stand-ins come from: the ranges for benchmarks, or if a list of bogons has those, anywhere.
+var pools = map[Family][]netipx.IPRange{
+	IPv4: {netipx.MustParseIPRange("198.18.0.1-198.19.255.254"), netipx.MustParseIPRange("1.0.0.1-126.255.255.254")},
+	IPv6: {netipx.MustParseIPRange("2001:2::1-2001:2::ffff:ffff"), netipx.MustParseIPRange("2000::1-3fff::")},
+}
+
+// WithStandIns returns copies of the policies, in which a port that learns addresses of an IP version, and
+// has none, has learned a made-up one. That address is in the port's groups and in nothing else that the
+// policies name. A port gets the same one in all of them.
+func WithStandIns(policies ...*Policy) []*Policy {
+	type holder struct {
+		mac MAC
+		// twin tells apart the ports that share a MAC on different VLANs.
+		twin   int
+		family Family
+	}
+	free, given := map[Family]*supply{}, map[holder]netip.Addr{}
+	copies := make([]*Policy, len(policies))
+	for n, p := range policies {
+		changed, twins := *p, map[MAC]int{}
+		changed.Ports = slices.Clone(p.Ports)
+		for i := range changed.Ports {
+			port := &changed.Ports[i]
+			twins[port.MAC]++
+			for _, family := range unlearned(port) {
+				key := holder{port.MAC, twins[port.MAC], family}
+				if free[family] == nil {
+					free[family] = newSupply(family, policies)
+				}
+				if !given[key].IsValid() {
+					given[key] = free[family].take()
+				}
+				port.LearnedIPs = append(slices.Clip(port.LearnedIPs), given[key])
+			}
+		}
+		copies[n] = &changed
+	}
+	return copies
+}
+
+// unlearned returns the families that a port learns, and has no address in that reaches beyond its link.
+func unlearned(port *Port) (families []Family) {
+	has := map[Family]bool{}
+	for _, ip := range port.OwnIPs() {
+		if !ip.IsLinkLocalUnicast() {
+			has[FamilyOf(ip)] = true
+		}
+	}
+	if port.Learn.DHCP && !has[IPv4] {
+		families = append(families, IPv4)
+	}
+	if port.Learn.IPv6 && !has[IPv6] {
+		families = append(families, IPv6)
+	}
+	return families
+}
+
+// A supply hands out the addresses of its ranges in order.
+type supply struct{ ranges []netipx.IPRange }
+
+func newSupply(family Family, policies []*Policy) *supply {
+	var s supply
+	for _, pool := range pools[family] {
+		var builder netipx.IPSetBuilder
+		builder.AddRange(pool)
+		for _, p := range policies {
+			eachPrefix(p, func(prefix netip.Prefix) {
+				if prefix.Bits() > 0 { // The whole internet has every stand-in, as it has every real address.
+					builder.RemovePrefix(prefix)
+				}
+			})
+		}
+		set, _ := builder.IPSet() // A valid policy has no invalid prefix.
+		s.ranges = append(s.ranges, set.Ranges()...)
+	}
+	s.ranges = append(s.ranges, pools[family][1]) // For a policy that names every address.
+	return &s
+}
+
+func (s *supply) take() netip.Addr {
+	first := s.ranges[0]
+	s.ranges[0] = netipx.IPRangeFrom(first.From().Next(), first.To())
+	if first.From() == first.To() {
+		s.ranges = s.ranges[1:]
+	}
+	return first.From()
+}
+
+// eachPrefix visits every address and prefix that a policy names, and some that are not valid.
+func eachPrefix(p *Policy, visit func(netip.Prefix)) {
+	for _, group := range p.SecurityGroups {
+		for _, member := range group.Members {
+			visit(member.Prefix)
+		}
+		for i := range group.Rules {
+			visit(group.Rules[i].RemotePrefix)
+		}
+	}
+	for _, group := range p.AddressGroups {
+		for _, prefix := range slices.Concat(group.Addresses, group.Listed, group.Except) {
+			visit(prefix)
+		}
+	}
+	for i := range p.Ports {
+		for _, address := range p.Ports[i].Addresses() {
+			visit(address.Prefix)
+		}
+	}
+	for _, block := range p.Blocks {
+		visit(block.Prefix)
+	}
+}
