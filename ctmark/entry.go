@@ -78,3 +78,9 @@ type Table interface {
 	// unmark clears the marks of those entries that are still there, and says what became of each.
 	unmark(ctx context.Context, entries []Entry) ([]Action, error)
 }
+
+// WithMark returns the entry, marked invalid.
+func (e Entry) WithMark() Entry {
+	e.Mark |= invalid
+	return e
+}

@@ -33,7 +33,7 @@ func TestApplyEnforcesStoresSettlesAndSweeps(t *testing.T) {
 		h.at("SweepMarks", func() { want.Equal(t, "a stale cache at the sweep", h.State().CacheIsStale, false) })
 
 		next := policytest.TwoVMs(54, 55)
-		result, cleared, err := firewall.Apply(t.Context(), h.connect(), h.place, record(next))
+		result, cleared, err := firewall.Apply(t.Context(), h.connect(), h.place, record(next), 0)
 		want.NoError(t, err)
 		want.Equal(t, "the outcome", result.Outcome, firewall.Committed)
 		want.Equal(t, "enforced", h.enforces(next), true)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"strings"
 	"time"
 
@@ -59,19 +60,33 @@ func (c Config) Choices() state.Record {
 	}
 }
 
-// Check returns a [PolicyError] for a policy that no bridge with all of its ports could enforce.
-func Check(p *policy.Policy) error {
+// Check returns a [plan.PolicyError] for a policy that no bridge with all of its ports could enforce. A fleet's
+// ports are spread over many bridges, so there each must only fit by itself.
+func Check(p *policy.Policy, forFleet bool) error {
 	if err := plan.Validate(p); err != nil {
 		return err
 	}
-	if faults := plan.Faults(p, plan.BindOptions{LastZone: 65535}); len(faults) > 0 {
+	faults := plan.FaultsOfEachPort(p)
+	if len(faults) == 0 && !forFleet {
+		faults = plan.Faults(p, plan.BindOptions{LastZone: math.MaxUint16})
+	}
+	if len(faults) > 0 {
 		return &plan.PolicyError{Faults: faults}
 	}
 	return nil
 }
 
-// LastGood returns the policy that was last enforced on the bridge, or [ErrNoPolicy].
+// LastGood returns the policy that was last enforced on the bridge, or [state.ErrNoPolicy].
 func LastGood(ctx context.Context, config Config) (*policy.Policy, error) {
+	record, err := LastRecord(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return record.Policy, nil
+}
+
+// LastRecord is [LastGood] with the policy's source and standing.
+func LastRecord(ctx context.Context, config Config) (*state.Record, error) {
 	record, err := control.LastGood(ctx, config.Place())
 	if err != nil {
 		return nil, err
@@ -79,5 +94,6 @@ func LastGood(ctx context.Context, config Config) (*policy.Policy, error) {
 	if record == nil {
 		return nil, state.ErrNoPolicy
 	}
-	return record.Policy.WithoutExpiredRules(time.Now()), nil // Without a daemon, the switch has ended those by itself.
+	record.Policy = record.Policy.WithoutExpiredRules(time.Now()) // Without a daemon, the switch has ended those by itself.
+	return record, nil
 }

@@ -39,7 +39,7 @@ func (h *Host) Close() { h.Bridge.Close() }
 // With a time to confirm within, the policy gives way to the one before it unless [Confirm] comes in
 // time. A daemon sees to that, and so does [AwaitConfirmation].
 func (h *Host) Apply(ctx context.Context, p *policy.Policy, confirmWithin time.Duration) (*report.Applied, error) {
-	result, cleared, err := ApplyOnTrial(ctx, h.Bridge, h.Place, h.Choices.With(p), confirmWithin)
+	result, cleared, err := Apply(ctx, h.Bridge, h.Place, h.Choices.With(p), confirmWithin)
 	if err != nil {
 		return nil, err
 	}

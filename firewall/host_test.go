@@ -47,7 +47,7 @@ func (h host) connect() firewall.Switch {
 }
 
 func (h host) try(p *policy.Policy) (firewall.Result, error) {
-	result, _, err := firewall.Apply(h.Context(), h.connect(), h.place, record(p))
+	result, _, err := firewall.Apply(h.Context(), h.connect(), h.place, record(p), 0)
 	return result, err
 }
 

@@ -9,22 +9,21 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// Apply is the transaction for a command that runs once. It takes the locks, and when it returns
-// without an error the policy is enforced, stored and swept.
-func Apply(ctx context.Context, bridge Switch, place state.Place, offered *state.Record) (result Result, cleared int, err error) {
-	return ApplyOnTrial(ctx, bridge, place, offered, 0)
-}
-
-// ApplyOnTrial is [Apply] for a policy that must be confirmed within a time, unless that is 0.
-func ApplyOnTrial(ctx context.Context, bridge Switch, place state.Place, offered *state.Record, within time.Duration) (Result, int, error) {
+// Apply is the transaction for a command that runs once. It takes the locks, and when it returns without an
+// error the policy is enforced, stored and swept. It must be confirmed within a time, unless that is 0.
+func Apply(ctx context.Context, bridge Switch, place state.Place, offered *state.Record, within time.Duration) (Result, int, error) {
 	store, last, view, unlock, err := begin(ctx, bridge, place, "fwctl apply")
 	if err != nil {
 		return Result{}, 0, err
 	}
 	defer unlock()
+	if err := plan.RefuseIfCutShort(offered, last); err != nil {
+		return Result{}, 0, err
+	}
 	now, record, history := time.Now(), offered, store.History()
 	carried := overlay.AdditionsOf(last)
 	if last != nil && last.Outdated {

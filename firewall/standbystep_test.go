@@ -16,7 +16,7 @@ func TestRestoreBringsBackNeitherATrialNorWhatHasExpired(t *testing.T) {
 		h, good := newHost(t), policytest.TwoVMs(53, 54)
 		good.SecurityGroups[0].Rules[1].Expires = time.Now().Add(time.Second)
 		h.apply(good)
-		_, _, err := firewall.ApplyOnTrial(t.Context(), h.connect(), h.place, record(policytest.TwoVMs(55)), time.Hour)
+		_, _, err := firewall.Apply(t.Context(), h.connect(), h.place, record(policytest.TwoVMs(55)), time.Hour)
 		want.NoError(t, err)
 		time.Sleep(time.Minute)
 		h.Restart()
@@ -29,7 +29,7 @@ func TestATrialNeedsAPolicyToGoBackTo(t *testing.T) {
 	h := newHost(t)
 	h.apply(policytest.TwoVMs(53))
 	want.NoError(t, os.WriteFile(h.place.StateDir+"/br-int.json", []byte("damaged"), 0o600))
-	_, _, err := firewall.ApplyOnTrial(t.Context(), h.connect(), h.place, record(policytest.TwoVMs(54)), time.Minute)
+	_, _, err := firewall.Apply(t.Context(), h.connect(), h.place, record(policytest.TwoVMs(54)), time.Minute)
 	want.Fails(t, err, "none to go back to")
 	want.Equal(t, "the old flows stand", h.enforces(policytest.TwoVMs(53)), true)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
 // Cloud reads one host's policy from Neutron's API. Only Requests is safe for concurrent use.
@@ -86,7 +87,7 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 		return c.policy, nil
 	}
 	next := now.policy(c.settings)
-	shrinks := c.policy == nil || slices.ContainsFunc(policy.Changes(c.policy, next), isRemoval)
+	shrinks := c.policy == nil || slices.ContainsFunc(diff.Changes(c.policy, next, diff.ForPlan), isRemoval)
 	first := now
 	now, err = c.confirm(ctx, first, shrinks)
 	if err != nil {
@@ -111,7 +112,7 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 	return c.policy, nil
 }
 
-func isRemoval(change policy.Change) bool { return change.Action == "remove" }
+func isRemoval(change diff.Change) bool { return change.Action == "remove" }
 
 // confirm guards against a snapshot that mixes two moments, and so a policy that never existed:
 // a port in its old group, say, with that group's new rules. Under churn it settles for the latest.

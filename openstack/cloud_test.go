@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 type object = map[string]any
@@ -217,5 +219,25 @@ func TestOneBadRuleOrPortSpoilsOnlyItself(t *testing.T) {
 		if (port.Closed != "") != (n == 0) || port.Unfiltered != (n == 2 || n == 3) {
 			t.Errorf("port %d is %+v", n, port)
 		}
+	}
+}
+
+func TestAnAddressIsLookedUpAmongFloatingIPsAndPorts(t *testing.T) {
+	f, cloud := newCloud(t)
+	source := &CloudSource{}
+	source.client.Store(cloud)
+	f.set(func() {
+		f.fault = func(w http.ResponseWriter, r *http.Request) bool {
+			found := map[string]string{
+				"192.0.2.7":           `{"id": "f"}`,
+				"ip_address=10.0.0.7": `{"id": "p", "port_security_enabled": true}`,
+				"ip_address=10.0.0.1": `{"id": "router", "port_security_enabled": false}`,
+			}[r.URL.Query().Get("floating_ip_address")+r.URL.Query().Get("fixed_ips")]
+			fmt.Fprintf(w, `{%q: [%s]}`, path.Base(r.URL.Path), found)
+			return true
+		}
+	})
+	for ip, what := range map[string]string{"192.0.2.7": "a floating IP", "10.0.0.7": "the port p on another host", "10.0.0.1": "", "8.8.8.8": ""} {
+		want.Equal(t, ip, want.Got(source.FindAddress(t.Context(), netip.MustParseAddr(ip)))(t), what)
 	}
 }

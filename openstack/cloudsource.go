@@ -13,7 +13,9 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policyfile"
 	"github.com/ovsfw/ovsfw/firewall/state"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 // busRetry is the time between looks at settings of the bus that have a fault.
@@ -60,11 +62,11 @@ func (c *CloudSource) readBus() (*Bus, error) {
 		}
 		return ParseBus(c.TransportURL)
 	}
-	text, err := daemon.ReadInput(c.TransportFile)
+	data, err := policyfile.ReadInput(c.TransportFile)
 	if err != nil {
 		return nil, err
 	}
-	bus, err := ParseBus(string(text))
+	bus, err := ParseBus(string(text.Decode(data)))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.TransportFile, err)
 	}

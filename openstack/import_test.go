@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
 func fixture(t testing.TB, name string) string {
@@ -86,7 +87,7 @@ func TestARestartedAgentRemovesNoLivePortsPolicy(t *testing.T) {
 	if len(before.Ports) != 2 || len(before.SecurityGroups[0].Members) != 2 {
 		t.Fatalf("%+v", before)
 	}
-	if changes := policy.Changes(before, synced(`{"trusted": ["t"]}`, before, "a", "t")); len(changes) > 0 {
+	if changes := diff.Changes(before, synced(`{"trusted": ["t"]}`, before, "a", "t"), diff.ForPlan); len(changes) > 0 {
 		t.Errorf("a port that has yet to be mentioned changed: %+v", changes)
 	}
 	for _, after := range []*policy.Policy{synced(`{"trusted": ["t"]}`, before, "t"), synced(`{"removed": ["a"]}`, before, "a", "t")} {

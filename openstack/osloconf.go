@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"gopkg.in/ini.v1"
+
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 // The INI files of OpenStack's services are read with the meanings that oslo.config gives them. An error never
@@ -90,7 +92,7 @@ func readFile(name string) (map[option]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	options, err := parse(string(data))
+	options, err := parse(string(text.Decode(data)))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

@@ -175,7 +175,7 @@ func parseBlocked(text string) (netip.Prefix, error) {
 		return policy.HostPrefix(ip.Unmap()), nil // A server on a socket for both families logs IPv4 as mapped.
 	}
 	prefix, err := netip.ParsePrefix(text)
-	if err != nil || prefix.Addr().Is4In6() {
+	if prefix = policy.Unmap(prefix); err != nil || prefix.Addr().Is4In6() {
 		return prefix, usagef("%.64q is not an IP address or prefix", text)
 	}
 	if prefix != prefix.Masked() {

@@ -28,7 +28,7 @@ func (h *host) flows() string { return h.Run("ovs-ofctl --no-stats --sort dump-f
 // Case 45.
 func TestAFileThatIsCutShortUnfiltersNothing(t *testing.T) {
 	h := newHost(t)
-	h.expect("apply -f "+h.write("p.yaml", groups), 0, "0 ports filtered")
+	h.expect("apply -f "+h.write("p.yaml", groups+"ports: []"), 0, "0 ports filtered")
 	h.expect("apply -f "+h.write("p.yaml", whole), 0, "2 ports filtered")
 	before := h.flows()
 	for _, text := range []string{groups, "version: 1\n", groups + "ports:", groups + "por", ""} {
@@ -208,4 +208,33 @@ func TestStatusNamesASettingThatTakesPackets(t *testing.T) {
 		h.expect("apply -f "+path, 0)
 		h.expect("status", 0)
 	}
+}
+
+func TestOneRuleSaysWhetherAFileNeedsItsPorts(t *testing.T) {
+	h := newHost(t)
+	template := h.write("template.yaml", groups+"unknown_ports: closed")
+	for _, command := range []string{"check", "doctor", "plan", "apply"} {
+		h.expect(command+" -f "+template, 0)
+		if status, stdout, stderr := h.try(command + " -f " + h.write("short.yaml", groups)); status == 0 || !strings.Contains(stdout+stderr, "may be cut short") {
+			t.Errorf("%s: status %d\n%s%s", command, status, stdout, stderr)
+		}
+	}
+	h.start("daemon -f " + template)
+	h.await("reload", 0, "is enforced")
+	h.write("template.yaml", whole+"unknown_ports: closed")
+	h.await("export --last-good", 0, "mac_address")
+	h.write("template.yaml", groups+"unknown_ports: closed")
+	h.expect("reload", 2, "may be cut short")
+}
+
+func TestAnEditGoesInThoughAListHasBeenEmptied(t *testing.T) {
+	h := newHost(t)
+	const list = "address_groups: [{name: bad, file: bad.txt}]\n"
+	h.write("bad.txt", "192.0.2.1")
+	h.expect("apply -f "+h.write("p.yaml", whole+list), 0)
+	h.write("bad.txt", "")
+	h.expect("check -f "+h.write("p.yaml", whole+list+"log_drops: true"), 2, "the list has no address")
+	h.expect("apply -f "+h.write("p.yaml", whole+list+"log_drops: true"), 0, "keeps its last good content")
+	h.expect("export --last-good", 0, "log_drops: true")
+	h.expect("status", 1, `the list of address group "bad"`, "bad.txt:1:1: the list has no address")
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 var (
@@ -59,7 +59,7 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 			}
 		}
 	}
-	fmt.Fprintf(a.stderr, "using the service's policy, %s\n", report.Escape(service["file"]))
+	fmt.Fprintf(a.stderr, "using the service's policy, %s\n", text.Escape(service["file"]))
 	return nil
 }
 

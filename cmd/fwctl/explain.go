@@ -12,6 +12,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/state"
+	"github.com/ovsfw/ovsfw/openstack"
 )
 
 func (a *app) explainCommand() *cobra.Command {
@@ -75,22 +77,38 @@ func (f *portFlag) Set(text string) error {
 }
 
 // explain does without the switch if a source has given the policy.
-func (a *app) explain(ctx context.Context, s *session, q policy.Test) (err error) {
+func (a *app) explain(ctx context.Context, s *session, q policy.Test) error {
+	p, fromCloud := s.policy, a.config.Source == state.Neutron
 	host, hostErr := s.host(ctx)
-	if s.policy == nil {
-		if hostErr != nil {
-			return hostErr
-		}
-		if s.policy, err = firewall.LastGood(ctx, a.config); err != nil {
+	switch {
+	case p == nil && hostErr != nil:
+		return hostErr
+	case p == nil:
+		last, err := firewall.LastRecord(ctx, a.config)
+		if err != nil {
 			return err
 		}
+		p, fromCloud = last.Policy, last.CoversAllPorts()
+	case hostErr == nil:
+		p = host.WithAdditions(ctx, p)
 	}
-	explanation, err := inspect.Explain(s.policy, q)
+	if hostErr == nil {
+		q.From = host.PortName(ctx, p, q.From)
+		q.To = host.PortName(ctx, p, q.To)
+	}
+	explanation, err := inspect.Explain(p, q)
 	if err != nil {
 		return usageError{error: err}
 	}
+	if fromCloud {
+		var ask inspect.AddressFinder
+		if cloud, canAsk := s.source.(*openstack.CloudSource); canAsk {
+			ask = cloud.FindAddress
+		}
+		explanation.DoubtCloudEnds(ctx, p, ask)
+	}
 	if hostErr == nil {
-		if err := host.Verify(ctx, s.policy, explanation); err != nil {
+		if err := host.Verify(ctx, p, explanation); err != nil {
 			a.warn([]string{"the switch was not fully asked: " + err.Error()})
 		}
 	}
@@ -106,6 +124,8 @@ func printExplanation(out page, e *report.Explanation) {
 		case side != nil:
 			printSide(out, role, side)
 			asked = asked || side.Switch != ""
+		case e.Unjudged[role] != "":
+			out.linef("  %s: unknown: %s", role, e.Unjudged[role])
 		case role == "sender" || len(e.Listeners) == 0:
 			out.linef("  %s: not a port of this policy, so not filtered here", role)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/migrate"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
-	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/text"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
@@ -39,11 +39,12 @@ func (a *app) checkCommand() *cobra.Command {
 	var path string
 	addFileFlag(command, &path)
 	_ = command.MarkFlagRequired("file")
+	forFleet := command.Flags().Bool("fleet", false, "check it as \"fleet push\" does: its ports need not all fit on one bridge")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		report := checkReport{Errors: []string{}, Warnings: []string{}}
-		p, err := daemon.FileSource(path).Read(command.Context(), nil)
+		p, err := daemon.FileSource{Path: path}.Read(command.Context(), nil)
 		if err == nil {
-			err = firewall.Check(p)
+			err = firewall.Check(p, *forFleet)
 		}
 		if err != nil {
 			report.Errors = strings.Split(err.Error(), "\n")
@@ -80,9 +81,9 @@ replies of Neutron's API. "-", or no FILE at all, is standard input.`,
 		}
 		var importer openstack.Importer
 		for _, name := range names {
-			data, err := daemon.ReadInput(name)
+			data, err := policyfile.ReadInput(name)
 			if err != nil {
-				return err
+				return usageError{error: err}
 			}
 			importer.Add(name, data)
 		}
@@ -158,7 +159,7 @@ func (a *app) printStarter(ctx context.Context, host *firewall.Host, listen time
 	a.warn(starter.Notes) // The file is usually on its way to a disk, unread.
 	comment := ""
 	for _, note := range starter.Notes {
-		comment += "# " + report.Escape(note) + "\n"
+		comment += "# " + text.Escape(note) + "\n"
 	}
 	return a.printPolicy(starter.Policy, comment)
 }

@@ -92,9 +92,9 @@ host is a canary, the policy is withdrawn.`,
 			return usagef("--canary needs a host")
 		}
 		ctx := command.Context()
-		p, err := daemon.FileSource(path).Read(ctx, nil)
+		p, err := daemon.FileSource{Path: path}.Read(ctx, nil)
 		if err == nil {
-			err = firewall.Check(p)
+			err = firewall.Check(p, true)
 		}
 		if err != nil {
 			return err

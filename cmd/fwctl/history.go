@@ -14,6 +14,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/inspect"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
@@ -45,15 +46,24 @@ func revisionRow(r report.Revision) []string {
 	if r.Damage != "" {
 		return []string{fmt.Sprint(r.Number), "", state, "", "", r.Damage}
 	}
-	changes := ""
-	if len(r.Changes) > 0 {
-		first := r.Changes[0]
-		changes = fmt.Sprintf("%s %s %s: %.80s", first.Action, first.Kind, first.Name, first.Detail)
+	return []string{fmt.Sprint(r.Number), r.Accepted.Format(time.RFC3339), state, fmt.Sprint(r.Ports), fmt.Sprint(r.Rules), firstChange(r.Changes)}
+}
+
+// firstChange names the first change. An item that goes and comes under one name has been changed.
+func firstChange(changes []diff.Change) string {
+	if len(changes) == 0 {
+		return ""
 	}
-	if len(r.Changes) > 1 {
-		changes += fmt.Sprintf("; and %d more", len(r.Changes)-1)
+	first, rest := changes[0], changes[1:]
+	if len(rest) > 0 && first.Action == "remove" && rest[0].Action == "add" && rest[0].Kind == first.Kind && rest[0].Name == first.Name {
+		first, rest = rest[0], rest[1:]
+		first.Action = "change"
 	}
-	return []string{fmt.Sprint(r.Number), r.Accepted.Format(time.RFC3339), state, fmt.Sprint(r.Ports), fmt.Sprint(r.Rules), changes}
+	summary := fmt.Sprintf("%s %s %s: %.80s", first.Action, first.Kind, first.Name, first.Detail)
+	if len(rest) > 0 {
+		summary += fmt.Sprintf("; and %d more", len(rest))
+	}
+	return summary
 }
 
 func (a *app) rollbackCommand() *cobra.Command {

@@ -16,7 +16,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
-	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 // Exit statuses.
@@ -68,7 +68,7 @@ func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int 
 		stderr = daemon.WithPriority(stderr, journal.PriErr)
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		fmt.Fprintln(stderr, prefix+report.Escape(line))
+		fmt.Fprintln(stderr, prefix+text.Escape(line))
 	}
 	return status
 }

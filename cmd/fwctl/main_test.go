@@ -2,13 +2,23 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mattn/go-runewidth"
+
+	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 const example = "../../fixtures/policies/example.yaml"
@@ -97,4 +107,33 @@ func TestTheManualNamesRealCommandsAndFlags(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTimesTakeDaysAndWeeks(t *testing.T) {
+	for text, hours := range map[string]time.Duration{"1d": 24, "1.5d": 36, "2w3d12h": 420, "120m": 2} {
+		command, _, err := (&app{}).rootCommand().Find([]string{"block"})
+		want.NoError(t, errors.Join(err, command.Flags().Set("for", text)))
+		want.Equal(t, text, want.Got(command.Flags().GetDuration("for"))(t), hours*time.Hour)
+	}
+	_, _, stderr := fwctl(t, "block 192.0.2.1 --for 1y")
+	want.Contains(t, stderr, "such as 90s, 15m, 12h, 1d or 2w")
+}
+
+func TestAFleetsPortsNeedNotFitOnOneBridge(t *testing.T) {
+	p := &policy.Policy{}
+	for n := range 25_000 {
+		high, low := byte(n>>8), byte(n)
+		p.Ports = append(p.Ports, policy.Port{
+			Name: fmt.Sprint("vm", n), MAC: policy.MAC{2, 0, 0, 0, high, low},
+			FixedIPs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, high, low}), netip.AddrFrom16([16]byte{0xfd, 14: high, low})},
+		})
+	}
+	want.NoError(t, firewall.Check(p, true))
+	want.Fails(t, firewall.Check(p, false), "with the other ports it needs more than")
+}
+
+func TestHistoryCallsAChangedItemChanged(t *testing.T) {
+	before, after := policytest.TwoVMs(53), policytest.TwoVMs(53)
+	after.Ports[0].Audit = true
+	want.Contains(t, firstChange(diff.Changes(before, after, diff.ForHistory)), "change port a: ", " audit")
 }

@@ -13,14 +13,14 @@ import (
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/term"
 
-	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
-func textWidth(text string) int {
-	if report.IsASCII(text) {
-		return len(text)
+func textWidth(cell string) int {
+	if text.IsASCII(cell) {
+		return len(cell)
 	}
-	return runewidth.StringWidth(text)
+	return runewidth.StringWidth(cell)
 }
 
 // terminalWidth is 0 for anything but a terminal.
@@ -71,8 +71,8 @@ func (p page) paint(word string) string {
 // linef writes a line. Its string arguments may be users' text.
 func (p page) linef(format string, args ...any) {
 	for i, arg := range args {
-		if text, ok := arg.(string); ok {
-			args[i] = p.paint(report.Escape(text))
+		if word, ok := arg.(string); ok {
+			args[i] = p.paint(text.Escape(word))
 		}
 	}
 	fmt.Fprintf(p, format+"\n", args...)
@@ -89,7 +89,7 @@ func (p page) table(header []string, rows [][]string) {
 	widths := make([]int, len(header))
 	for _, row := range rows {
 		for i := range row {
-			row[i] = report.Escape(row[i])
+			row[i] = text.Escape(row[i])
 			widths[i] = max(widths[i], textWidth(row[i]))
 		}
 	}

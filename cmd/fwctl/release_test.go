@@ -74,6 +74,9 @@ func TestReleasedCommandsAndFlagsRemain(t *testing.T) {
 		today = append(today, name)
 		for _, flags := range []*pflag.FlagSet{command.LocalFlags(), command.InheritedFlags()} {
 			flags.VisitAll(func(f *pflag.Flag) {
+				if f.Value.Type() == "duration" {
+					f.DefValue = f.Value.String()
+				}
 				today = append(today, fmt.Sprintf("%s --%s %s default=%q", name, f.Name, f.Value.Type(), f.DefValue))
 				if f.Shorthand != "" {
 					today = append(today, fmt.Sprintf("%s -%s is --%s", name, f.Shorthand, f.Name))

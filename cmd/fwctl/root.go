@@ -81,8 +81,12 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 		{"Diagnose and mend:", []*cobra.Command{
 			a.doctorCommand(), a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.connectionsCommand(), a.countersCommand(), a.watchCommand(),
 		}},
-		{"Act at once, and go back:", a.daemonCommands()},
-		{"Policy files:", append([]*cobra.Command{a.checkCommand(), a.importCommand(), a.exportCommand(), a.schemaCommand()}, a.policyCommands()...)},
+		{"Act at once, and go back:", []*cobra.Command{
+			a.reloadCommand(), a.blockCommand(), a.unblockCommand(), a.historyCommand(), a.rollbackCommand(), a.confirmCommand(),
+		}},
+		{"Policy files:", []*cobra.Command{
+			a.checkCommand(), a.importCommand(), a.exportCommand(), a.schemaCommand(), a.diffCommand(), a.suggestCommand(),
+		}},
 		{"Many hosts:", a.fleetCommands()},
 		{"For the service and for hooks:", a.hostCommands()},
 	} {
@@ -93,5 +97,6 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 		}
 	}
 	root.AddCommand(a.versionCommand(), manCommand())
+	acceptDays(root)
 	return root
 }

@@ -12,7 +12,8 @@ import (
 // a file's faults show first, and commands that can do without a switch do.
 type session struct {
 	config firewall.Config
-	// policy is nil if no source was named.
+	// source and policy are nil if no source was named.
+	source daemon.Source
 	policy *policy.Policy
 	opened *firewall.Host
 }
@@ -30,7 +31,7 @@ func (a *app) withSession(ctx context.Context, flags *sourceFlags, work func(*se
 	if err != nil {
 		return err
 	}
-	s := &session{config: a.config}
+	s := &session{config: a.config, source: from}
 	defer func() {
 		if s.opened != nil {
 			s.opened.Close()
@@ -65,14 +66,10 @@ func (a *app) withHost(ctx context.Context, flags *sourceFlags, work func(*firew
 // withPolicy runs work on the bridge with the source's policy, or else with the last good one.
 func (a *app) withPolicy(ctx context.Context, flags *sourceFlags, work func(*firewall.Host, *policy.Policy) error) error {
 	return a.withHost(ctx, flags, func(host *firewall.Host, p *policy.Policy) (err error) {
-		switch {
-		case p == nil:
-			p, err = firewall.LastGood(ctx, a.config)
-		case flags.required && flags.file != "":
-			err = daemon.FileSource(flags.file).RefuseIfCutShort(ctx, a.config, host, p)
-		}
-		if err != nil {
-			return err
+		if p == nil {
+			if p, err = firewall.LastGood(ctx, a.config); err != nil {
+				return err
+			}
 		}
 		return work(host, p)
 	})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -77,13 +78,17 @@ func (s *sourceFlags) addLinkFlags(command *cobra.Command) {
 }
 
 // choose returns the one source that the flags name, or nil.
-func (s *sourceFlags) choose() (daemon.Source, error) {
+func (s *sourceFlags) choose(config *firewall.Config) (daemon.Source, error) {
+	inForce := func() *policy.Policy {
+		p, _ := firewall.LastGood(context.Background(), *config) // Without one, a list that fails is an error.
+		return p
+	}
 	var named []daemon.Source
 	for _, flag := range []struct {
 		given  bool
 		source daemon.Source
 	}{
-		{s.file != "", daemon.FileSource(s.file)},
+		{s.file != "", daemon.FileSource{Path: s.file, InForce: inForce}},
 		{s.cloud.Name != "", &s.cloud},
 		{s.environment, &s.cloud},
 		{s.driver.Socket != "", &s.driver},
@@ -104,7 +109,7 @@ func (s *sourceFlags) choose() (daemon.Source, error) {
 
 // configure checks the flags, and puts what they say into config. The source may be nil.
 func (s *sourceFlags) configure(config *firewall.Config) (daemon.Source, error) {
-	chosen, err := s.choose()
+	chosen, err := s.choose(config)
 	if err != nil {
 		return nil, err
 	}

@@ -34,14 +34,19 @@ It starts from the last good policy, or with -f from a file. Nothing is applied.
 	command.RunE = func(command *cobra.Command, arguments []string) (err error) {
 		var p *policy.Policy
 		if path != "" {
-			p, err = daemon.FileSource(path).Read(command.Context(), nil)
+			p, err = daemon.FileSource{Path: path}.Read(command.Context(), nil)
 		} else {
 			p, err = firewall.LastGood(command.Context(), a.config)
 		}
 		if err != nil {
 			return err
 		}
-		port, err := suggest.FindPort(p, arguments[0])
+		name := arguments[0]
+		if host, err := firewall.Open(command.Context(), a.config); err == nil { // It can do without a switch.
+			name = host.PortName(command.Context(), p, name)
+			host.Close()
+		}
+		port, err := suggest.FindPort(p, name)
 		if err != nil {
 			return usageError{error: err}
 		}

@@ -211,7 +211,7 @@ func TestADaemonThatStartsDuringATrialHonoursItsDeadline(t *testing.T) {
 			for _, port := range []int{60, 54} { // What was never confirmed is nothing to go back to.
 				bridge := want.Got(h.Connect(h.t.Context(), func() {}))(t)
 				want.NoError(t, bridge.MonitorFlows(h.t.Context(), pipeline.IsLeaseEvent))
-				_, _, err := firewall.ApplyOnTrial(h.t.Context(), bridge, h.config.Place, record(policytest.TwoVMs(port)), time.Minute)
+				_, _, err := firewall.Apply(h.t.Context(), bridge, h.config.Place, record(policytest.TwoVMs(port)), time.Minute)
 				want.NoError(t, err)
 			}
 			h.pass(story.startAfter)

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 // Labels come from the policy and the flows, never from packets. Rules past this many are summed as "other".
@@ -31,7 +32,7 @@ func (out emitter) emit(name, help string, value float64, labels ...string) {
 		kind = prometheus.CounterValue
 	}
 	for i := 0; i < len(labels); i += 2 {
-		constant[labels[i]] = report.Escape(labels[i+1])
+		constant[labels[i]] = text.Escape(labels[i+1])
 	}
 	description := prometheus.NewDesc("ovsfw_"+name, help, nil, constant)
 	if metric, err := prometheus.NewConstMetric(description, kind, value); err == nil {

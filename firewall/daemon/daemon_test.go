@@ -145,6 +145,7 @@ func TestALostReplyIsSettledAndSweptLikeACommit(t *testing.T) {
 		for _, loss := range []fakeswitch.Loss{fakeswitch.Arrives, fakeswitch.NeverArrives, fakeswitch.ArrivesLate} {
 			running(t, func(h *host) {
 				h.EditDatabase(func(view *ovsdb.View) { view.Userspace = userspace })
+				h.pass(time.Second) // Or the round for that edit could be the one to lose its reply.
 				h.markConnection(54)
 				h.LoseReply(loss)
 				h.Before("Commit", func() { h.Fail("Flows", errBroken) }) // So the outcome stays unknown.

@@ -3,24 +3,27 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 
-	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// FileSource is the path of a policy file, or of a directory of them.
-type FileSource string
+// FileSource is a policy file, or a directory of them.
+type FileSource struct {
+	Path string
+	// InForce, unless nil, returns the policy that the file is to replace, or nil. A list that fails keeps
+	// the content that it has there.
+	InForce func() *policy.Policy
+}
 
 // Kind implements [Source].
 func (FileSource) Kind() state.Source { return state.File }
 
 // Check passes a file that is missing, which may yet come.
 func (f FileSource) Check() error {
-	if _, err := policyfile.Load(string(f)); errors.As(err, new(*policyfile.Error)) {
+	if _, err := policyfile.Load(f.Path); errors.As(err, new(*policyfile.Error)) {
 		return InputError{err}
 	}
 	return nil
@@ -28,7 +31,7 @@ func (f FileSource) Check() error {
 
 // Read implements [Source].
 func (f FileSource) Read(context.Context, func() ([]string, error)) (*policy.Policy, error) {
-	p, err := policyfile.Load(string(f))
+	p, err := policyfile.LoadAfter(f.InForce, f.Path)
 	if err != nil {
 		return nil, InputError{err}
 	}
@@ -36,24 +39,7 @@ func (f FileSource) Read(context.Context, func() ([]string, error)) (*policy.Pol
 }
 
 // Follow implements [Source].
-func (f FileSource) Follow(ctx context.Context, daemon *Daemon, reload <-chan os.Signal) error {
-	policyfile.Follow(ctx, string(f), reload, daemon)
-	return nil
-}
-
-// RefuseIfCutShort refuses a policy from the file that has no "ports" key, if it would unfilter a
-// port: now, or when one that the last good policy names is plugged.
-func (f FileSource) RefuseIfCutShort(ctx context.Context, config firewall.Config, host *firewall.Host, p *policy.Policy) error {
-	if p.Ports != nil {
-		return nil
-	}
-	plan, err := host.Plan(ctx, p)
-	if err != nil {
-		return err
-	}
-	last, _ := firewall.LastGood(ctx, config) // Without one, the flows alone tell.
-	if len(plan.Unfiltered) > 0 || last != nil && len(last.Ports) > 0 {
-		return InputError{fmt.Errorf(`%s has no "ports" and may be cut short; to filter no port, add "ports: []"`, string(f))}
-	}
+func (f FileSource) Follow(ctx context.Context, d *Daemon, reload <-chan os.Signal) error {
+	policyfile.Follow(ctx, f.InForce, f.Path, reload, d)
 	return nil
 }

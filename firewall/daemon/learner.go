@@ -130,7 +130,7 @@ func (l *learner) follow(c *plan.Change) {
 	} else {
 		l.ledger.Follow(c.Record.Policy, plugged, time.Now())
 	}
-	if moved || !slices.EqualFunc(before, l.ledger.Learned(), learn.Same) {
+	if moved || !slices.EqualFunc(before, l.ledger.Learned(), policy.Learned.Equal) {
 		l.claimsChanged.raise()
 	}
 }

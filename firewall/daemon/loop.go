@@ -262,9 +262,12 @@ func (l *loop) observe(ctx context.Context) (seen firewall.Observation, changed 
 // accept enforces an offer in place of the policy in force.
 func (l *loop) accept(ctx context.Context, offered *offer, seen firewall.Observation) error {
 	inForce := l.InForce()
+	if err := plan.RefuseIfCutShort(offered.record, inForce); err != nil {
+		return err
+	}
 	// With no older policy, closing a port is better than leaving every port unfiltered.
 	nothingToKeep := inForce == nil && !seen.Survey.Installed || inForce != nil && inForce.Outdated
-	record := overlay.Succeed(offered.record, inForce, time.Now())
+	record := overlay.Succeed(offered.record, inForce, l.store.History(), time.Now())
 	last := inForce
 	if last == nil {
 		last = l.store.LoadOutdated()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 const (
@@ -55,7 +56,7 @@ func newServer(c *collector) *http.Server {
 		}
 		w.WriteHeader(http.StatusServiceUnavailable)
 		for _, problem := range status.Problems {
-			fmt.Fprintln(w, report.Escape(problem))
+			fmt.Fprintln(w, text.Escape(problem))
 		}
 	})
 	return &http.Server{Handler: routes, ReadTimeout: requestTimeout, WriteTimeout: 2 * scrapeTimeout, IdleTimeout: 2 * time.Minute}

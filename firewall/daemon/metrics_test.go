@@ -28,7 +28,7 @@ func serverOf(status report.Status, counters *report.Counters) *http.Server {
 			}
 			return counters, nil
 		},
-		source: FileSource("policy.yaml"),
+		source: FileSource{},
 	})
 }
 

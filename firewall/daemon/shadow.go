@@ -2,12 +2,12 @@ package daemon
 
 import (
 	"context"
-	"reflect"
 	"slices"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
@@ -64,7 +64,7 @@ func (s *Shadow) compare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	unchanged := reflect.DeepEqual(p, s.policy)
+	unchanged := s.policy != nil && len(diff.Changes(s.policy, p, diff.ForPlan)) == 0
 	if unchanged && s.settled && time.Since(s.compared) < s.Resync {
 		return nil
 	}

@@ -2,11 +2,9 @@ package daemon
 
 import (
 	"context"
-	"io"
 	"os"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
@@ -27,21 +25,3 @@ type InputError struct{ Err error }
 
 func (e InputError) Error() string { return e.Err.Error() }
 func (e InputError) Unwrap() error { return e.Err }
-
-// ReadInput reads a file, or with "-" standard input, up to the size that a policy may have.
-func ReadInput(name string) ([]byte, error) {
-	var in io.Reader = os.Stdin
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, InputError{err}
-		}
-		defer file.Close()
-		in = file
-	}
-	data, err := yamltree.ReadAll(in)
-	if err != nil {
-		return nil, InputError{err}
-	}
-	return data, nil
-}

@@ -152,6 +152,9 @@ func logAdditions(log *slog.Logger, before, after *state.Record) {
 	if after.RolledBackFrom != "" && (before.RolledBackFrom == "" || before.Restored != after.Restored) {
 		log.Warn("rolled back", "policy", after.Restored)
 	}
+	if before.RolledBackFrom != "" && after.RolledBackFrom == "" {
+		log.Warn("the rollback has ended, and the source's policy is in force")
+	}
 	for _, way := range []struct {
 		have, lack       *policy.Policy
 		blocked, learned string

@@ -27,11 +27,10 @@ const (
 	maxUnpacked = 256 << 20
 )
 
-// pack returns what hosts need of a policy, compressed. They have no use for the pusher's paths, and
-// must not come to another verdict on its tests later, when rules have expired or addresses are learned.
+// pack returns a policy, compressed, without the pusher's paths and warnings.
 func pack(p *policy.Policy) (Version, []byte, error) {
 	published := *p
-	published.Tests, published.Notices = nil, nil
+	published.Notices = nil
 	published.AddressGroups = slices.Clone(p.AddressGroups)
 	for i := range published.AddressGroups {
 		published.AddressGroups[i].File = ""

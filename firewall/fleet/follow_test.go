@@ -233,3 +233,25 @@ func TestBlocksAtOnceAreAllKept(t *testing.T) {
 	blockers.Wait()
 	want.Equal(t, "blocks", len(want.Got(s.Blocks(t.Context()))(t)), 8)
 }
+
+func TestAReaderSeesLearnedAddressesOnTheirPorts(t *testing.T) {
+	s, p := newScene(t), policytest.TwoVMs(53)
+	p.Ports[0].Learn.DHCP = true
+	d := s.join("hv1", &fakeDaemon{})
+	want.NoError(t, s.push(p))
+	address := netip.MustParseAddr("10.0.0.77")
+	d.set(local{claims: []policy.Learned{{MAC: p.Ports[0].MAC, Address: address, By: "dhcp"}}, plugged: map[policy.MAC]bool{p.Ports[0].MAC: true}})
+	s.awaitShared(d, 1, 0)
+	want.Equal(t, "the port's addresses", want.Got(s.Read(t.Context()))(t).Ports[0].LearnedIPs, []netip.Addr{address})
+}
+
+func TestAPushOfTheSamePolicyInAnotherOrderAddsNoStepToRollBack(t *testing.T) {
+	s, p := newScene(t), policytest.TwoVMs(53)
+	name := func() string { return want.Got(s.Push(t.Context(), p, Rollout{}))(t).Policy }
+	first := name()
+	slices.Reverse(p.Ports)
+	want.Equal(t, "the policy's name", name(), first)
+	p.Tests = []policy.Test{{From: "a", To: "b", Protocol: policy.ICMP}}
+	want.Equal(t, "a test makes another policy", name() != first, true)
+	want.Equal(t, "after a rollback", want.Got(s.Rollback(t.Context(), Rollout{}))(t).Policy, first)
+}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
 const (
@@ -138,12 +139,8 @@ func (in *intent) withShared(p *policy.Policy) *policy.Policy {
 	return &whole
 }
 
-func sameShared(a, b *policy.Policy) bool {
-	return a.BlocksSerial == b.BlocksSerial && slices.Equal(a.Learned, b.Learned) && slices.Equal(a.Blocks, b.Blocks)
-}
-
 func (f *follower) isOffered() bool {
-	return f.base == nil || f.offered != nil && f.offered.Serial == f.base.Serial && sameShared(f.offered, f.withShared(f.base))
+	return f.base == nil || f.offered != nil && f.offered.Serial == f.base.Serial && diff.SameAdditions(f.offered, f.withShared(f.base))
 }
 
 // offer hands the intent to the daemon, if it is new and the daemon is free. So a burst becomes one change.
@@ -160,11 +157,17 @@ func (f *follower) offer(ctx context.Context) (started bool) {
 // enforce sees to it that a host which refuses a policy still gets blocks and addresses.
 func enforce(ctx context.Context, daemon Daemon, p *policy.Policy) error {
 	err := daemon.Enforce(ctx, p)
-	if last := daemon.FleetPolicy(); err != nil && last != nil && last.Serial != p.Serial && !sameShared(last, p) {
-		kept := *last
-		kept.Learned, kept.Blocks, kept.BlocksSerial = p.Learned, p.Blocks, p.BlocksSerial
-		_ = daemon.Enforce(ctx, &kept) // The daemon's status says how it went.
-		err = daemon.Enforce(ctx, p)   // It stays on offer, in case the bridge is mended.
+	last := daemon.FleetPolicy()
+	if err == nil || last == nil || last.Serial == p.Serial {
+		return err
 	}
-	return err
+	kept := *last
+	kept.Learned = p.Learned
+	kept.Blocks = p.Blocks
+	kept.BlocksSerial = p.BlocksSerial
+	if diff.SameAdditions(last, &kept) {
+		return err
+	}
+	_ = daemon.Enforce(ctx, &kept) // The daemon's status says how it went.
+	return daemon.Enforce(ctx, p)  // It stays on offer, in case the bridge is mended.
 }

@@ -2,8 +2,6 @@ package fleet
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,22 +12,14 @@ import (
 )
 
 // checkHosts refuses a policy that a live host could not read, or that would leave one of its VMs out.
-func (p *push) checkHosts(ctx context.Context, next *policy.Policy) error {
+func (p *push) checkHosts(current, next *policy.Policy) error {
 	if err := refuseUnreadable(p.hosts, next); err != nil {
 		return err
 	}
 	if next.SpeaksOfUnknownPorts() {
 		return nil
 	}
-	current := &policy.Policy{}
-	if p.manifest.Serial != 0 {
-		found, err := p.download(ctx, p.manifest.Current)
-		if err != nil && !errors.Is(err, errDamaged) { // A push is the way to mend that.
-			return err
-		}
-		current = cmp.Or(found, current)
-	}
-	if left := leftOut(p.hosts, current, next); len(left) > 0 {
+	if left := leftOut(p.hosts, cmp.Or(current, &policy.Policy{}), next); len(left) > 0 {
 		return Refusal(fmt.Sprintf("the policy leaves out what is running and filtered: %s; %s", strings.Join(abridge(left), ", "), plan.LeftOutMends))
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	etcd "go.etcd.io/etcd/client/v3"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
 // Rollout says how a policy is to reach the hosts.
@@ -53,16 +54,22 @@ func (a *Admin) Push(ctx context.Context, p *policy.Policy, rollout Rollout) (*P
 		return nil, err
 	}
 	return a.publish(ctx, rollout, func(push *push) error {
-		if p.Ports == nil && (p.UnknownPorts == nil || push.manifest.Current.Ports > 0) {
-			return Refusal(`the policy has no "ports" and may be cut short; to name no port, add "ports: []"`)
+		if p.LooksCutShort(push.manifest.Current.Ports) {
+			return Refusal("the policy " + policy.ErrCutShort.Error())
 		}
-		if err := push.checkHosts(ctx, p); err != nil {
+		current, err := push.currentPolicy(ctx)
+		if err != nil {
+			return err
+		}
+		if err := push.checkHosts(current, p); err != nil {
 			return err
 		}
 		if err := push.checkCanaries(rollout.Canaries); err != nil {
 			return err
 		}
-		if err := a.upload(ctx, version, packed); err != nil {
+		if current != nil && len(diff.Changes(current, p, diff.ForPush)) == 0 { // So it adds no step to roll back.
+			version = push.manifest.Current
+		} else if err := a.upload(ctx, version, packed); err != nil {
 			return fmt.Errorf("nothing was published: %w", err)
 		}
 		if len(rollout.Canaries) > 0 {
@@ -138,6 +145,18 @@ func (p *push) underLock(ctx context.Context, change func(*push) error) (err err
 		p.warnings = append(p.warnings, fmt.Sprintf("old policies stay in etcd until the next push: %v", err))
 	}
 	return nil
+}
+
+// currentPolicy returns nil if there is none, or it is damaged. A push is the way to mend that.
+func (p *push) currentPolicy(ctx context.Context) (*policy.Policy, error) {
+	if p.manifest.Serial == 0 {
+		return nil, nil
+	}
+	current, err := p.download(ctx, p.manifest.Current)
+	if errors.Is(err, errDamaged) {
+		return nil, nil
+	}
+	return current, err
 }
 
 func (p *push) holdsLock() etcd.Cmp {

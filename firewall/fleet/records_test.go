@@ -46,7 +46,7 @@ func TestAPolicyTravelsWithItsListsAndWithoutThePushersAffairs(t *testing.T) {
 	v, packed, err := pack(p)
 	want.NoError(t, err)
 	want.Equal(t, "the caller's path", p.AddressGroups[0].File, "/home/me/list")
-	p.AddressGroups[0].File, p.Notices, p.Tests = "", nil, nil
+	p.AddressGroups[0].File, p.Notices = "", nil
 	want.Equal(t, "policy", want.Got(unpack(v, packed))(t), p)
 	_, err = unpack(v, packed[1:])
 	want.Fails(t, err, "damaged or incomplete")

@@ -12,7 +12,10 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // Status is the state of a fleet.
@@ -212,5 +215,8 @@ func (a *Admin) Read(ctx context.Context) (*policy.Policy, error) {
 	}
 	p.Serial, p.Learned = shared.manifest.Serial, grants(owners(shared.claims), local{})
 	p.Blocks, p.BlocksSerial = blocks.Blocks, blocks.Serial
-	return p, p.Validate()
+	if err := p.Validate(); err != nil {
+		return nil, err
+	}
+	return overlay.Record(&state.Record{Source: state.Fleet, Policy: p}, overlay.Additions{}, &ovsdb.View{}, time.Now()).Policy, nil
 }

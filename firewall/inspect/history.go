@@ -5,6 +5,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -34,7 +35,7 @@ func History(ctx context.Context, place state.Place) ([]report.Revision, error) 
 			r.Rules += len(group.Rules)
 		}
 		if before := policies[entry.Before]; before != nil {
-			r.Changes = policy.Changes(before, record.Policy)
+			r.Changes = diff.Changes(before, record.Policy, diff.ForHistory)
 		}
 	}
 	return revisions, nil

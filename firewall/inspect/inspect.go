@@ -5,8 +5,10 @@ package inspect
 
 import (
 	"context"
+	"net/netip"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -71,4 +73,29 @@ func (in Inspector) readAndBind(ctx context.Context, p *policy.Policy) (*plan.Ch
 		return nil, err
 	}
 	return in.bindTo(found, p)
+}
+
+// PortName returns the policy's name for a port that a user calls by what only the bridge knows, such as today's
+// interface. Any other text comes back as it is.
+func (in Inspector) PortName(ctx context.Context, p *policy.Policy, text string) string {
+	if _, err := netip.ParseAddr(text); err == nil {
+		return text
+	}
+	if c, err := in.bind(ctx, nil, p); err == nil {
+		if ports, err := c.Binding.Called(text); err == nil {
+			return ports[0].Policy.Name
+		}
+	}
+	return text
+}
+
+// WithAdditions returns a source's policy as this host would enforce it: with its learned addresses, its blocks
+// and its ports from the template.
+func (in Inspector) WithAdditions(ctx context.Context, p *policy.Policy) *policy.Policy {
+	view, err := in.Bridge.View()
+	if err != nil {
+		return p
+	}
+	last, _ := control.LastGood(ctx, in.Place) // Without one, there is little to add.
+	return in.asOffered(p, last, view).Policy
 }

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -71,14 +72,15 @@ func (in Inspector) outlinePorts(ctx context.Context, withAddresses bool) ([]flo
 func choosePorts(ports []*sweep.Port, names []string) (func([]sweep.End) bool, error) {
 	chosen := map[*sweep.Port]bool{}
 	for _, name := range names {
-		found := false
-		for _, port := range ports {
-			if name != "" && slices.Contains(port.Names, name) {
-				chosen[port], found = true, true
-			}
-		}
-		if !found {
+		called, err := policy.Called(name, ports, func(port *sweep.Port) []string { return port.Names })
+		if errors.Is(err, policy.ErrNoSuchPort) {
 			return nil, fmt.Errorf("no filtered port on the bridge is called %q", name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, port := range called {
+			chosen[port] = true
 		}
 	}
 	return func(ends []sweep.End) bool {

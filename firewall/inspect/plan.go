@@ -13,6 +13,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/firewall/sweep"
@@ -28,6 +29,9 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*report.Plan, e
 		return nil, err
 	}
 	last, lastErr := control.LastGood(ctx, in.Place)
+	if err := plan.RefuseIfCutShort(in.Choices.With(p), last); err != nil {
+		return nil, err
+	}
 	c, err := found.Prepare(in.asOffered(p, last, found.View))
 	if err == nil && !c.Record.CoversAllPorts() {
 		err = found.Admit(c, nil)
@@ -61,7 +65,7 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*report.Plan, e
 	} else if last != nil && found.Survey.Installed {
 		current = last.Policy
 	}
-	plan.Changes = policy.Changes(current, c.Record.Policy)
+	plan.Changes = diff.Changes(current, c.Record.Policy, diff.ForPlan)
 	plan.Cut, err = in.cutConnections(ctx, found, current, c.Record.Policy)
 	return plan, err
 }

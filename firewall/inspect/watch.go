@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -146,12 +145,15 @@ func (w *watcher) findPorts(ctx context.Context) (lease string, err error) {
 	if err != nil {
 		return "", err
 	}
-	labels := map[uint16]string{}
-	for _, port := range c.Binding.Ports {
-		if port.State != plan.Filtered {
-			continue
+	ports := c.Binding.Ports
+	if w.name != "" {
+		if ports, err = c.Binding.Called(w.name); err != nil && !errors.Is(err, policy.ErrNoSuchPort) { // It may come back.
+			return "", err
 		}
-		if w.name == "" || slices.Contains([]string{port.Label(), port.Policy.Name, port.Interface.Name}, w.name) {
+	}
+	labels := map[uint16]string{}
+	for _, port := range ports {
+		if port.State == plan.Filtered {
 			labels[port.Interface.OFPort] = port.Label()
 			lease += pipeline.WatchFlow(port.Interface.OFPort) + "\n"
 		}

@@ -30,7 +30,7 @@ func (g *Ledger) FollowFleet(p *policy.Policy, plugged map[policy.MAC]bool, now 
 	g.forget(func(e entry) bool {
 		l, isGranted := granted[e.Address]
 		outbid := isGranted && l.MAC != e.MAC && e.By == ByDAD
-		return g.isOver(e.Learned, now) || outbid || e.borrowed && !Same(l, e.Learned)
+		return g.isOver(e.Learned, now) || outbid || e.borrowed && !l.Equal(e.Learned)
 	})
 	for _, a := range g.accounts {
 		maps.DeleteFunc(a.givenUp, func(ip netip.Addr, _ bool) bool { return granted[ip].MAC != a.mac })

@@ -106,8 +106,3 @@ func (r *Registry) Admitted(list []policy.Learned) (admitted []policy.Learned) {
 	}
 	return admitted
 }
-
-// Same compares two entries, whose times may be in different zones.
-func Same(a, b policy.Learned) bool {
-	return a.MAC == b.MAC && a.Address == b.Address && a.By == b.By && a.Until.Equal(b.Until)
-}

@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -23,11 +24,7 @@ func Export(ctx context.Context, in inspect.Inspector, p *policy.Policy, name st
 	if err != nil {
 		return 0, err
 	}
-	mac, _ := policy.ParseMAC(name)
-	port, err := onePort(c.Binding, name, func(port plan.Port) bool {
-		named := slices.Contains([]string{port.Label(), port.Policy.Name, port.Policy.Interface}, name)
-		return named && name != "" || port.Interface != nil && port.Interface.Name == name || !mac.IsZero() && port.Policy.MAC == mac
-	})
+	port, err := onePort(c.Binding, name, name)
 	if err != nil {
 		return 0, err
 	}
@@ -49,21 +46,16 @@ func Export(ctx context.Context, in inspect.Inspector, p *policy.Policy, name st
 	return file.Close()
 }
 
-// onePort finds the port of the policy that is meant. It may be on several interfaces.
-func onePort(bound *plan.Binding, name string, meant func(plan.Port) bool) (found plan.Port, err error) {
-	for _, port := range bound.Ports {
-		switch {
-		case port.Policy == nil || port.Policy == found.Policy || !meant(port):
-		case found.Policy != nil:
-			return found, fmt.Errorf("%q could be port %q or port %q", name, found.Label(), port.Label())
-		default:
-			found = port
-		}
+// onePort finds the port of the policy that is called name, and that an error shows as another text.
+func onePort(bound *plan.Binding, name, shown string) (plan.Port, error) {
+	found, err := bound.Called(name)
+	if errors.Is(err, policy.ErrNoSuchPort) {
+		return plan.Port{}, &plan.PolicyError{Faults: []string{fmt.Sprintf("the policy of this bridge has no port %.255q", shown)}}
 	}
-	if found.Policy == nil {
-		return found, &plan.PolicyError{Faults: []string{fmt.Sprintf("the policy of this bridge has no port %.255q", name)}}
+	if err != nil {
+		return plan.Port{}, err
 	}
-	return found, nil
+	return found[0], nil
 }
 
 // arrival is a file as this host's policy judges it. Without a Zone in Port, there is nothing to do.
@@ -80,11 +72,12 @@ func judgeImport(ctx context.Context, in inspect.Inspector, p *policy.Policy, fi
 	if err != nil {
 		return nil, err
 	}
-	// Tenants may have the same MAC, and then the name tells.
-	twin := slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.MAC == file.MAC && port.Name == file.Port })
-	port, err := onePort(c.Binding, fmt.Sprintf("%s, at %s", file.Port, file.MAC), func(port plan.Port) bool {
-		return port.Policy.MAC == file.MAC && (!twin || port.Policy.Name == file.Port)
-	})
+	name := file.MAC.String()
+	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.MAC == file.MAC && port.Name == file.Port }) {
+		name = file.Port // Tenants may have the same MAC, and then the name tells.
+	}
+	withMAC := slices.DeleteFunc(slices.Clone(c.Binding.Ports), func(port plan.Port) bool { return port.Policy == nil || port.Policy.MAC != file.MAC })
+	port, err := onePort(&plan.Binding{Ports: withMAC}, name, fmt.Sprintf("%s, at %s", file.Port, file.MAC))
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +99,7 @@ func judgeImport(ctx context.Context, in inspect.Inspector, p *policy.Policy, fi
 			continue
 		}
 		if judgement, _ := j.Decide(ctx, entry, ends); judgement.Verdict == ctmark.Denied { // A policy's verdict cannot fail.
-			entry.Mark |= 1
+			entry = entry.WithMark()
 			a.Denied++
 		}
 		a.Entries = append(a.Entries, entry)

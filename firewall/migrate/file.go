@@ -13,12 +13,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 // The file has one JSON object on a line: a header, the connections, and a trailer by which damage shows.
@@ -131,7 +129,7 @@ func (e *FileError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e
 
 // ReadFile takes a file whole, or not at all.
 func ReadFile(in io.Reader) (*File, error) {
-	lines := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+	lines := bufio.NewScanner(text.NewReader(in))
 	lines.Buffer(nil, maxLine)
 	r, number := &reader{}, 0
 	for lines.Scan() {

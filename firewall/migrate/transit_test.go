@@ -16,7 +16,7 @@ func boxes(t *testing.T) (source, destination Box) {
 	return Box{dir, "vm", "a"}, Box{dir, "vm", "b"}
 }
 
-func text(s string) func(io.Writer) error {
+func writerOf(s string) func(io.Writer) error {
 	return func(out io.Writer) error { _, err := io.WriteString(out, s); return err }
 }
 
@@ -24,14 +24,14 @@ func TestFilesReachTheHostThatAwaitsThem(t *testing.T) {
 	source, destination := boxes(t)
 	want.Equal(t, "before", source.AwaitedBy(), "")
 	want.NoError(t, destination.Open())
-	want.NoError(t, source.Write("stale", text("of a migration that failed")))
+	want.NoError(t, source.Write("stale", writerOf("of a migration that failed")))
 	want.NoError(t, destination.Open())
 	want.Equal(t, "after", source.AwaitedBy(), "b")
 	arrived, ahead := make(chan error), make(chan struct{})
 	go func() { arrived <- destination.Await(t.Context(), func() { close(ahead) }) }()
 	want.NoError(t, source.SendAhead())
 	<-ahead
-	want.NoError(t, source.Write("nic", text("connections")))
+	want.NoError(t, source.Write("nic", writerOf("connections")))
 	want.Fails(t, source.Write("half", func(io.Writer) error { return errors.New("no switch") }), "no switch")
 	want.NoError(t, source.Send())
 	want.NoError(t, <-arrived)
@@ -65,7 +65,7 @@ func TestALinkDoesNotLeadOutOfTheDirectory(t *testing.T) {
 	source, _ := boxes(t)
 	elsewhere := t.TempDir()
 	want.NoError(t, os.Symlink(elsewhere, source.Path()))
-	want.Fails(t, source.Write("nic", text("connections")), "escapes")
+	want.Fails(t, source.Write("nic", writerOf("connections")), "escapes")
 	want.NoError(t, source.Open())
 	want.Equal(t, "files elsewhere", len(want.Got(os.ReadDir(elsewhere))(t)), 0)
 }

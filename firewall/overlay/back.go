@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
@@ -32,24 +33,53 @@ func EndTrial(record *state.Record, now time.Time) *state.Record {
 	if record == nil || record.Trial == nil || record.Trial.Until.After(now) {
 		return record
 	}
-	back := *record.Trial.Back
-	back.Accepted = record.Trial.Until
+	return goBack(record, record.Trial.Until)
+}
+
+func goBack(onTrial *state.Record, at time.Time) *state.Record {
+	back := *onTrial.Trial.Back
+	back.Policy = back.Policy.WithListsOf(onTrial.Policy)
+	back.Accepted = at.UTC()
 	return &back
 }
 
-// Succeed returns what a daemon makes of an offer, after a last record that may be nil. A source that
-// only says the same again ends neither a rollback nor a trial.
-func Succeed(offered, last *state.Record, now time.Time) *state.Record {
+// Succeed returns what a daemon makes of an offer, after a last record that may be nil. A source that means the
+// same as before ends neither a rollback nor a trial. Its lists are taken all the same.
+func Succeed(offered, last *state.Record, history state.History, now time.Time) *state.Record {
 	last = EndTrial(last, now)
 	if last == nil || last.Outdated || last.RolledBackFrom == "" && last.Trial == nil || offered.Source != state.File {
 		return offered
 	}
-	next, digest := *offered, state.Digest(offered.Policy)
-	switch {
-	case last.RolledBackFrom == digest:
-		next.Policy, next.RolledBackFrom, next.Restored = last.Policy, digest, last.Restored
-	case last.Trial != nil && last.Trial.Back.RolledBackFrom == digest:
-		next.Trial = last.Trial
+	next := *offered
+	if last.Trial == nil {
+		if digest, holds := stillReplaced(offered.Policy, last, history, now); holds {
+			next.Policy = last.Policy.WithListsOf(offered.Policy)
+			next.RolledBackFrom = digest
+			next.Restored = last.Restored
+		}
+	} else if digest, holds := stillReplaced(offered.Policy, last.Trial.Back, history, now); holds {
+		back := *last.Trial.Back
+		back.RolledBackFrom = digest
+		next.Trial = &state.Trial{Until: last.Trial.Until, Back: &back}
 	}
 	return &next
+}
+
+// stillReplaced reports whether an offer means the same as the policy that a rollback has replaced, and returns
+// the digest by which to know that from now on.
+func stillReplaced(offered *policy.Policy, rolledBack *state.Record, history state.History, now time.Time) (digest string, holds bool) {
+	digest = state.Digest(offered)
+	if digest == rolledBack.RolledBackFrom {
+		return digest, true
+	}
+	replaced := history.Find(rolledBack.RolledBackFrom)
+	if replaced == nil {
+		return digest, false
+	}
+	if state.Digest(replaced) == digest {
+		return rolledBack.RolledBackFrom, true
+	}
+	meansTheSame := func(p *policy.Policy) bool { return diff.SameOnTheWire(p.WithListsOf(offered), offered, now) }
+	// Where only a log or a description was rolled back, no harm comes of taking the next edit.
+	return digest, meansTheSame(replaced) && !meansTheSame(Source(rolledBack).Policy)
 }

@@ -57,7 +57,7 @@ func isSameOffer(record, last *state.Record) bool {
 		return record.Policy.Serial == last.Policy.Serial
 	}
 	return record.Accepted.Equal(last.Accepted) ||
-		record.RolledBackFrom != "" && record.RolledBackFrom == last.RolledBackFrom && record.Restored == last.Restored
+		record.RolledBackFrom != "" && last.RolledBackFrom != "" && record.Restored == last.Restored
 }
 
 func keepClosed(p *policy.Policy, iface *ovsdb.Interface) {

@@ -112,9 +112,7 @@ func rollBack(inForce *state.Record, number int, history state.History, now time
 		return nil, fmt.Errorf("the policy comes from %s, and can be taken back only there", inForce.Source)
 	}
 	if number == 0 && inForce.Trial != nil {
-		back := *inForce.Trial.Back
-		back.Accepted = now.UTC()
-		return &back, nil
+		return goBack(inForce, now), nil
 	}
 	entries, err := history.List()
 	if err != nil {
@@ -138,10 +136,13 @@ func rollBack(inForce *state.Record, number int, history state.History, now time
 	if err != nil {
 		return nil, err
 	}
-	next := inForce.With(earlier.Policy)
-	next.Accepted, next.RolledBackFrom, next.Standing = now.UTC(), "", state.Standing{}
-	if source := entries[0]; entries[i].Digest != source.Digest {
-		next.RolledBackFrom, next.Restored = source.Digest, number
+	next := inForce.With(earlier.Policy.WithListsOf(inForce.Policy))
+	next.Accepted = now.UTC()
+	next.RolledBackFrom = ""
+	next.Standing = state.Standing{}
+	if source := entries[0]; history.DigestOf(entries[i]) != history.DigestOf(source) {
+		next.RolledBackFrom = source.Digest
+		next.Restored = number
 	}
 	return next, nil
 }

@@ -134,6 +134,11 @@ func (c *Change) Problems() []string {
 	if c.View.RestoreWait {
 		problems = append(problems, "flow-restore-wait is set, so the switch handles no new packets")
 	}
+	for _, group := range c.Record.Policy.AddressGroups {
+		if group.Stale != "" {
+			problems = append(problems, fmt.Sprintf("the list of address group %q keeps its last good content: %s", group.Label(), group.Stale))
+		}
+	}
 	return problems
 }
 

@@ -1,6 +1,12 @@
 package plan
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
+)
 
 // LeftOutMends are the two ways to leave a running VM unfiltered.
 const LeftOutMends = `to leave it open, name it with "port_security_enabled: false", or write "unknown_ports: open"`
@@ -30,4 +36,16 @@ func (c *Change) LeftOut() (faults []string) {
 		}
 	}
 	return faults
+}
+
+// RefuseIfCutShort is for a file's policy that is offered after another record, which may be nil.
+func RefuseIfCutShort(offered, last *state.Record) error {
+	if last == nil || offered.Source != state.File || offered.Policy == nil || offered.Policy.Ports != nil {
+		return nil
+	}
+	named := slices.DeleteFunc(slices.Clone(last.Policy.Ports), policy.Port.IsAdded)
+	if len(named) > 0 && offered.Policy.LooksCutShort(len(named)) {
+		return &PolicyError{[]string{"the policy " + policy.ErrCutShort.Error()}}
+	}
+	return nil
 }

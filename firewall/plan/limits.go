@@ -59,3 +59,16 @@ func Faults(p *policy.Policy, options BindOptions) []string {
 	}
 	return Bind(p, view, NewSurvey(nil), options).Faults
 }
+
+// FaultsOfEachPort names the ports of a valid policy that no bridge could serve, even if each were alone there.
+func FaultsOfEachPort(p *policy.Policy) (faults []string) {
+	budget := pipeline.NewBudget(p, policy.NewIndex(p))
+	for i := range p.Ports {
+		if port := &p.Ports[i]; !port.Unfiltered {
+			if err := budget.Fits(port); err != nil {
+				faults = append(faults, fmt.Sprintf("port %q cannot be filtered: %v", port.Label(), err))
+			}
+		}
+	}
+	return faults
+}

@@ -67,3 +67,22 @@ func FormatPrefix(prefix netip.Prefix) string {
 func (m MAC) LinkLocal() netip.Addr {
 	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
 }
+
+// Unmap turns addresses such as ::ffff:192.0.2.1, as a server on a socket for both families logs them, into IPv4.
+// All of ::ffff:0:0/96 stays as it is: lists of bogons have that, and do not mean the whole of IPv4.
+func Unmap(prefix netip.Prefix) netip.Prefix {
+	const mappedBits = 96
+	if !prefix.Addr().Is4In6() || prefix.Bits() <= mappedBits {
+		return prefix
+	}
+	return netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits)
+}
+
+// LargestNetwork is the shortest prefix that one network can have in an address's family. A shorter one is a
+// router's, or a slip.
+func LargestNetwork(ip netip.Addr) int {
+	if ip.Is4() {
+		return 8
+	}
+	return 16
+}

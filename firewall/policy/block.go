@@ -81,7 +81,8 @@ func CheckOwner(name string) error {
 	return nil
 }
 
-func (b *Block) describe() string {
+// Describe says what is blocked, and until when.
+func (b *Block) Describe() string {
 	if b.Until.IsZero() {
 		return FormatPrefix(b.Prefix)
 	}

@@ -124,26 +124,3 @@ func TestWhatIsPastGoesAndThePolicyStaysAsItWas(t *testing.T) {
 	want.Equal(t, "addresses", left.Ports[0].LearnedIPs, []netip.Addr{ip("fd00::7")})
 	want.Equal(t, "the original", p, build())
 }
-
-func TestEveryKeyThatChangesTheFlowsIsAChange(t *testing.T) {
-	for text, edit := range map[string]func(*Policy){
-		"drop ingress":                    func(p *Policy) { p.SecurityGroups[0].Rules[0].Action = Drop },
-		"(logged)":                        func(p *Policy) { p.SecurityGroups[0].Rules[0].Log = true },
-		"with helper ftp":                 func(p *Policy) { p.SecurityGroups[0].Rules[0].Helper = "ftp" },
-		"until 1970-01-01T00:00:05Z":      func(p *Policy) { p.SecurityGroups[0].Rules[0].Expires = time.Unix(5, 0) },
-		"except 192.0.2.1":                func(p *Policy) { p.AddressGroups[0].Except = []netip.Prefix{prefix("192.0.2.1/32")} },
-		"1 prefixes from a list":          func(p *Policy) { p.AddressGroups[0].Listed = []netip.Prefix{prefix("1.0.0.0/8")} },
-		"block 1.0.0.0/8":                 func(p *Policy) { p.Blocks = []Block{{Prefix: prefix("1.0.0.0/8")}} },
-		"unknown_ports groups [db] audit": func(p *Policy) { p.UnknownPorts = &Template{SecurityGroups: []string{"db-id"}, Audit: true} },
-		"log_drops true":                  func(p *Policy) { p.LogDrops = true },
-		"learns ipv6":                     func(p *Policy) { p.Ports[0].Learn.IPv6 = true },
-		"serves dhcp":                     func(p *Policy) { p.Ports[0].Serves.DHCP = true },
-		"] audit":                         func(p *Policy) { p.Ports[0].Audit = true },
-		"logs drops":                      func(p *Policy) { p.Ports[0].LogDrops = true },
-		"logs groups [web]":               func(p *Policy) { p.Ports[0].LoggedGroups = []string{"web"} },
-	} {
-		p := withRules(ingress(IPv4, TCP))
-		edit(p)
-		want.Contains(t, fmt.Sprint(Changes(withRules(ingress(IPv4, TCP)), p)), text)
-	}
-}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -57,36 +58,40 @@ func (e Endpoint) in(family Family, peer netip.Addr) Endpoint {
 	return e
 }
 
+// findEndpoint reads an address or a port's name. Of several ports that hold an address, it takes the first by [claimsTo].
 func findEndpoint(p *Policy, text string) (Endpoint, error) {
 	if ip, err := netip.ParseAddr(text); err == nil {
-		return findAddress(p, ip.WithZone(""))
-	}
-	var found Endpoint
-	for i := range p.Ports {
-		port := &p.Ports[i]
-		if text == "" || !slices.Contains([]string{port.Name, port.Alias, port.Interface}, text) {
-			continue
+		ip = ip.WithZone("").Unmap()
+		if all := claimsTo(p, ip); len(all) > 0 {
+			return Endpoint{all[0].port, ip, all[0].MAC}, nil
 		}
-		if found.Port != nil {
-			return found, fmt.Errorf("several ports are called %q; give an ID or an address", text)
-		}
-		found = Endpoint{Port: port, MAC: port.MAC}
+		return Endpoint{Address: ip}, nil
 	}
-	if found.Port == nil {
-		return found, fmt.Errorf("%q is neither an IP address nor a port of the policy", text)
+	port, err := p.FindPort(text)
+	if errors.Is(err, ErrNoSuchPort) {
+		return Endpoint{}, fmt.Errorf("%q is neither an IP address nor a port of the policy", text)
 	}
-	return found, nil
+	if err != nil {
+		return Endpoint{}, err
+	}
+	return Endpoint{Port: port, MAC: port.MAC}, nil
 }
 
-func findAddress(p *Policy, ip netip.Addr) (Endpoint, error) {
-	all := claimsTo(p, ip)
-	switch {
-	case len(all) == 0:
-		return Endpoint{Address: ip}, nil
-	case len(all) > 1 && all[1].owns:
-		return Endpoint{}, fmt.Errorf("ports %q and %q both have the address %s; give a port's name", all[0].port.Label(), all[1].port.Label(), ip)
+// holdersOf returns the ports that an end of a question could be: the best claims to its address, which are
+// equal, and the lesser ones. A port's name, or an outside address, is only itself.
+func holdersOf(p *Policy, text string, end Endpoint) (best, lesser []Endpoint) {
+	if _, err := netip.ParseAddr(text); err != nil || end.Port == nil {
+		return []Endpoint{end}, nil
 	}
-	return Endpoint{all[0].port, ip, all[0].MAC}, nil
+	all := claimsTo(p, end.Address)
+	for _, c := range all {
+		if holder := (Endpoint{c.port, end.Address, c.MAC}); c.rank() == all[0].rank() {
+			best = append(best, holder)
+		} else {
+			lesser = append(lesser, holder)
+		}
+	}
+	return best, lesser
 }
 
 // A claim is the best of one port's addresses that hold some IP.
@@ -97,10 +102,15 @@ type holding struct {
 	owns bool
 }
 
-// A pair that spans much of the internet, as a router's does, does not make an address the port's.
-const widestClaim = 8
+func (h holding) rank() int {
+	if h.owns {
+		return h.Prefix.Bits() + 1
+	}
+	return h.Prefix.Bits()
+}
 
 // claimsTo returns the owner of an address first, and then the pairs that hold it, narrowest first.
+// A pair that spans much of the internet, as a router's does, does not make an address the port's.
 func claimsTo(p *Policy, ip netip.Addr) (claims []holding) {
 	for i := range p.Ports {
 		best := holding{port: &p.Ports[i], owns: slices.Contains(p.Ports[i].OwnIPs(), ip) || p.Ports[i].LinkLocal() == ip}
@@ -109,17 +119,11 @@ func claimsTo(p *Policy, ip netip.Addr) (claims []holding) {
 				best.Address = source
 			}
 		}
-		if best.Prefix.Bits() >= widestClaim {
+		if best.Prefix.Bits() >= LargestNetwork(ip) {
 			claims = append(claims, best)
 		}
 	}
-	rank := func(c holding) int {
-		if c.owns {
-			return c.Prefix.Bits() + 1
-		}
-		return c.Prefix.Bits()
-	}
-	slices.SortStableFunc(claims, func(a, b holding) int { return rank(b) - rank(a) })
+	slices.SortFunc(claims, func(a, b holding) int { return cmp.Or(b.rank()-a.rank(), cmp.Compare(a.port.Name, b.port.Name)) })
 	return claims
 }
 

@@ -78,10 +78,10 @@ func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
 		return Verdict{Allow: true, Reason: "the port has no port security"}
 	}
 	if block := x.blockOf(packet.peer(direction)); block != nil {
-		return Verdict{Reason: "blocked: " + block.describe(), Blocked: true}
+		return Verdict{Reason: "blocked: " + block.Describe(), Blocked: true}
 	}
 	if block := x.blockOf(packet.own(direction)); block != nil && port.Owns(packet.own(direction)) {
-		return Verdict{Reason: "the port's own address is blocked: " + block.describe(), Blocked: true}
+		return Verdict{Reason: "the port's own address is blocked: " + block.Describe(), Blocked: true}
 	}
 	implicit := implicitIngress
 	if direction == Egress {
@@ -126,7 +126,7 @@ func (x *Index) decidingRule(port *Port, direction Direction, packet Packet) (*S
 		group, logged := x.groups[name], slices.Contains(port.LoggedGroups, name)
 		for i := range group.Rules {
 			rule := &group.Rules[i]
-			if rank := rule.precedence(logged); rank < least && x.mismatch(rule, direction, packet) == 0 {
+			if rank := rule.precedence(logged); rank < least && !rule.hasExpired(x.now) && x.mismatch(rule, direction, packet) == 0 {
 				bestGroup, best, least = group, rule, rank
 			}
 		}
@@ -208,13 +208,22 @@ func (x *Index) mismatch(rule *Rule, direction Direction, packet Packet) mismatc
 	case !rule.ICMPType.admits(packet.ICMPType) || !rule.ICMPCode.admits(packet.ICMPCode):
 		m |= wrongICMP
 	}
-	if rule.RemotePrefix.IsValid() && !rule.RemotePrefix.Contains(peer) {
-		m |= wrongRemote
-	}
-	if remote := rule.Remote(); remote.Name != "" && !x.isMember(remote, peer, packet.PeerMAC) {
+	if !x.hasPeer(rule, peer, packet.PeerMAC) {
 		m |= wrongRemote
 	}
 	return m
+}
+
+// AdmitsPeer reports whether an address can be at the far end of a rule's connections.
+func (x *Index) AdmitsPeer(rule *Rule, peer netip.Addr) bool {
+	return rule.Covers(FamilyOf(peer)) && x.hasPeer(rule, peer, MAC{})
+}
+
+func (x *Index) hasPeer(rule *Rule, peer netip.Addr, mac MAC) bool {
+	if remote := rule.Remote(); remote.Name != "" {
+		return x.isMember(remote, peer, mac)
+	}
+	return !rule.RemotePrefix.IsValid() || rule.RemotePrefix.Contains(peer)
 }
 
 func inRanges(ranges []PortRange, port uint16) bool {

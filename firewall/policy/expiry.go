@@ -13,11 +13,7 @@ func (p *Policy) NextExpiry() time.Time {
 	if p == nil {
 		return next
 	}
-	consider := func(end time.Time) {
-		if !end.IsZero() && (next.IsZero() || end.Before(next)) {
-			next = end
-		}
-	}
+	consider := func(end time.Time) { next = earlier(next, end) }
 	for i := range p.SecurityGroups {
 		for j := range p.SecurityGroups[i].Rules {
 			consider(p.SecurityGroups[i].Rules[j].Expires)
@@ -94,4 +90,22 @@ func (p *Policy) WithoutExpiredRules(now time.Time) *Policy {
 // NextExpiryOfRules is [Policy.NextExpiry] for rules and blocks alone.
 func (p *Policy) NextExpiryOfRules() time.Time {
 	return (&Policy{SecurityGroups: p.SecurityGroups, Blocks: p.Blocks}).NextExpiry()
+}
+
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// NextExpiryOf returns when the first of the rules that gave the verdicts expires, or zero. Until then they hold.
+func NextExpiryOf(verdicts ...Verdict) (next time.Time) {
+	for _, verdict := range verdicts {
+		if verdict.Rule != nil {
+			next = earlier(next, verdict.Rule.Expires)
+		}
+	}
+	return next
 }

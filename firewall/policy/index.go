@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"time"
 
 	"go4.org/netipx"
 )
@@ -35,6 +36,8 @@ type Index struct {
 	// blocks is made when it is first needed, from blockList.
 	blocks    map[netip.Prefix]*Block
 	blockList []Block
+	// now, unless zero, is the time at which verdicts are given.
+	now time.Time
 }
 
 // NewIndex indexes p, which must not change afterwards. Nil counts as an empty policy.
@@ -62,6 +65,13 @@ func NewIndex(p *Policy) *Index {
 		}
 	}
 	return x
+}
+
+// At returns an index that judges without the rules that have expired by then.
+func (x *Index) At(now time.Time) *Index {
+	later := *x
+	later.now = now
+	return &later
 }
 
 // Group returns the security group of that name, or nil.
@@ -153,6 +163,18 @@ func (x *Index) Members(remote Remote) []Address {
 	return members
 }
 
+// StatedMembers returns those that a security group lists itself, each with its MAC only where that can
+// change a verdict: for a prefix, which may be a router's, and for the sake of its link-local address.
+func (x *Index) StatedMembers(group string) []Address {
+	members := append([]Address(nil), x.groups[group].Members...)
+	for i := range members {
+		if members[i].Prefix.IsSingleIP() && !x.isNamedInIPv6(group) {
+			members[i].MAC = MAC{}
+		}
+	}
+	return members
+}
+
 // Peers returns all that a rule matches by naming a remote: its [Index.Members], and the link-local addresses
 // of those whose MAC is known. In IPv6, VRRP and OSPF speak from these alone.
 func (x *Index) Peers(remote Remote) []Address {
@@ -210,11 +232,8 @@ func wideClaims(members []Address) map[claim]bool {
 			continue
 		}
 		seen[member] = true
-		holder, largestNetwork := claimOf(member), 16
-		if holder.is4 {
-			largestNetwork = 8
-		}
-		shares[holder] += math.Ldexp(1, largestNetwork-member.Prefix.Bits())
+		holder := claimOf(member)
+		shares[holder] += math.Ldexp(1, LargestNetwork(member.Prefix.Addr())-member.Prefix.Bits())
 		wide[holder] = shares[holder] >= 2
 	}
 	return wide

@@ -3,6 +3,8 @@ package policy
 import (
 	"bytes"
 	"net/netip"
+	"path/filepath"
+	"slices"
 )
 
 // List is a long list of prefixes. It is stored as one string, which costs a fraction of an array's time.
@@ -28,4 +30,37 @@ func (l *List) UnmarshalText(text []byte) error {
 		*l = append(*l, prefix)
 	}
 	return nil
+}
+
+// WithListsOf returns the policy with the present content of its lists, as far as a later policy has them. A list
+// is known by its path or, if its directory has moved, by its group and its file's name.
+func (p *Policy) WithListsOf(later *Policy) *Policy {
+	updated := *p
+	updated.AddressGroups = slices.Clone(p.AddressGroups)
+	for i := range updated.AddressGroups {
+		if group, fresh := &updated.AddressGroups[i], later.sameList(&p.AddressGroups[i]); fresh != nil {
+			group.File = fresh.File
+			group.Listed = fresh.Listed
+			group.Stale = fresh.Stale
+		}
+	}
+	return &updated
+}
+
+// DropsAListOf reports whether an earlier policy has a list that this one lacks.
+func (p *Policy) DropsAListOf(earlier *Policy) bool {
+	return slices.ContainsFunc(earlier.AddressGroups, func(group AddressGroup) bool { return group.File != "" && p.sameList(&group) == nil })
+}
+
+func (p *Policy) sameList(group *AddressGroup) (moved *AddressGroup) {
+	for i := range p.AddressGroups {
+		switch other := &p.AddressGroups[i]; {
+		case group.File == "" || other.File == "":
+		case other.File == group.File:
+			return other
+		case other.Name == group.Name && filepath.Base(other.File) == filepath.Base(group.File):
+			moved = other
+		}
+	}
+	return moved
 }

@@ -6,6 +6,7 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -109,6 +110,11 @@ type Learned struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
+// Equal reports whether two records say the same.
+func (l Learned) Equal(other Learned) bool {
+	return l.MAC == other.MAC && l.Address == other.Address && l.By == other.By && l.Until.Equal(other.Until)
+}
+
 // Test is a connection, with the verdict that it must get.
 type Test struct {
 	Description string `json:"description,omitempty"`
@@ -151,6 +157,8 @@ type AddressGroup struct {
 	// long as its file stays the same.
 	File   string `json:"file,omitempty"`
 	Listed List   `json:"listed,omitempty"`
+	// Stale, unless empty, says what is wrong with the file. Listed is then its last good content.
+	Stale string `json:"stale,omitempty"`
 	// Except is taken out of Addresses and Listed.
 	Except []netip.Prefix `json:"except,omitempty"`
 	// Kept is set for a group of an earlier policy that a [Port.Kept] needs.
@@ -217,6 +225,9 @@ type Port struct {
 // Label is what people call the port.
 func (p *Port) Label() string { return cmp.Or(p.Alias, p.Name) }
 
+// IsAdded reports whether the host has made the port, and its source does not name it.
+func (p Port) IsAdded() bool { return p.FromTemplate || p.Kept }
+
 // OwnIPs returns the fixed IPs and the learned ones.
 func (p *Port) OwnIPs() []netip.Addr { return slices.Concat(p.FixedIPs, p.LearnedIPs) }
 
@@ -254,4 +265,13 @@ func (p *Port) Owns(ip netip.Addr) bool {
 		}
 	}
 	return false
+}
+
+// ErrCutShort follows the name of a file for which [Policy.LooksCutShort].
+var ErrCutShort = errors.New(`has no "ports" and may be cut short; to name no port, add "ports: []"`)
+
+// LooksCutShort reports whether a policy from a file lacks its "ports" key, and should not. Only one that says
+// what every VM gets can do without, and only if the policy that it replaces named no ports either.
+func (p *Policy) LooksCutShort(portsBefore int) bool {
+	return p.Ports == nil && (!p.SpeaksOfUnknownPorts() || portsBefore > 0)
 }

@@ -44,28 +44,38 @@ type Side struct {
 
 // Ask answers a question. Its Expect is not looked at.
 func (a *Asker) Ask(q Test) (*Answer, error) {
-	answer, err := a.ask(q)
-	if !errors.Is(err, errNoAddresses) {
-		return answer, err
-	}
-	if a.standIns == nil {
-		a.standIns = NewAsker(WithStandIns(a.policy)[0])
-	}
-	answer, err = a.standIns.ask(q)
-	if err == nil {
-		answer.StandIn = true
-	}
-	return answer, err
-}
-
-func (a *Asker) ask(q Test) (*Answer, error) {
-	from, to, err := resolve(a.policy, q)
+	asker, from, to, err := a.resolve(q)
 	if err != nil {
 		return nil, err
 	}
-	if isGroupAddress(from.Address) {
-		return nil, fmt.Errorf("nothing is sent from the multicast or broadcast address %s; give the sender's own", from.Address)
+	for text, end := range map[string]Endpoint{q.From: from, q.To: to} {
+		if best, _ := holdersOf(asker.policy, text, end); len(best) > 1 && slices.Contains(end.Port.OwnIPs(), end.Address) {
+			return nil, fmt.Errorf("ports %q and %q both have the address %s; give a port's name", best[0].Port.Label(), best[1].Port.Label(), end.Address)
+		}
 	}
+	answer := asker.between(from, to, q)
+	answer.StandIn = asker != a
+	return answer, nil
+}
+
+// resolve finds both ends, and who can answer for them: a itself, or the one with stand-in addresses.
+func (a *Asker) resolve(q Test) (asker *Asker, from, to Endpoint, err error) {
+	asker = a
+	from, to, err = resolve(a.policy, q)
+	if errors.Is(err, errNoAddresses) {
+		if a.standIns == nil {
+			a.standIns = NewAsker(WithStandIns(a.policy)[0])
+		}
+		asker = a.standIns
+		from, to, err = resolve(asker.policy, q)
+	}
+	if err == nil && isGroupAddress(from.Address) {
+		err = fmt.Errorf("nothing is sent from the multicast or broadcast address %s; give the sender's own", from.Address)
+	}
+	return asker, from, to, err
+}
+
+func (a *Asker) between(from, to Endpoint, q Test) *Answer {
 	packet := packetOf(q, from.Address, to.Address)
 	answer := &Answer{
 		Packet: packet, From: from, To: to, Index: a.index,
@@ -74,7 +84,7 @@ func (a *Asker) ask(q Test) (*Answer, error) {
 	if to.Port == nil && isGroupAddress(to.Address) {
 		answer.Listeners = a.listeners(from, packet)
 	}
-	return answer, nil
+	return answer
 }
 
 func isGroupAddress(ip netip.Addr) bool {
@@ -146,25 +156,4 @@ func (a *Answer) Outcome(enforced bool) (Action, *Side) {
 		return Allow, nil
 	}
 	return ActionOf(decider.Verdict, enforced), decider
-}
-
-// ErrVacuous says that a test passes whatever the rules are.
-var ErrVacuous = errors.New("neither end is a port of the policy, so no rule is tested")
-
-// Run returns nil if the policy passes a test, with every port enforcing.
-func (a *Asker) Run(test Test) error {
-	answer, err := a.Ask(test)
-	if err != nil {
-		return err
-	}
-	got, side := answer.Outcome(true)
-	switch {
-	case side == nil && got == test.Expect:
-		return ErrVacuous
-	case side == nil:
-		return fmt.Errorf("expected %s, but neither end is a port of the policy, so nothing filters %s", test.Expect, answer.Packet)
-	case got != test.Expect:
-		return fmt.Errorf("expected %s, got %s for %s at port %s: %s", test.Expect, got, answer.Packet, side.Port.Label(), side.Verdict.Reason)
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -89,6 +90,8 @@ type Rule struct {
 	Expires time.Time `json:"expires,omitzero"`
 }
 
+func (r *Rule) hasExpired(now time.Time) bool { return !r.Expires.IsZero() && !r.Expires.After(now) }
+
 // ImpliedFamily is the family of a rule that states none: its prefix's, its protocol's, or IPv4.
 // For a rule that denies it is both, so that a forgotten key leaves no way round.
 func (r *Rule) ImpliedFamily() Family {
@@ -160,10 +163,10 @@ func (r *Rule) describe(remote string) string {
 		words[2] = ProtocolName(r.ProtocolIn(r.Family).Value)
 	}
 	if len(r.Ports) > 0 {
-		words = append(words, joinRanges(r.Ports))
+		words = append(words, listRanges(r.Ports))
 	}
 	if len(r.SourcePorts) > 0 {
-		words = append(words, "source port", joinRanges(r.SourcePorts))
+		words = append(words, "source port", listRanges(r.SourcePorts))
 	}
 	if r.ICMPType.Set {
 		words = append(words, "type", strconv.Itoa(int(r.ICMPType.Value)))
@@ -180,7 +183,7 @@ func (r *Rule) describe(remote string) string {
 		words = append(words, preposition, "group", remote)
 	case r.RemoteAddressGroup != "":
 		words = append(words, preposition, "address group", remote)
-	case r.RemotePrefix.Bits() > 0:
+	case r.RemotePrefix.Bits() > 0, r.RemotePrefix.IsValid() && r.Family == Both: // Even 0.0.0.0/0 then rules a family out.
 		words = append(words, preposition, FormatPrefix(r.RemotePrefix.Masked()))
 	}
 	if r.Helper != "" {
@@ -195,10 +198,22 @@ func (r *Rule) describe(remote string) string {
 	return strings.Join(words, " ")
 }
 
-func joinRanges(ranges []PortRange) string {
+func listRanges(ranges []PortRange) string {
 	texts := make([]string, len(ranges))
 	for i, r := range ranges {
 		texts[i] = r.String()
 	}
 	return strings.Join(texts, ",")
+}
+
+// JoinRanges sorts ranges, and makes one of those that touch.
+func JoinRanges(ranges []PortRange) (result []PortRange) {
+	for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b PortRange) int { return cmp.Compare(a.First, b.First) }) {
+		if last := len(result) - 1; last >= 0 && int(r.First) <= int(result[last].Last)+1 {
+			result[last].Last = max(result[last].Last, r.Last)
+		} else {
+			result = append(result, r)
+		}
+	}
+	return result
 }

@@ -158,9 +158,6 @@ func TestANilPolicyIsInvalidAndEmpty(t *testing.T) {
 	if problems := none.Problems(); none.Validate() == nil || len(problems[0].Path) < 2 {
 		t.Errorf("the problems are %+v", problems)
 	}
-	if got, want := Changes(none, withRules()), Changes(&Policy{}, withRules()); !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
 	if group := NewIndex(none).Group("web"); group != nil {
 		t.Errorf("got %v", group)
 	}

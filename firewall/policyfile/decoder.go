@@ -3,14 +3,11 @@ package policyfile
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
@@ -75,36 +72,6 @@ var otherNames = map[string]string{
 	"exclude": "except", "until": "expires", "dhcpv6": "ipv6", "slaac": "ipv6", "ra": "router_advertisements",
 }
 
-// fields calls use for each entry of a mapping that has one of the keys and a value.
-func (d *decoder) fields(node *yaml.Node, what string, keys []string, use func(key string, value *yaml.Node)) {
-	if yamltree.Resolve(node).Kind != yaml.MappingNode {
-		d.failf(node, "%s must be a mapping with keys such as %s", what, strings.Join(keys[:2], " and "))
-		return
-	}
-	var seen uint32
-	for _, pair := range yamltree.Pairs(node) {
-		key := strings.ToLower(pair.Name)
-		position, value := slices.Index(keys, key), yamltree.Resolve(pair.Value)
-		switch {
-		case d.gaveUp():
-			return
-		case position < 0 && len(d.faults) >= maxHints:
-			d.failf(pair.Key, "unknown key %.64q in %s", pair.Name, what)
-			continue
-		case position < 0:
-			d.failf(pair.Key, "unknown key %.64q in %s; %s", pair.Name, what, hint(key, keys))
-			continue
-		case seen&(1<<position) != 0:
-			d.failf(pair.Key, "%s is given twice", key)
-		case yamltree.IsNull(value) || value.Kind == yaml.ScalarNode && strings.TrimSpace(value.Value) == "":
-			d.failf(pair.Value, "%s has no value; give it one, or remove the key", key)
-		default:
-			use(key, pair.Value)
-		}
-		seen |= 1 << position
-	}
-}
-
 func hint(word string, known []string) string {
 	nearest := yamltree.Nearest(word, known)
 	if slices.Contains(known, otherNames[word]) {
@@ -142,107 +109,4 @@ func (d *decoder) text(node *yaml.Node, key string) string {
 		return text
 	}
 	return ""
-}
-
-// scalar parses a value with one of the policy package's parsers.
-func scalar[T any](d *decoder, node *yaml.Node, key string, parse func(string) (T, error)) (value T) {
-	if text := d.text(node, key); text != "" {
-		var err error
-		value, err = parse(text)
-		if err != nil {
-			d.failf(node, "%s: %v", key, err)
-		}
-	}
-	return value
-}
-
-func each[T any](d *decoder, node *yaml.Node, key string, decode func(*yaml.Node) T) []T {
-	items := d.items(node, key)
-	values := make([]T, 0, min(len(items), maxFaults)) // A longer list may be junk, which is never read to its end.
-	for _, item := range items {
-		if d.gaveUp() {
-			break
-		}
-		values = append(values, decode(item))
-	}
-	return values
-}
-
-func scalars[T any](d *decoder, node *yaml.Node, key string, parse func(string) (T, error)) []T {
-	return each(d, node, key, func(item *yaml.Node) T { return scalar(d, item, key, parse) })
-}
-
-func (d *decoder) keyword(node *yaml.Node, key string, words ...string) string {
-	return scalar(d, node, key, func(text string) (string, error) {
-		for _, word := range words {
-			if strings.EqualFold(text, word) {
-				return word, nil
-			}
-		}
-		return "", fmt.Errorf("unknown value %.64q; %s", text, hint(strings.ToLower(text), words))
-	})
-}
-
-// keywords returns which of the words a list has.
-func (d *decoder) keywords(node *yaml.Node, key string, words ...string) map[string]bool {
-	given := map[string]bool{}
-	for _, item := range d.items(node, key) {
-		given[d.keyword(item, key, words...)] = true
-	}
-	return given
-}
-
-func (d *decoder) names(node *yaml.Node, key string) []string {
-	return each(d, node, key, func(item *yaml.Node) string { return d.text(item, key) })
-}
-
-func (d *decoder) prefix(node *yaml.Node, key string) netip.Prefix {
-	return scalar(d, node, key, func(text string) (netip.Prefix, error) {
-		if doubt := lengthDoubt(text); doubt != "" {
-			d.warnf(node, "%s: %s", key, doubt)
-		}
-		return policy.ParsePrefix(text)
-	})
-}
-
-// lengthDoubt finds a host's address with a length that has likely lost a digit, as /2 for /32 or /24.
-// An interface's address with its network's length, such as 10.1.2.3/24, is common and means what it says.
-func lengthDoubt(text string) string {
-	prefix, err := netip.ParsePrefix(text)
-	largestNetwork := 16
-	if prefix.Addr().Is4() {
-		largestNetwork = 8
-	}
-	if err != nil || prefix == prefix.Masked() || prefix.Bits() >= largestNetwork {
-		return ""
-	}
-	return fmt.Sprintf("%s means all of %s; write that if you mean it, or else mend the length", prefix, prefix.Masked())
-}
-
-func (d *decoder) prefixes(node *yaml.Node, key string) []netip.Prefix {
-	return each(d, node, key, func(item *yaml.Node) netip.Prefix { return d.prefix(item, key) })
-}
-
-func (d *decoder) boolean(node *yaml.Node, key string) bool {
-	return scalar(d, node, key, func(text string) (bool, error) {
-		switch strings.ToLower(text) {
-		case "true", "yes", "on":
-			return true, nil
-		case "false", "no", "off":
-			return false, nil
-		}
-		return true, fmt.Errorf("%.64q is neither true nor false", text)
-	})
-}
-
-func (d *decoder) number(node *yaml.Node, key string, bits int) uint64 {
-	return scalar(d, node, key, func(text string) (uint64, error) { return parseNumber(text, bits) })
-}
-
-func parseNumber(text string, bits int) (uint64, error) {
-	value, err := strconv.ParseUint(strings.TrimSpace(text), 10, bits)
-	if err != nil {
-		return 0, fmt.Errorf("%.64q is not a whole number from 0 to %d", text, uint64(1)<<bits-1)
-	}
-	return value, nil
 }

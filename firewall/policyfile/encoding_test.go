@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
 const office = "version: 1\nports:\n  - {name: p, mac_address: 020000000001, external_ids: {vm-name: \"büro\"}}\n"
@@ -47,7 +48,7 @@ func TestAStoredPolicyWithWindows1252NamesIsExportedAsItIs(t *testing.T) {
 				t.Fatal(err)
 			}
 			got := mustParse(t, string(data))
-			if len(policy.Changes(stored, got)) > 0 || !reflect.DeepEqual(got.Ports[0].ExternalIDs, stored.Ports[0].ExternalIDs) {
+			if len(diff.Changes(stored, got, diff.ForPlan)) > 0 || !reflect.DeepEqual(got.Ports[0].ExternalIDs, stored.Ports[0].ExternalIDs) {
 				t.Errorf("%q reads back as %+v", name, got.Ports[0])
 			}
 		}

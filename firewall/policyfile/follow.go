@@ -3,7 +3,6 @@ package policyfile
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -46,7 +45,7 @@ type follower struct {
 	sink    Sink
 	watcher *fsnotify.Watcher
 	hold    hold
-	lists   lists
+	lists   *lists
 	// listPaths are the lists that the last load named. They are followed as the policy's files are.
 	listPaths []string
 
@@ -64,9 +63,9 @@ type follower struct {
 
 // Follow offers the policy at path now and whenever it or one of its lists changes, until ctx ends.
 // A value on reload makes it read the files again at once. A policy that unfilters a port is offered only
-// when the files have said so for a second.
-func Follow(ctx context.Context, path string, reload <-chan os.Signal, sink Sink) {
-	f := &follower{path: path, sink: sink}
+// when the files have said so for a second. InForce is as for [LoadAfter].
+func Follow(ctx context.Context, inForce func() *policy.Policy, path string, reload <-chan os.Signal, sink Sink) {
+	f := &follower{path: path, sink: sink, lists: listsAfter(inForce)}
 	watcher, err := fsnotify.NewBufferedWatcher(eventBuffer)
 	if err != nil { // Polling covers a host that is out of watches.
 		f.run(ctx, nil, reload)
@@ -126,10 +125,10 @@ func (f *follower) check(ctx context.Context) {
 		f.load(ctx)
 	case reached(f.holdEnds), changed && f.hold.active(), fileGone:
 		f.trackAbsences()
+	case quiet && (isReadFailure(f.failure) || f.lists.someUnreadable()) && time.Since(f.lastLoad) >= pollInterval:
+		f.load(ctx)
 	case quiet && f.failure == nil && !f.hold.active():
 		f.sink.Report(nil)
-	case quiet && isReadFailure(f.failure) && time.Since(f.lastLoad) >= pollInterval:
-		f.load(ctx)
 	}
 }
 
@@ -259,21 +258,14 @@ func (f *follower) read(ctx context.Context) (*parsed, error) {
 	if f.hold.inForce != nil {
 		return f.readUpdate()
 	}
-	first, err := loadSettled(ctx, f.path, &f.lists)
-	if err == nil && first.policy.Ports == nil {
-		return nil, cutShort(f.path)
-	}
-	return first, err
+	return loadSettled(ctx, f.path, f.lists)
 }
 
 // readUpdate refuses files that look cut short beside the policy in force.
 func (f *follower) readUpdate() (*parsed, error) {
-	next, err := loadOnce(f.path, &f.lists)
+	next, err := loadOnce(f.path, f.lists)
 	if err != nil {
 		return nil, err
-	}
-	if next.policy.Ports == nil {
-		return nil, cutShort(f.path)
 	}
 	for _, name := range slices.Sorted(maps.Values(droppedPorts(f.hold.inForce, next))) {
 		if next.lacksPorts[name] {
@@ -281,10 +273,6 @@ func (f *follower) readUpdate() (*parsed, error) {
 		}
 	}
 	return next, nil
-}
-
-func cutShort(name string) error {
-	return fmt.Errorf(`%s has no "ports" and may be cut short; to filter no port, add "ports: []"`, name)
 }
 
 // watch follows directories, which outlive an editor's rename, and those that links point into.

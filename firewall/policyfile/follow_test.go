@@ -109,7 +109,7 @@ func following(t *testing.T, test func(*testing.T, *directory)) {
 }
 
 func (d *directory) follow() {
-	f := &follower{path: d.path, sink: d}
+	f := &follower{path: d.path, sink: d, lists: listsAfter(nil)}
 	go f.run(d.t.Context(), d.events, d.reload)
 }
 
@@ -385,7 +385,7 @@ func TestFollowSeesAnEditOfARealFile(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	sink := &nudger{edit: func() { d.replace("groups.yaml", groupsFile(22)) }, stop: stop}
-	Follow(ctx, d.file("groups.yaml"), nil, sink)
+	Follow(ctx, nil, d.file("groups.yaml"), nil, sink)
 	if got, _ := sink.state(); !slices.Equal(got, []string{"1 ", "22 "}) {
 		t.Errorf("the offers are %q", got)
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
@@ -52,7 +53,7 @@ func TestEveryKeyIsReadWrittenAndInTheSchema(t *testing.T) {
 	want.Equal(t, "warnings", p.Notices, nil)
 	want.NoError(t, validateBySchema(t, []byte(everyKey)))
 	want.Equal(t, "the family of a denial", p.SecurityGroups[0].Rules[1].Family, policy.Both)
-	want.Contains(t, fmt.Sprint(policy.Changes(nil, p)), "until 2999-01-31T17:00:00Z", "with helper ftp", "tcp 25 (logged)",
+	want.Contains(t, fmt.Sprint(diff.Changes(nil, p, diff.ForPlan)), "until 2999-01-31T17:00:00Z", "with helper ftp", "tcp 25 (logged)",
 		"learns dhcp,ipv6 audit", "learns dhcp logs drops", "serves dhcp,router_advertisements", "groups [web] learns dhcp audit", "log_drops")
 
 	running := want.Got(besideList(t, everyKey))(t)
@@ -90,7 +91,7 @@ func TestSlipsInTheseKeysAreNamedAtTheirPlaces(t *testing.T) {
 		{"{security_groups: [web], learn: [dhcp], mode: audit}", "close", `did you mean "closed"`},
 		{"port: 22, expect: drop", "port: 22", "f:21:5: a test needs expect"},
 		{"port: 22, expect: drop", "expect: drop", "tcp needs a port"},
-		{"198.51.100.9", "198.51.100.7", "f:21:5: the test fails: expected drop, got allow for tcp 198.51.100.7:49152 > "},
+		{"198.51.100.9", "198.51.100.7", "f:21:5: the test fails: expected drop, got allow from 198.51.100.7 to web1 (tcp 198.51.100.7:49152 > "},
 		{"[203.0.113.7]", "[203.0.113.7, 203.0.113.8]", `f:23:5: test "listed" fails`},
 		{"action: reject", "action: drop", "expected reject, got drop"},
 		{"from: web2", "from: web3", "neither an IP address nor a port"},

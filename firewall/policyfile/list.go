@@ -1,9 +1,9 @@
 package policyfile
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
+	"io/fs"
 	"maps"
 	"net/netip"
 	"path/filepath"
@@ -11,18 +11,13 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
-	"go4.org/netipx"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
-const (
-	// maxListed bounds the prefixes of all a policy's lists together. Each costs a flow or two.
-	maxListed = 500_000
-	// maxListFaults is enough to show what is wrong with a file that is no list.
-	maxListFaults = 5
-)
+// maxListed bounds the prefixes of all a policy's lists together. Each costs a flow or two.
+const maxListed = 500_000
 
 // A list is what a file of addresses held when it had the stamp.
 type list struct {
@@ -33,22 +28,58 @@ type list struct {
 	err error
 }
 
+// fault returns the first thing that is wrong with the file, or nil.
+func (l *list) fault() error {
+	if len(l.faults) > 0 {
+		return l.faults[0]
+	}
+	return l.err
+}
+
 // lists reads a policy's lists, and keeps them from one reading of the policy to the next.
 type lists struct {
 	// named has those that the current reading has named, and good the last good content of each, by their paths.
 	named, good map[string]*list
 	total       int
+	inForce     func() *policy.Policy
+}
+
+// listsAfter returns lists that fall back on the policy in force. The function, and its result, may be nil.
+func listsAfter(inForce func() *policy.Policy) *lists {
+	return &lists{good: map[string]*list{}, inForce: inForce}
+}
+
+// lastGood returns what a list last held, or nil.
+func (l *lists) lastGood(group *policy.AddressGroup) []netip.Prefix {
+	if good := l.good[group.File]; good != nil {
+		return good.prefixes
+	}
+	if l.inForce == nil {
+		return nil
+	}
+	alone := &policy.Policy{AddressGroups: []policy.AddressGroup{{Name: group.Name, File: group.File}}}
+	return alone.WithListsOf(cmp.Or(l.inForce(), &policy.Policy{})).AddressGroups[0].Listed
 }
 
 // begin starts a reading of the policy.
 func (l *lists) begin() {
-	l.named, l.total = map[string]*list{}, 0
-	if l.good == nil {
-		l.good = map[string]*list{}
-	}
+	l.named = map[string]*list{}
+	l.total = 0
 }
 
-func (l *lists) forgetUnnamed() { l.good = maps.Clone(l.named) }
+func (l *lists) forgetUnnamed() {
+	maps.DeleteFunc(l.good, func(path string, _ *list) bool { return l.named[path] == nil })
+}
+
+// someUnreadable reports whether a list may come back without a change to its file, as after an I/O error.
+func (l *lists) someUnreadable() bool {
+	for _, named := range l.named {
+		if isReadFailure(named.err) && !errors.Is(named.err, fs.ErrNotExist) {
+			return true
+		}
+	}
+	return false
+}
 
 // explain adds to a policy's refusal why a list could not be read, so that a follower knows to try again.
 func (l *lists) explain(refusal error) error {
@@ -101,104 +132,54 @@ func readList(path string, before stamp) *list {
 	return found
 }
 
-// list reads the file that an address group names.
-func (p *parser) list(node *yaml.Node) (path string, prefixes []netip.Prefix) {
-	path = p.text(node, "file")
+// listKey names a file of addresses, and reads it too.
+var listKey = func() key[policy.AddressGroup] {
+	k := field("file", line, "A list with an address, prefix or range on each line, relative to this file.",
+		func(g *policy.AddressGroup) *string { return &g.File })
+	k.read = (*parser).list
+	return k
+}()
+
+func (p *parser) list(node *yaml.Node, group *policy.AddressGroup) {
+	group.File = p.listPath(node)
+	if group.File == "" || p.lists.total > maxListed { // That has been reported.
+		return
+	}
+	found := p.lists.read(group.File)
+	group.Listed = found.prefixes
+	if found.fault() != nil && !errors.Is(found.err, errBeingWritten) {
+		group.Listed = p.lists.lastGood(group)
+	}
+	switch {
+	case found.fault() == nil:
+	case len(group.Listed) > 0: // Its publisher's slip must not hold up the admin's edit.
+		group.Stale = found.fault().Error()
+	case found.err != nil:
+		p.failf(node, "file: %v", found.err)
+	default:
+		p.faults = append(p.faults, found.faults...)
+	}
+	p.lists.total += len(group.Listed)
+	if p.lists.total > maxListed {
+		p.failf(node, "the policy's lists have more prefixes than the limit of %d", maxListed)
+	}
+}
+
+// listPath returns an absolute path, or "" after a fault.
+func (p *parser) listPath(node *yaml.Node) string {
+	path := p.text(node, "file")
 	switch {
 	case path == "":
-		return "", nil
+		return ""
 	case strings.Contains(path, "://"):
 		p.failf(node, "file must be a path, not a URL; fetch the list with a timer, and name the copy")
-		return "", nil
+		return ""
 	case !filepath.IsAbs(path) && !isStream(p.file): // A pipe is in no directory, so the current one counts.
 		path = filepath.Join(filepath.Dir(p.file), path)
 	}
 	path, err := filepath.Abs(path)
 	if err != nil {
 		p.failf(node, "file: %v", err)
-		return "", nil
 	}
-	if p.lists.total > maxListed { // That has been reported.
-		return "", nil
-	}
-	found := p.lists.read(path)
-	p.lists.total += len(found.prefixes)
-	switch {
-	case found.err != nil:
-		p.failf(node, "file: %v", found.err)
-	case p.lists.total > maxListed:
-		p.failf(node, "the policy's lists have more prefixes than the limit of %d", maxListed)
-	}
-	p.faults = append(p.faults, found.faults...)
-	return path, found.prefixes
-}
-
-// parseList reads an address, a prefix or a range from each line. One bad line refuses the whole list,
-// as does a list with no entry: both are what a failed download looks like.
-func parseList(name string, data []byte) *list {
-	if len(data) > yamltree.MaxBytes {
-		return &list{faults: []*yamltree.Error{yamltree.TooLarge(name)}}
-	}
-	result, number := &list{}, 0
-	text := strings.ReplaceAll(string(bytes.TrimPrefix(data, []byte("\ufeff"))), "\r\n", "\n")
-	for line := range strings.Lines(strings.ReplaceAll(text, "\r", "\n")) {
-		number++
-		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
-			line = line[:comment]
-		}
-		entry := strings.TrimSpace(line)
-		if entry == "" {
-			continue
-		}
-		var err error
-		result.prefixes, err = appendEntry(result.prefixes, entry)
-		if err != nil {
-			at := &yaml.Node{Line: number, Column: strings.Index(line, entry) + 1}
-			result.faults = append(result.faults, yamltree.At(name, at, "%v", err))
-		}
-		if len(result.faults) == maxListFaults || errors.Is(err, errWebPage) || errors.Is(err, errLongList) {
-			break
-		}
-	}
-	if len(result.prefixes) == 0 && len(result.faults) == 0 {
-		const empty = `the list has no address, as after a failed download; for a group that is meant to be empty, remove "file"`
-		result.faults = append(result.faults, yamltree.At(name, &yaml.Node{Line: 1, Column: 1}, empty))
-	}
-	if len(result.faults) > 0 {
-		result.prefixes = nil
-	}
-	result.prefixes = slices.Clip(result.prefixes)
-	return result
-}
-
-var (
-	errWebPage  = errors.New("this is a web page, not a list of addresses; did the download fail?")
-	errLongList = fmt.Errorf("the list has more prefixes than the limit of %d", maxListed)
-)
-
-func appendEntry(prefixes []netip.Prefix, entry string) ([]netip.Prefix, error) {
-	first, last, isRange := strings.Cut(entry, "-")
-	switch {
-	case strings.HasPrefix(entry, "<"):
-		return prefixes, errWebPage
-	case isRange:
-		span, err := netipx.ParseIPRange(strings.TrimSpace(first) + "-" + strings.TrimSpace(last))
-		if err != nil || strings.Contains(entry, "%") {
-			return prefixes, fmt.Errorf("%.64q is not an address, a prefix, or a range such as 192.0.2.10-192.0.2.20", entry)
-		}
-		prefixes = span.AppendPrefixes(prefixes)
-	default:
-		prefix, err := policy.ParsePrefix(entry)
-		if err != nil {
-			return prefixes, err
-		}
-		if doubt := lengthDoubt(entry); doubt != "" { // A download that broke off in the middle of "/24".
-			return prefixes, errors.New(doubt)
-		}
-		prefixes = append(prefixes, prefix)
-	}
-	if len(prefixes) > maxListed {
-		return prefixes, errLongList
-	}
-	return prefixes, nil
+	return path
 }

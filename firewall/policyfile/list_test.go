@@ -15,9 +15,14 @@ import (
 
 func TestListsAreReadAsTheyArePublished(t *testing.T) {
 	for text, prefixes := range map[string]string{
-		"; a list\r\n; Expires: soon\r\n1.10.16.0/20 ; SBL256894\r\n\r\n2001:db8::/32 ; x": "[1.10.16.0/20 2001:db8::/32]",
-		"\ufeff192.0.2.1\t\t# 2030-01-01, host\n  192.0.2.9/24\r192.0.2.2":                 "[192.0.2.1/32 192.0.2.0/24 192.0.2.2/32]",
-		"# caf\xe9\n192.0.2.1 - 192.0.2.4\n::1-::1":                                        "[192.0.2.1/32 192.0.2.2/31 192.0.2.4/32 ::1/128]",
+		"; a list\r\n; Expires: soon\r\n1.10.16.0/20 ; SBL256894\r\n\r\n2001:db8::/32 ; x":                "[1.10.16.0/20 2001:db8::/32]",
+		"\ufeff192.0.2.1\t\t# 2030-01-01, host\n  192.0.2.9/24\r192.0.2.2":                                "[192.0.2.1/32 192.0.2.0/24 192.0.2.2/32]",
+		"# caf\xe9\n192.0.2.1 - 192.0.2.4\n::1-::1":                                                       "[192.0.2.1/32 192.0.2.2/31 192.0.2.4/32 ::1/128]",
+		`{"cidr":"1.10.16.0/20","sblid":"SBL;1#"}` + "\n" + `{"type":"metadata","records":1}`:             "[1.10.16.0/20]",
+		"# IP\tnumber of lists\n192.0.2.1\t9\n198.51.100.0\t3\n":                                          "[192.0.2.1/32 198.51.100.0/32]",
+		"Start\tEnd\tNetmask\tAttacks\n192.0.2.0\t192.0.2.255\t24\t342\tSOME-AS, Inc.\tUS\ta@b.example\n": "[192.0.2.0/24]",
+		"::ffff:203.0.113.9\n::ffff:10.0.0.0/104\n::ffff:0:0/96\n::ffff:1.0.0.1-::ffff:1.0.0.1":           "[203.0.113.9/32 10.0.0.0/8 ::ffff:0.0.0.0/96 1.0.0.1/32]",
+		"\xff\xfe:\x00:\x001\x00\r\x00\n\x00":                                                             "[::1/128]",
 	} {
 		got := parseList("l", []byte(text))
 		want.Equal(t, text, fmt.Sprint(got.prefixes, got.faults), prefixes+" []")
@@ -32,7 +37,9 @@ func TestABadListGivesNoAddresses(t *testing.T) {
 		"192.0.2.1\n  192.0.2":              `l:2:3: "192.0.2" is not an IP address`,
 		"192.0.2.1\n198.51.100.0/2":         "l:2:1: 198.51.100.0/2 means all of",
 		"192.0.2.9-192.0.2.1":               "or a range such as",
-		"192.0.2.1 192.0.2.2":               "is not an IP address",
+		"192.0.2.1 192.0.2.2":               "is not one address, prefix or range",
+		"192.0.2.0 24":                      "for the network, write 192.0.2.0/24",
+		`{"error":"rate limited"}`:          `not a line of JSON with a "cidr"`,
 		strings.Repeat("::1-ffff::\n", 4e3): "limit of 500000",
 	} {
 		got := parseList("l", []byte(text))
@@ -80,7 +87,7 @@ func TestAListIsFollowedAndParsedOnlyWhenItChanges(t *testing.T) {
 		for got := ""; !strings.Contains(got, words); {
 			select {
 			case group = <-sink.offers:
-				got = fmt.Sprint(group.Description, group.Listed)
+				got = fmt.Sprint(group.Description, group.Listed, group.Stale)
 			case err := <-sink.failures:
 				got = err.Error()
 			case <-time.After(time.Minute):
@@ -92,14 +99,18 @@ func TestAListIsFollowedAndParsedOnlyWhenItChanges(t *testing.T) {
 	describe("one")
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	go Follow(ctx, filepath.Join(dir, "p.yaml"), nil, sink)
+	go Follow(ctx, nil, filepath.Join(dir, "p.yaml"), nil, sink)
 	await("no such file")
 	replace("lists/l.txt", "192.0.2.1")
 	first := await("one[192.0.2.1/32]")
 	describe("two")
 	want.Equal(t, "the same slice after an edit of the policy", &await("two[").Listed[0] == &first.Listed[0], true)
 	replace("lists/l.txt", "<html>")
-	await("web page")
+	await("two[192.0.2.1/32]" + filepath.Join(dir, "lists/l.txt") + ":1:1: this is a web page")
+	describe("three")
+	want.Contains(t, await("three[192.0.2.1/32]").Stale, "web page")
+	describe("two")
+	await("two[")
 	replace("lists/l.txt", "192.0.2.1 # again")
 	want.Equal(t, "the same slice for the same addresses", &await("two[").Listed[0] == &first.Listed[0], true)
 	replace("lists/l.txt", "192.0.2.2")
@@ -133,4 +144,38 @@ func TestAListOverTheLimitIsNotCutShort(t *testing.T) {
 	d.replace("lists.yaml", "version: 1\naddress_groups: [{name: bad, file: drop.txt}]\n")
 	_, err := Load(d.path)
 	want.Fails(t, err, "16 MiB")
+}
+
+func TestAListThatFailsKeepsWhatThePolicyInForceHas(t *testing.T) {
+	d := newDirectory(t)
+	d.replace("drop.txt", "192.0.2.1")
+	d.replace("all.yaml", "version: 1\naddress_groups: [{name: bad, file: drop.txt}]\nports: []")
+	inForce := want.Got(Load(d.file("all.yaml")))(t)
+	for fault, spoil := range map[string]func(){"no address": func() { d.replace("drop.txt", "") }, "no such file": func() { _ = os.Remove(d.file("drop.txt")) }} {
+		spoil()
+		_, err := Load(d.file("all.yaml"))
+		want.Fails(t, err, fault)
+		group := want.Got(LoadAfter(func() *policy.Policy { return inForce }, d.file("all.yaml")))(t).AddressGroups[0]
+		want.Equal(t, "the list", group.Listed, inForce.AddressGroups[0].Listed)
+		want.Contains(t, group.Stale, fault)
+	}
+}
+
+func TestAListThatDeniesAVMsOwnNetworkGetsAWarning(t *testing.T) {
+	d := newDirectory(t)
+	d.replace("level1.txt", "5.6.7.0/24\n10.0.0.0/8")
+	for _, c := range []struct{ action, except, port, warning string }{
+		{"drop", "1.1.1.1", "fixed_ips: 10.1.2.3", `f:2:36: a rule denies the list "bad", which has 10.0.0.0/8, where port "vm" is; to spare`},
+		{"reject", "1.1.1.1", "learn: dhcp", `the private network 10.0.0.0/8, where "vm" may learn its address`},
+		{"drop", "10.1.2.0/24", "fixed_ips: 10.1.2.3", ""},
+		{"drop", "10.1.2.0/24", "learn: dhcp", ""},
+		{"drop", "1.1.1.1", "fixed_ips: 192.0.2.1", ""},
+		{"allow", "1.1.1.1", "fixed_ips: 10.1.2.3", ""},
+	} {
+		p := want.Got(Parse(d.file("f"), fmt.Appendf(nil, "version: 1\naddress_groups: [{name: bad, file: level1.txt, except: %s}]\n"+
+			"security_groups: [{name: g, rules: [{direction: ingress, action: %s, remote_address_group: bad}]}]\n"+
+			"ports: [{name: vm, mac_address: 020000000001, security_groups: g, %s}]", c.except, c.action, c.port)))(t)
+		want.Equal(t, fmt.Sprint("warns of ", c), len(p.Notices) > 0, c.warning != "")
+		want.Contains(t, fmt.Sprint(p.Notices), c.warning)
+	}
 }

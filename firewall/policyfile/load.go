@@ -3,6 +3,7 @@ package policyfile
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -23,7 +24,7 @@ func (e *Error) Error() string { return strings.Join(e.Faults, "\n") }
 // are nil only if the file has no "ports" key, which is how a file that was cut short often looks.
 // It passes its own tests. The lists that it names are read from the disk, relative to name.
 func Parse(name string, data []byte) (*policy.Policy, error) {
-	result, err := parse([]file{{name: name, data: data}}, &lists{})
+	result, err := parse([]file{{name: name, data: data}}, listsAfter(nil))
 	if err != nil {
 		return nil, err
 	}
@@ -34,8 +35,12 @@ func Parse(name string, data []byte) (*policy.Policy, error) {
 //
 // A directory is read as it was at one moment. If it changed in the last second, Load waits for the
 // rest of that second and reads it again, in case it is half-way through being copied.
-func Load(path string) (*policy.Policy, error) {
-	result, err := loadSettled(context.Background(), path, &lists{})
+func Load(path string) (*policy.Policy, error) { return LoadAfter(nil, path) }
+
+// LoadAfter is [Load] for a policy that is to replace another. A list that is missing, empty or damaged
+// keeps the content that it has there. The function, and its result, may be nil.
+func LoadAfter(inForce func() *policy.Policy, path string) (*policy.Policy, error) {
+	result, err := loadSettled(context.Background(), path, listsAfter(inForce))
 	if err != nil {
 		return nil, err
 	}
@@ -83,19 +88,29 @@ func lastChange(directory string) time.Time {
 }
 
 func loadOnce(path string, known *lists) (*parsed, error) {
-	if isStream(path) {
-		data, err := readStream(path)
-		if err != nil {
-			return nil, unreadable(path, err)
-		}
-		return parse([]file{{name: path, data: data}}, known)
-	}
-	files, err := readSnapshot(path, readFile)
+	files, err := readFiles(path)
 	if err != nil {
 		return nil, err
 	}
-	return parse(files, known)
+	result, err := parse(files, known)
+	if err == nil && result.policy.LooksCutShort(0) {
+		return nil, cutShort(path)
+	}
+	return result, err
 }
+
+func readFiles(path string) ([]file, error) {
+	if !isStream(path) {
+		return readSnapshot(path, readFile)
+	}
+	data, err := ReadInput(path)
+	if err != nil {
+		return nil, unreadable(path, err)
+	}
+	return []file{{name: path, data: data}}, nil
+}
+
+func cutShort(name string) error { return fmt.Errorf("%s %w", name, policy.ErrCutShort) }
 
 // isStream reports whether path can be read only once, as a pipe can.
 func isStream(path string) bool {
@@ -103,7 +118,8 @@ func isStream(path string) bool {
 	return path == "-" || err == nil && !info.IsDir() && !info.Mode().IsRegular()
 }
 
-func readStream(path string) ([]byte, error) {
+// ReadInput reads a file, or with "-" standard input, up to the size that a policy may have.
+func ReadInput(path string) ([]byte, error) {
 	if path == "-" {
 		return yamltree.ReadAll(os.Stdin)
 	}

@@ -2,8 +2,6 @@ package policyfile
 
 import (
 	"fmt"
-	"reflect"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -12,30 +10,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
-const (
-	formatVersion = 1
-	// maxPortPairs bounds a rule's ports times its source_ports. Each pair costs a flow or more.
-	maxPortPairs = 1_000_000
-)
-
-var (
-	topKeys = []string{
-		"version", "security_groups", "address_groups", "ports", "permitted_ethertypes", "conntrack_limit", "flood",
-		"unknown_ports", "log_drops", "tests",
-	}
-	groupKeys        = []string{"name", "rules", "members", "stateful", "description"}
-	addressGroupKeys = []string{"name", "addresses", "file", "except", "description"}
-	templateKeys     = []string{"security_groups", "learn", "mode"}
-	pairKeys         = []string{"ip_address", "mac_address"}
-	ruleKeys         = []string{
-		"direction", "protocol", "ethertype", "ports", "source_ports", "icmp_type", "icmp_code",
-		"remote_ip_prefix", "remote_group", "remote_address_group", "description", "action", "log", "helper", "expires",
-	}
-	portKeys = []string{
-		"name", "mac_address", "interface", "external_ids", "fixed_ips", "security_groups",
-		"allowed_address_pairs", "port_security_enabled", "conntrack_limit", "description", "learn", "serves", "mode", "log_drops",
-	}
-)
+// maxPortPairs bounds a rule's ports times its source_ports. Each pair costs a flow or more.
+const maxPortPairs = 1_000_000
 
 type place struct {
 	file string
@@ -46,10 +22,8 @@ type place struct {
 type parser struct {
 	decoder
 	policy policy.Policy
-	// places has the origin of each item of the policy's top-level lists.
+	// places has the origin of each setting, and of each item of the policy's top-level lists.
 	places map[string][]place
-	// settings has the file that gave each setting.
-	settings map[string]string
 	// lacksPorts has the files without a "ports" key.
 	lacksPorts map[string]bool
 	// entries keeps the mappings that descend has been through, as many problems can be in one.
@@ -70,7 +44,6 @@ func parse(files []file, known *lists) (*parsed, error) {
 	p := &parser{
 		lists:      known,
 		places:     map[string][]place{},
-		settings:   map[string]string{},
 		lacksPorts: map[string]bool{},
 		entries:    map[*yaml.Node][]yamltree.Pair{},
 	}
@@ -86,6 +59,7 @@ func parse(files []file, known *lists) (*parsed, error) {
 	}
 	if len(p.faults) == 0 {
 		p.runTests()
+		p.warnOfListsThatCutVMsOff()
 	}
 	if err := p.err(); err != nil {
 		return nil, known.explain(err)
@@ -201,123 +175,14 @@ func (p *parser) child(node *yaml.Node, step any) *yaml.Node {
 	return nil
 }
 
-func section[T any](p *parser, list *[]T, key string, node *yaml.Node, decode func(*yaml.Node) T) {
-	if *list == nil {
-		*list = []T{} // "ports: []" says something that a missing key does not.
-	}
-	for _, item := range p.items(node, key) {
-		if p.gaveUp() {
-			return
-		}
-		*list = append(*list, decode(item))
-		p.places[key] = append(p.places[key], place{p.file, item})
-	}
-}
-
 func (p *parser) document(root *yaml.Node) {
-	before, keys, versioned := len(p.faults), 0, false
-	p.lacksPorts[p.file] = true
-	p.fields(root, "a policy", topKeys, func(key string, value *yaml.Node) {
-		keys++
-		switch key {
-		case "version":
-			versioned = true
-			if text := p.text(value, key); text != strconv.Itoa(formatVersion) {
-				p.failf(value, "this fwctl reads version %d, not %.16q", formatVersion, text)
-			}
-		case "security_groups":
-			section(p, &p.policy.SecurityGroups, key, value, p.group)
-		case "address_groups":
-			section(p, &p.policy.AddressGroups, key, value, p.addressGroup)
-		case "ports":
-			delete(p.lacksPorts, p.file)
-			section(p, &p.policy.Ports, key, value, p.port)
-		case "permitted_ethertypes":
-			section(p, &p.policy.PermittedEthertypes, key, value, func(item *yaml.Node) uint16 {
-				return scalar(&p.decoder, item, key, policy.ParseEthertype)
-			})
-		case "conntrack_limit":
-			setting(p, &p.policy.ConntrackLimit, key, value, uint32(p.number(value, key, 32)))
-		case "flood":
-			setting(p, &p.policy.PassFloods, key, value, p.keyword(value, key, "filter", "pass") == "pass")
-		case "log_drops":
-			setting(p, &p.policy.LogDrops, key, value, p.boolean(value, key))
-		case "unknown_ports":
-			setting(p, &p.policy.UnknownPorts, key, value, p.template(value))
-			p.policy.OpensUnknownPorts = p.policy.UnknownPorts == nil
-			p.places[key] = []place{{p.file, value}}
-		case "tests":
-			section(p, &p.policy.Tests, key, value, p.test)
-		}
-	})
-	if !versioned && p.descend(root, "version") == root {
-		p.failf(root, "the file must have \"version: %d\"", formatVersion)
-	} else if keys == 1 && len(p.faults) == before {
-		p.failf(root, "the file has a version and nothing else; to filter no port, add \"ports: []\"")
+	faults := len(p.faults)
+	policyKeys.readInto(p, root, &p.policy)
+	has := func(key string) bool { return p.descend(root, key) != root }
+	p.lacksPorts[p.file] = !has("ports")
+	if !has("version") {
+		p.failf(root, `the file must have "version: %d"`, formatVersion)
+	} else if len(p.faults) == faults && len(yamltree.Pairs(root)) == 1 {
+		p.failf(root, `the file has a version and nothing else; to filter no port, add "ports: []"`)
 	}
-}
-
-func setting[T any](p *parser, current *T, key string, node *yaml.Node, value T) {
-	if other := p.settings[key]; other != "" && !reflect.DeepEqual(*current, value) {
-		p.failf(node, "%s has another value in %s", key, other)
-	}
-	*current, p.settings[key] = value, p.file
-}
-
-func (d *decoder) template(node *yaml.Node) *policy.Template {
-	const key = "unknown_ports"
-	if yamltree.Resolve(node).Kind == yaml.ScalarNode {
-		if d.keyword(node, key, "open", "closed") == "open" {
-			return nil
-		}
-		return &policy.Template{Closed: true}
-	}
-	template := &policy.Template{}
-	d.fields(node, key, templateKeys, func(key string, value *yaml.Node) {
-		switch key {
-		case "security_groups":
-			template.SecurityGroups = d.names(value, key)
-		case "learn":
-			template.Learn = d.learn(value, key)
-		case "mode":
-			template.Audit = d.audits(value, key)
-		}
-	})
-	return template
-}
-
-func (d *decoder) group(node *yaml.Node) (group policy.SecurityGroup) {
-	d.fields(node, "a security group", groupKeys, func(key string, value *yaml.Node) {
-		switch key {
-		case "name":
-			group.Name = d.text(value, key)
-		case "description":
-			group.Description = d.text(value, key)
-		case "stateful":
-			group.Stateless = !d.boolean(value, key)
-		case "members":
-			group.Members = each(d, value, key, d.pair)
-		case "rules":
-			group.Rules = each(d, value, key, d.rule)
-		}
-	})
-	return group
-}
-
-func (p *parser) addressGroup(node *yaml.Node) (group policy.AddressGroup) {
-	p.fields(node, "an address group", addressGroupKeys, func(key string, value *yaml.Node) {
-		switch key {
-		case "name":
-			group.Name = p.text(value, key)
-		case "description":
-			group.Description = p.text(value, key)
-		case "addresses":
-			group.Addresses = p.prefixes(value, key)
-		case "except":
-			group.Except = p.prefixes(value, key)
-		case "file":
-			group.File, group.Listed = p.list(value)
-		}
-	})
-	return group
 }

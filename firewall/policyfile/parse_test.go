@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
@@ -80,7 +81,7 @@ func TestASharedAddressStaysAMemberUntilItsLastHolderLeaves(t *testing.T) {
 	if len(both.Notices) != 1 || !strings.Contains(both.Notices[0], `ports "p1" and "p2" share the address 10.0.0.9`) {
 		t.Errorf("the warnings are %q", both.Notices)
 	}
-	if changes := policy.Changes(both, mustParse(t, text)); len(changes) != 1 || changes[0].Kind != "port" {
+	if changes := diff.Changes(both, mustParse(t, text), diff.ForPlan); len(changes) != 1 || changes[0].Kind != "port" {
 		t.Errorf("the changes are %+v", changes)
 	}
 }
@@ -116,7 +117,7 @@ func TestWrittenPoliciesReadBackAndFitTheSchema(t *testing.T) {
 	for n := range 60 {
 		p := policytest.RandomWithDenials(r)
 		data, err := []func(*policy.Policy) ([]byte, error){Marshal, MarshalJSON}[n%2](p)
-		if changes := policy.Changes(p, mustParse(t, string(data))); err != nil || len(changes) > 0 || validateBySchema(t, data) != nil {
+		if changes := diff.Changes(p, mustParse(t, string(data)), diff.ForPlan); err != nil || len(changes) > 0 || validateBySchema(t, data) != nil {
 			t.Fatalf("%v, %+v, %v\n%s", err, changes, validateBySchema(t, data), data)
 		}
 	}

@@ -3,7 +3,7 @@ package report
 import (
 	"time"
 
-	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
 // Applied is what "fwctl apply" did.
@@ -17,8 +17,8 @@ type Applied struct {
 // Plan is what applying a policy would change.
 type Plan struct {
 	// Changes are against the last good policy.
-	Changes []policy.Change `json:"changes"`
-	Flows   FlowCount       `json:"flows"`
+	Changes []diff.Change `json:"changes"`
+	Flows   FlowCount     `json:"flows"`
 	// Cut are the live connections that pass now and would not.
 	Cut []Connection `json:"cut_connections"`
 	// Unfiltered are the interfaces that are filtered now and would not be.
@@ -36,7 +36,7 @@ type Revision struct {
 	Ports    int       `json:"ports"`
 	Rules    int       `json:"rules"`
 	// Changes are against the policy that was in force before, if that is still kept.
-	Changes []policy.Change `json:"changes,omitempty"`
+	Changes []diff.Change `json:"changes,omitempty"`
 	// Damage, unless empty, says why it cannot be read.
 	Damage string `json:"damage,omitempty"`
 }

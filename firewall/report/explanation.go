@@ -4,12 +4,14 @@ import "net/netip"
 
 // Explanation says whether a connection is allowed, and why.
 type Explanation struct {
-	// Verdict is the policy's: "allow", "drop" or "reject".
+	// Verdict is the policy's: "allow", "drop" or "reject". It is "unknown" if it rests on an end in Unjudged.
 	Verdict string `json:"verdict"`
 	Packet  string `json:"packet"`
 	// Sender and Receiver are nil for an address that is no port of the policy.
 	Sender   *Side `json:"sender"`
 	Receiver *Side `json:"receiver"`
+	// Unjudged says, for "sender" or "receiver", why an end that may be filtered elsewhere was not judged.
+	Unjudged map[string]string `json:"unjudged,omitempty"`
 	// Differs is set if the switch was asked, and does something else than the policy says.
 	Differs     bool         `json:"switch_differs"`
 	Connections []Connection `json:"connections"`

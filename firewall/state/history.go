@@ -2,16 +2,18 @@ package state
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
 // HistoryLength is how many policies are kept.
@@ -47,12 +49,33 @@ func (e Entry) write(dir string, data []byte) (err error) {
 	return err
 }
 
-// Digest identifies a policy. That it calls unknown ports open, as they are anyway, does not count.
-func Digest(p *policy.Policy) string {
-	hash, plain := sha256.New(), *p
-	plain.OpensUnknownPorts = false
-	_ = json.NewEncoder(hash).Encode(&plain) // It holds no type whose encoding can fail.
-	return fmt.Sprintf("%.8x", hash.Sum(nil))
+// digestMark begins each digest of a canonical form. An entry without it is named after a hash of its whole JSON.
+const digestMark = "v"
+
+// Digest identifies a policy in the history. What its lists contain does not count.
+func Digest(p *policy.Policy) string { return digestMark + diff.Digest(p, diff.ForHistory)[:15] }
+
+// DigestOf returns the [Digest] of an entry's policy.
+func (h History) DigestOf(e Entry) string {
+	if !strings.HasPrefix(e.Digest, digestMark) {
+		if record, err := h.Read(e); err == nil {
+			return Digest(record.Policy)
+		}
+	}
+	return e.Digest
+}
+
+// Find returns the policy of the newest entry with a digest, or nil.
+func (h History) Find(digest string) *policy.Policy {
+	entries, _ := h.List() // Without them, it is not found.
+	for _, e := range entries {
+		if e.Digest == digest {
+			if record, err := h.Read(e); err == nil {
+				return record.Policy
+			}
+		}
+	}
+	return nil
 }
 
 // List returns the entries, the newest first.
@@ -127,10 +150,13 @@ func (h History) Add(source, before *Record) error {
 	}
 	e := Entry{Number: 1, Before: NumberInForce(before, entries), Digest: Digest(source.Policy)}
 	if len(entries) > 0 {
-		if entries[0].Digest == e.Digest {
+		if h.DigestOf(entries[0]) == e.Digest {
 			return nil
 		}
 		e.Number = entries[0].Number + 1
+	}
+	if before != nil && source.Policy.DropsAListOf(before.Policy) {
+		h.keepLists(entries, e.Before, before.Policy)
 	}
 	data := source.Encode()
 	if err = e.write(h.dir, data); IsDiskFault(err) {
@@ -146,6 +172,19 @@ func (h History) Add(source, before *Record) error {
 		}
 	}
 	return nil
+}
+
+// keepLists gives an entry the last content of its lists, which no later policy will have for a rollback.
+func (h History) keepLists(entries []Entry, number int, inForce *policy.Policy) {
+	for _, e := range entries {
+		if e.Number != number {
+			continue
+		}
+		if record, err := h.Read(e); err == nil { // On any failure, the entry keeps older content.
+			record.Policy = record.Policy.WithListsOf(inForce)
+			_ = renameio.WriteFile(e.in(h.dir), record.Encode(), 0o600, renameio.WithTempDir(filepath.Dir(h.dir)))
+		}
+	}
 }
 
 // Begin puts a record into a history that is empty, as it is after an upgrade.

@@ -66,7 +66,8 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 		if _, name, recorded := strings.Cut(owners[own], " "); recorded && name != iface.ExternalIDs["iface-id"] {
 			port.Names = append(port.Names, name)
 		}
-		port.Names = append(port.Names, iface.Name, iface.ExternalIDs["iface-id"])
+		port.Names = append(port.Names, plan.InterfaceNames(iface)...)
+		port.Label = port.Names[0]
 		f.Ports, f.probes[port] = append(f.Ports, port), probe
 	}
 	return f, nil

@@ -16,7 +16,8 @@ import (
 
 // Port is a filtered port, as far as judging goes.
 type Port struct {
-	// Names are what a user may call the port. The first is the one to show.
+	// Label is what to show, and Names are all that a user may call the port.
+	Label     string
 	Names     []string
 	Interface string
 	Sources   []policy.Address
@@ -148,7 +149,7 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 		return ctmark.Judgement{Verdict: ctmark.Unknown, Reason: "no port in the zone has either address"}, nil
 	}
 	if pipeline.IsData(entry.Mark) {
-		return ctmark.Judgement{Verdict: ctmark.Unknown, Port: ends[0].Names[0], Reason: "a data connection, which passes while its helper's rule is there"}, nil
+		return ctmark.Judgement{Verdict: ctmark.Unknown, Port: ends[0].Label, Reason: "a data connection, which passes while its helper's rule is there"}, nil
 	}
 	var names []string
 	var allows, denial string
@@ -158,13 +159,13 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 		if err != nil {
 			return ctmark.Judgement{}, err
 		}
-		names = append(names, end.Names[0])
+		names = append(names, end.Label)
 		if verdict.Allow {
 			allows = verdict.Reason
 		} else {
 			denial, certain = verdict.Reason, certain && end.Address.Prefix.IsSingleIP()
 			if len(ends) > 1 {
-				denial = fmt.Sprintf("at %s: %s", end.Names[0], denial)
+				denial = fmt.Sprintf("at %s: %s", end.Label, denial)
 			}
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // port is in zone 5, and allows one direction, both or neither.
 func port(name, prefix string, allowed ...policy.Direction) *Port {
 	return &Port{
-		Names: []string{name}, Zones: []uint16{5}, Sources: []policy.Address{{Prefix: netip.MustParsePrefix(prefix)}},
+		Label: name, Zones: []uint16{5}, Sources: []policy.Address{{Prefix: netip.MustParsePrefix(prefix)}},
 		Allows: func(_ context.Context, direction policy.Direction, _ policy.MAC, _ policy.Packet) (policy.Verdict, error) {
 			return policy.Verdict{Allow: len(allowed) == 2 || len(allowed) == 1 && allowed[0] == direction, Reason: "so"}, nil
 		},

@@ -30,15 +30,8 @@ func (e *extent) add(s service) {
 }
 
 // ranges returns a protocol's ports or types in order, joined where they touch.
-func (e extent) ranges(protocol uint8) (joined []policy.PortRange) {
-	for _, r := range slices.SortedFunc(maps.Keys(e[protocol]), func(a, b policy.PortRange) int { return int(a.First) - int(b.First) }) {
-		if last := len(joined) - 1; last >= 0 && int(r.First) <= int(joined[last].Last)+1 {
-			joined[last].Last = max(joined[last].Last, r.Last)
-		} else {
-			joined = append(joined, r)
-		}
-	}
-	return joined
+func (e extent) ranges(protocol uint8) []policy.PortRange {
+	return policy.JoinRanges(slices.Collect(maps.Keys(e[protocol])))
 }
 
 func (e extent) describe(family policy.Family) string {

@@ -1,8 +1,10 @@
-// Package diff finds what one policy allows and another does not.
+// Package diff is the one place that says whether two policies are the same, and how they differ.
 //
-// It sorts addresses, protocols and port numbers into classes whose members no rule of either policy tells
-// apart, and asks the evaluator about one packet of each combination. So it finds every difference, and
-// none that is only one of wording.
+// [Changes] and [Digest] compare what the policies say, in a canonical form. Plan, history and a fleet's push use
+// them. [Compare] and [SameOnTheWire] go on from there to what the policies do, for "fwctl diff" and for the end of
+// a rollback. They sort addresses, protocols and port numbers into classes whose members no rule of either policy
+// tells apart, and ask the evaluator about one packet of each combination. So they find every difference, and none
+// that is only one of wording.
 package diff
 
 import (
@@ -37,6 +39,8 @@ type Difference struct {
 	Traffic string `json:"traffic"`
 	Remote  string `json:"remote"`
 	Example string `json:"example"`
+	// From is zero unless the difference begins only when a rule expires.
+	From time.Time `json:"from,omitzero"`
 
 	example  policy.Packet
 	services extent
@@ -82,9 +86,10 @@ type comparison struct {
 	// described has the words for each combination of classes.
 	described map[string]string
 	report    *Report
+	effects   map[ruleIn]string
 }
 
-// Compare takes two valid policies as they would be enforced at a time. It fails only if ctx ends.
+// Compare takes two valid policies as they would be enforced from now on. It fails only if ctx ends.
 func Compare(ctx context.Context, old, next *policy.Policy, now time.Time) (*Report, error) {
 	c := newComparison(old, next, now)
 	pairs := c.pairs()
@@ -93,24 +98,32 @@ func Compare(ctx context.Context, old, next *policy.Policy, now time.Time) (*Rep
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		c.found = map[cause]*Difference{}
 		first := len(c.report.Differences)
-		for _, direction := range []policy.Direction{policy.Ingress, policy.Egress} {
-			for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
-				c.comparePort(p, direction, family)
-			}
-		}
+		c.comparePair(p)
 		for _, d := range c.report.Differences[first:] {
-			d.Traffic, d.Remote, d.Example = d.services.describe(d.Family), c.describePeers(d), d.example.String()
+			d.Traffic = d.services.describe(d.Family)
+			d.Remote = c.describePeers(d)
+			d.Example = d.example.String()
 		}
 	}
-	c.report.Same = len(c.report.Differences)+len(c.report.Settings) == 0
+	c.report.Same = c.report.isEmpty()
 	return c.report, nil
+}
+
+func (r *Report) isEmpty() bool { return len(r.Differences)+len(r.Settings) == 0 }
+
+func (c *comparison) comparePair(p pair) {
+	c.found = map[cause]*Difference{}
+	for _, direction := range []policy.Direction{policy.Ingress, policy.Egress} {
+		for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
+			c.comparePort(p, direction, family)
+		}
+	}
 }
 
 func newComparison(old, next *policy.Policy, now time.Time) *comparison {
 	c := &comparison{
-		sets: newSets(), described: map[string]string{},
+		sets: newSets(), effects: map[ruleIn]string{}, described: map[string]string{},
 		report: &Report{Differences: []*Difference{}, Settings: []Setting{}},
 	}
 	for i, p := range policy.WithStandIns(old.WithoutExpired(now), next.WithoutExpired(now)) {

@@ -54,12 +54,12 @@ func TestMeaningIsComparedAndNotText(t *testing.T) {
 		{"  - {name: b", "# ", "b ingress drop>allow anything but udp 68, anywhere"},
 		{"flood: filter", "unknown_ports: closed", "(unknown ports) egress allow>drop anything, anywhere"},
 		{"flood: filter", "flood: pass", "{ flood filter pass}"},
-		{"ports: 80-90", "ports: 80-90, expires: 2999-01-01T00:00:00Z", "{a rules that expire none ingress IPv4 tcp 80-90 until 2999"},
+		{"ports: 80-90", "ports: 80-90, expires: 2999-01-01T00:00:00Z", "a ingress allow>drop tcp 80-90, anywhere: tcp 203.0.113.9:49152 > 10.0.0.1:80 2999"},
 	} {
 		report := want.Got(Compare(t.Context(), parse(base), parse(strings.ReplaceAll(base, c.old, c.next)), time.Now()))(t)
 		got := fmt.Sprintln(report.Settings)
 		for _, d := range report.Differences {
-			got += fmt.Sprintf("%s %s %s>%s %s, %s: %s\n", d.Port, d.Direction, d.Old.Verdict, d.New.Verdict, d.Traffic, d.Remote, d.Example)
+			got += fmt.Sprintf("%s %s %s>%s %s, %s: %s %d\n", d.Port, d.Direction, d.Old.Verdict, d.New.Verdict, d.Traffic, d.Remote, d.Example, d.From.Year())
 		}
 		if report.Same != (c.want == "") || !strings.Contains(got, c.want) {
 			t.Errorf("for %q, want %q in:\n%s", c.next, c.want, got)
@@ -172,5 +172,56 @@ func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
 	}
 	if differing < 1000 {
 		t.Errorf("only %d packets differed", differing)
+	}
+}
+
+// shaped returns a policy with so many rules of a shape, and the same with one more or with every rule moved.
+func shaped(shape string, count int, moved bool) *policy.Policy {
+	p := policytest.TwoVMs(53)
+	for n := range count {
+		port := uint16(1000 + 3*n)
+		if moved {
+			port++
+		}
+		rule := policy.Rule{Direction: policy.Ingress, Family: policy.IPv4, Protocol: policy.Exactly(policy.TCP)}
+		if shape != "mixed" || n%2 == 0 {
+			rule.Ports = []policy.PortRange{{First: port, Last: port}}
+		}
+		if shape == "prefixes" || shape == "mixed" && n%2 == 1 {
+			rule.RemotePrefix = netip.PrefixFrom(netip.AddrFrom4([4]byte{100, byte(n >> 8), byte(n), 0}), 24)
+		}
+		if shape == "source ports" {
+			rule.SourcePorts = rule.Ports
+		}
+		p.SecurityGroups[0].Rules = append(p.SecurityGroups[0].Rules, rule)
+	}
+	return p
+}
+
+func BenchmarkCompare(b *testing.B) {
+	for _, shape := range []string{"ports", "prefixes", "mixed", "source ports"} {
+		for _, count := range []int{30, 300} {
+			for name, next := range map[string]*policy.Policy{"one more": shaped(shape, count+1, false), "all moved": shaped(shape, count, true)} {
+				old := shaped(shape, count, false)
+				b.Run(fmt.Sprint(shape, "/", name, "/", count), func(b *testing.B) {
+					for b.Loop() {
+						want.Got(Compare(b.Context(), old, next, time.Now()))(b)
+					}
+				})
+			}
+		}
+	}
+}
+
+// Allocations stand for the work, as each question to the evaluator makes some.
+func TestTheWorkGrowsWithTheRulesAndNotWithTheirSquare(t *testing.T) {
+	for _, shape := range []string{"ports", "prefixes", "mixed", "source ports"} {
+		work := func(count int) float64 {
+			old, next := shaped(shape, count, false), shaped(shape, count, true)
+			return testing.AllocsPerRun(1, func() { want.Got(Compare(t.Context(), old, next, time.Now()))(t) })
+		}
+		if ratio := work(300) / work(30); ratio > 20 {
+			t.Errorf("%s: ten times the rules take %.0f times the work", shape, ratio)
+		}
 	}
 }

@@ -2,11 +2,12 @@ package diff
 
 import (
 	"cmp"
-	"fmt"
+	"encoding/json"
 	"maps"
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"go4.org/netipx"
 
@@ -28,12 +29,31 @@ func (c *comparison) rulesOf(s *side, port *policy.Port, direction policy.Direct
 		group := s.index.Group(name)
 		for i := range group.Rules {
 			if r := &group.Rules[i]; r.Direction == direction && r.CanMatch(family) {
-				effect := fmt.Sprint(r.Action, r.ProtocolIn(family), r.Ports, r.SourcePorts, r.ICMPType, r.ICMPCode, r.Helper)
-				rules = append(rules, rule{r, c.peersOf(s, r, family), effect})
+				rules = append(rules, rule{r, c.peersOf(s, r, family), c.effectOf(r, family)})
 			}
 		}
 	}
 	return rules
+}
+
+// effectOf is all of a rule but its peers and its notes. It keeps each, as many ports have the same groups.
+func (c *comparison) effectOf(r *policy.Rule, family policy.Family) string {
+	key := ruleIn{r, family}
+	if c.effects[key] == "" {
+		plain := *r
+		plain.ID, plain.Description, plain.Log = "", "", false
+		plain.RemotePrefix, plain.RemoteGroup, plain.RemoteAddressGroup = netip.Prefix{}, "", ""
+		plain.Family = family
+		plain.Protocol = r.ProtocolIn(family)
+		encoded, _ := json.Marshal(&plain) // The model holds no type whose encoding can fail.
+		c.effects[key] = string(encoded)
+	}
+	return c.effects[key]
+}
+
+type ruleIn struct {
+	rule   *policy.Rule
+	family policy.Family
 }
 
 func (c *comparison) peersOf(s *side, r *policy.Rule, family policy.Family) *remote {
@@ -93,6 +113,7 @@ func (c *comparison) comparePort(p pair, direction policy.Direction, family poli
 		sources, own := addressesOf(p.ports[i])
 		v.addresses = append(v.addresses, sources, own)
 		v.rules[i], frames[i] = c.rulesOf(s, p.ports[i], direction, family), s.frameOf(p.ports[i])
+		slices.SortStableFunc(v.rules[i], func(a, b rule) int { return strings.Compare(a.effect, b.effect) })
 		for _, r := range v.rules[i] {
 			for mac := range *r.peers {
 				macs[mac] = true
@@ -159,95 +180,4 @@ func (v *view) samples(peers *class) (samples []sample) {
 		}
 	}
 	return samples
-}
-
-// comparePeers looks at the packets whose far end has a MAC. The zero one stands for all that no group names.
-func (c *comparison) comparePeers(v *view, mac policy.MAC) {
-	type meaning struct {
-		effect string
-		peers  *set
-	}
-	var named []*set
-	meanings := [2]map[meaning]bool{{}, {}}
-	for i, rules := range v.rules {
-		for _, r := range rules {
-			named, meanings[i][meaning{r.effect, r.peersAt(mac)}] = append(named, r.peersAt(mac)), true
-		}
-	}
-	if v.sameFrame && maps.Equal(meanings[0], meanings[1]) {
-		return
-	}
-	for _, peers := range c.sets.classes(v.family, named) {
-		matching, changed := v.matching(peers.ranges[0].From(), mac)
-		if v.sameFrame && len(changed) == 0 {
-			continue
-		}
-		services := servicesOf(matching, v.family)
-		if v.sameFrame && !changed[policy.Octet{}] {
-			services = slices.DeleteFunc(services, func(s service) bool { return !changed[policy.Exactly(s.protocols[0])] })
-		}
-		for _, far := range v.samples(peers) {
-			for _, local := range v.locals {
-				c.compareServices(v, far, mac, local, services)
-			}
-		}
-	}
-}
-
-// matching returns the rules of both policies that match a peer, and the protocols of the effects that only one has.
-func (v *view) matching(peer netip.Addr, mac policy.MAC) (matching []*policy.Rule, changed map[policy.Octet]bool) {
-	effects := [2]map[string]policy.Octet{{}, {}}
-	for i, rules := range v.rules {
-		for _, r := range rules {
-			if holds(r.peersAt(mac).ranges, peer) {
-				matching, effects[i][r.effect] = append(matching, r.Rule), r.ProtocolIn(v.family)
-			}
-		}
-	}
-	changed = map[policy.Octet]bool{}
-	for i := range effects {
-		for effect, protocol := range effects[i] {
-			if _, inBoth := effects[1-i][effect]; !inBoth {
-				changed[protocol] = true
-			}
-		}
-	}
-	return matching, changed
-}
-
-// A cause is what the connections of one [Difference] have in common.
-type cause struct {
-	direction policy.Direction
-	family    policy.Family
-	verdicts  [2]string
-	rules     [2]*policy.Rule
-}
-
-func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, local netip.Addr, services []service) {
-	for _, s := range services {
-		packet := s.example()
-		packet.Source, packet.Destination, packet.PeerMAC = far.peer, local, mac
-		if v.direction == policy.Egress {
-			packet.Source, packet.Destination = local, far.peer
-		}
-		before, after := c.sides[0].index.Judge(v.ports[0], v.direction, packet), c.sides[1].index.Judge(v.ports[1], v.direction, packet)
-		old, next := outcomeOf(before), outcomeOf(after)
-		if old.Verdict == next.Verdict && old.Helper == next.Helper {
-			continue
-		}
-		why := cause{v.direction, v.family, [2]string{old.Verdict, next.Verdict}, [2]*policy.Rule{before.Rule, after.Rule}}
-		d := c.found[why]
-		if d == nil {
-			d = &Difference{Port: v.name, Direction: v.direction, Family: v.family, Old: old, New: next, example: packet}
-			c.found[why], c.report.Differences = d, append(c.report.Differences, d)
-		}
-		d.add(s, far)
-	}
-}
-
-func (d *Difference) add(s service, far sample) {
-	if len(d.peers) == 0 || !holds(d.peers[len(d.peers)-1].ranges, far.peer) {
-		d.peers = append(d.peers, far.of)
-	}
-	d.services.add(s)
 }

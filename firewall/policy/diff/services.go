@@ -10,6 +10,8 @@ import (
 
 const (
 	igmp          = 2
+	gre           = 47
+	http          = 80
 	ephemeralPort = 49152
 )
 
@@ -33,50 +35,89 @@ func ownICMP(family policy.Family) (protocol uint8, echo uint16) {
 	return policy.ICMP, 8
 }
 
-// servicesOf divides all packets by the rules. Those that make good examples come first.
-func servicesOf(rules []*policy.Rule, family policy.Family) []service {
-	icmp, echo := ownICMP(family)
-	protocols := []uint8{policy.TCP, policy.UDP, icmp, policy.SCTP, igmp}
-	firsts := map[uint8][]policy.PortRange{policy.UDP: slices.Clone(dhcpPorts)}
-	seconds := map[uint8][]policy.PortRange{policy.UDP: slices.Clone(dhcpPorts)}
-	for icmpType := range uint16(256) {
-		firsts[icmp] = append(firsts[icmp], policy.PortRange{First: icmpType, Last: icmpType})
+// services divides the packets that any of the changed rules match, or without any all packets.
+func (m meeting) services(family policy.Family) []service {
+	var rules []*policy.Rule
+	for _, r := range slices.Concat(m.rules[0], m.rules[1]) {
+		rules = append(rules, r.Rule)
 	}
+	return slices.DeleteFunc(divide(rules, family), func(s service) bool {
+		return len(m.changed) > 0 && !touchesAny(m.changed, family, policy.Exactly(s.protocols[0]), []policy.PortRange{s.first}, []policy.PortRange{s.second})
+	})
+}
+
+// touchesAny reports whether one of the rules can match a packet with the protocol and the ports.
+func touchesAny(rules []*policy.Rule, family policy.Family, protocol policy.Octet, ports, sourcePorts []policy.PortRange) bool {
+	return slices.ContainsFunc(rules, func(r *policy.Rule) bool {
+		theirs := r.ProtocolIn(family)
+		return (!protocol.Set || !theirs.Set || protocol == theirs) && overlap(ports, r.Ports) && overlap(sourcePorts, r.SourcePorts)
+	})
+}
+
+// overlap takes an empty list for all ports.
+func overlap(a, b []policy.PortRange) bool {
+	return len(a) == 0 || len(b) == 0 || slices.ContainsFunc(a, func(x policy.PortRange) bool {
+		return slices.ContainsFunc(b, func(y policy.PortRange) bool { return x.First <= y.Last && y.First <= x.Last })
+	})
+}
+
+// divide divides all packets by the rules. Those that make good examples come first.
+func divide(rules []*policy.Rule, family policy.Family) (services []service) {
+	icmp, _ := ownICMP(family)
+	protocols, byProtocol := []uint8{policy.TCP, policy.UDP, icmp, policy.SCTP, igmp}, map[uint8][]*policy.Rule{}
 	for _, rule := range rules {
-		protocol := rule.ProtocolIn(family)
-		if !protocol.Set {
-			continue
-		}
-		if !slices.Contains(protocols, protocol.Value) {
-			protocols = append(protocols, protocol.Value)
-		}
-		firsts[protocol.Value] = append(firsts[protocol.Value], rule.Ports...)
-		seconds[protocol.Value] = append(seconds[protocol.Value], rule.SourcePorts...)
-		if code := uint16(rule.ICMPCode.Value); rule.ICMPCode.Set {
-			seconds[protocol.Value] = append(seconds[protocol.Value], policy.PortRange{First: code, Last: code})
-		}
-	}
-	var services []service
-	for _, protocol := range protocols {
-		last, usualFirst, usualSecond := allPorts.Last, uint16(80), uint16(ephemeralPort)
-		if protocol == icmp {
-			last, usualFirst, usualSecond = math.MaxUint8, echo, 0
-		}
-		only, firstRanges := []uint8{protocol}, cut(last, firsts[protocol], usualFirst)
-		for _, second := range cut(last, seconds[protocol], usualSecond) {
-			for _, first := range firstRanges {
-				services = append(services, service{only, first, second})
+		if protocol := rule.ProtocolIn(family); protocol.Set {
+			byProtocol[protocol.Value] = append(byProtocol[protocol.Value], rule)
+			if !slices.Contains(protocols, protocol.Value) {
+				protocols = append(protocols, protocol.Value)
 			}
 		}
 	}
+	for _, protocol := range protocols {
+		services = append(services, divideProtocol(protocol, byProtocol[protocol], family)...)
+	}
 	var others []uint8
 	for n := range 256 {
-		if protocol := uint8(n + 47); !slices.Contains(protocols, protocol) { // From GRE round, for a plain example.
+		if protocol := uint8(n + gre); !slices.Contains(protocols, protocol) { // From GRE round, for a plain example.
 			others = append(others, protocol)
 		}
 	}
 	if len(others) > 0 {
 		services = append(services, service{others, allPorts, allPorts})
+	}
+	return services
+}
+
+// divideProtocol cuts by destination port or ICMP type, and then each part by what its own rules say of the rest.
+func divideProtocol(protocol uint8, rules []*policy.Rule, family policy.Family) (services []service) {
+	var firsts, always []policy.PortRange
+	last, usualFirst, usualSecond := allPorts.Last, uint16(http), uint16(ephemeralPort)
+	switch icmp, echo := ownICMP(family); protocol {
+	case policy.UDP:
+		always = dhcpPorts
+	case icmp:
+		last, usualFirst, usualSecond = math.MaxUint8, echo, 0
+		for icmpType := range last + 1 {
+			firsts = append(firsts, policy.PortRange{First: icmpType, Last: icmpType})
+		}
+	}
+	firsts = append(firsts, always...)
+	for _, rule := range rules {
+		firsts = append(firsts, rule.Ports...)
+	}
+	narrowing := slices.DeleteFunc(slices.Clone(rules), func(r *policy.Rule) bool { return len(r.SourcePorts) == 0 && !r.ICMPCode.Set })
+	for _, first := range cut(last, firsts, usualFirst) {
+		seconds := slices.Clone(always)
+		for _, rule := range narrowing {
+			if code := uint16(rule.ICMPCode.Value); rule.ICMPCode.Set {
+				seconds = append(seconds, policy.PortRange{First: code, Last: code})
+			} else if overlap(rule.Ports, []policy.PortRange{first}) {
+				seconds = append(seconds, rule.SourcePorts...)
+			}
+		}
+		for _, second := range cut(last, seconds, usualSecond) {
+			services = append(services, service{[]uint8{protocol}, first, second})
+		}
 	}
 	return services
 }
@@ -110,7 +151,7 @@ func (s service) example() policy.Packet {
 	}
 	switch {
 	case policy.HasPorts(packet.Protocol):
-		packet.DestinationPort, packet.SourcePort = pick(s.first, 80), pick(s.second, ephemeralPort)
+		packet.DestinationPort, packet.SourcePort = pick(s.first, http), pick(s.second, ephemeralPort)
 	case policy.IsICMP(packet.Protocol):
 		packet.ICMPType, packet.ICMPCode = uint8(s.first.First), uint8(s.second.First)
 	}

@@ -61,22 +61,15 @@ func (s *side) portSettings(port *policy.Port) map[string]string {
 	if port.Unfiltered || port.Closed != "" {
 		return nil
 	}
-	var macs, expiring []string
+	var macs []string
 	for _, source := range port.Sources() {
 		if source.MAC != port.MAC {
 			macs = append(macs, policy.FormatPrefix(source.Prefix)+" at "+source.MAC.String())
 		}
 	}
-	for _, name := range port.SecurityGroups {
-		for _, r := range s.index.Group(name).Rules {
-			if r.Log = false; !r.Expires.IsZero() {
-				expiring = append(expiring, s.index.Describe(&r))
-			}
-		}
-	}
 	settings := map[string]string{
 		"mac_address": port.MAC.String(), "address pairs at other MACs": sorted(macs), "learn": sorted(port.Learn.Words()),
-		"stateful": fmt.Sprint(!s.index.Stateless(port)), "rules that expire": sorted(expiring), "conntrack_limit": "",
+		"stateful": fmt.Sprint(!s.index.Stateless(port)), "conntrack_limit": "",
 	}
 	if limit := cmp.Or(port.ConntrackLimit, s.ConntrackLimit); limit > 0 {
 		settings["conntrack_limit"] = fmt.Sprint(limit)

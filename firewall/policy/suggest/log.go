@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 const (
@@ -76,7 +77,7 @@ func NewLog(port *policy.Port) *Log { return &Log{port: port, flows: map[flow]*t
 
 // Read adds a file. It skips lines that it cannot read, as a full disk leaves them, unless it can read none.
 func (l *Log) Read(name string, file io.Reader) error {
-	reader := bufio.NewReaderSize(file, maxLineBytes)
+	reader := bufio.NewReaderSize(text.NewReader(file), maxLineBytes)
 	var firstFault error
 	good, bad := 0, 0
 	for number := 1; ; number++ {

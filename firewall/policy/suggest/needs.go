@@ -25,15 +25,28 @@ type selection struct {
 	port  *policy.Port
 	// needs has the peers of each service that gets a rule.
 	needs map[service]map[netip.Addr]bool
+	// sendsTo has the multicast groups to which the VM itself speaks, as a router does in VRRP or OSPF.
+	sendsTo map[group]bool
 	// omitted has the flows that get none, and doubted some that do, by the reason.
 	omitted, doubted map[string][]policy.Packet
 }
 
+type group struct {
+	protocol uint8
+	address  netip.Addr
+}
+
 func selectNeeds(index *policy.Index, l *Log) *selection {
-	s := &selection{index, l.port, map[service]map[netip.Addr]bool{}, map[string][]policy.Packet{}, map[string][]policy.Packet{}}
+	s := &selection{
+		index: index, port: l.port, needs: map[service]map[netip.Addr]bool{}, sendsTo: map[group]bool{},
+		omitted: map[string][]policy.Packet{}, doubted: map[string][]policy.Packet{},
+	}
 	scanners, served := scannersIn(l.flows), map[service]bool{}
 	for f, t := range l.flows {
 		served[f.service] = served[f.service] || t.answered && f.serverPort == 0
+		if f.direction == policy.Egress && f.protocol != policy.UDP {
+			s.sendsTo[group{f.protocol, f.peer}] = true
+		}
 	}
 	for f, t := range l.flows {
 		packet := t.first
@@ -96,7 +109,7 @@ func (s *selection) whyNoRule(f flow, t *tally, verdict policy.Verdict, isScanne
 		return ""
 	case f.protocol == policy.TCP || f.protocol == policy.SCTP || policy.IsICMP(f.protocol):
 		return "nobody answered"
-	case f.direction == policy.Ingress && f.protocol == policy.UDP && s.isFlood(f.local):
+	case f.direction == policy.Ingress && s.isFlood(f.local) && !s.takesPart(f):
 		return "it went to everyone, and the VM did not answer"
 	case isScanner:
 		return "nobody answered, and the sender looks like a scanner"
@@ -104,6 +117,13 @@ func (s *selection) whyNoRule(f flow, t *tally, verdict policy.Verdict, isScanne
 		return "nobody answered, and it did not repeat"
 	}
 	return ""
+}
+
+// takesPart reports whether the VM speaks a flood's protocol too. A router that is standing by is
+// silent, but has an address pair for the address that it would take over.
+func (s *selection) takesPart(f flow) bool {
+	const vrrp = 112
+	return s.sendsTo[group{f.protocol, f.local}] || f.protocol == vrrp && len(s.port.AddressPairs) > 0
 }
 
 // isFlood guesses at a subnet's broadcast address, as the log has no netmask.

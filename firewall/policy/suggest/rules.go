@@ -58,7 +58,7 @@ func rulesFor(p *policy.Policy, index *policy.Index, needs map[service]map[netip
 			Direction: key.direction, Family: key.family, Protocol: policy.Exactly(key.protocol), ICMPType: key.icmpType,
 			RemotePrefix: key.prefix,
 		}
-		if !policy.IsICMP(key.protocol) && slices.Equal(joined(ranges), joined(ports[twin])) {
+		if !policy.IsICMP(key.protocol) && slices.Equal(policy.JoinRanges(ranges), policy.JoinRanges(ports[twin])) {
 			if key.family == policy.IPv6 {
 				continue
 			}
@@ -70,7 +70,7 @@ func rulesFor(p *policy.Policy, index *policy.Index, needs map[service]map[netip
 			rule.RemoteGroup = key.group.Name
 		}
 		if policy.HasPorts(key.protocol) {
-			rule.Ports = joined(ranges)
+			rule.Ports = policy.JoinRanges(ranges)
 		}
 		if rule.CanMatch(policy.IPv4) || rule.CanMatch(policy.IPv6) {
 			rules = append(rules, rule)
@@ -82,7 +82,8 @@ func rulesFor(p *policy.Policy, index *policy.Index, needs map[service]map[netip
 	return rules
 }
 
-// spansOf gives each service its peers, but makes one range of the many high ports that a peer uses.
+// spansOf gives each service its peers, but makes one range of the many high ports that a peer uses. Only such
+// peers get the range.
 func spansOf(needs map[service]map[netip.Addr]bool) map[span][]netip.Addr {
 	type user struct {
 		service
@@ -108,25 +109,15 @@ func spansOf(needs map[service]map[netip.Addr]bool) map[span][]netip.Addr {
 	}
 	spans := map[span][]netip.Addr{}
 	for s, peers := range needs {
-		key := span{s.direction, s.protocol, policy.PortRange{First: s.number, Last: s.number}}
-		if r, ok := dynamic[kind(s)]; ok && r.First <= s.number && s.number <= r.Last {
-			key.numbers = r
+		for peer := range peers {
+			key := span{s.direction, s.protocol, policy.PortRange{First: s.number, Last: s.number}}
+			if s.number >= firstDynamic && len(high[user{kind(s), peer}]) >= manyPorts {
+				key.numbers = dynamic[kind(s)]
+			}
+			spans[key] = append(spans[key], peer)
 		}
-		spans[key] = slices.AppendSeq(spans[key], maps.Keys(peers))
 	}
 	return spans
-}
-
-// joined sorts ranges, and makes one of those that touch.
-func joined(ranges []policy.PortRange) (result []policy.PortRange) {
-	for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b policy.PortRange) int { return cmp.Compare(a.First, b.First) }) {
-		if last := len(result) - 1; last >= 0 && int(r.First) <= int(result[last].Last)+1 {
-			result[last].Last = max(result[last].Last, r.Last)
-		} else {
-			result = append(result, r)
-		}
-	}
-	return result
 }
 
 // A namedSet is a group that a rule could name.
@@ -205,11 +196,7 @@ var privateBlocks = []netip.Prefix{
 // prefixesFor takes the narrowest of these that will do: a few hosts, a few subnets, the private blocks
 // that they are in, or anywhere, which is the zero prefix.
 func prefixesFor(peers []netip.Addr) []netip.Prefix {
-	subnetBits := 64
-	if peers[0].Is4() {
-		subnetBits = 24
-	}
-	for _, bits := range []int{peers[0].BitLen(), subnetBits} {
+	for _, bits := range []int{peers[0].BitLen(), subnetBits(peers[0])} {
 		narrowest := map[netip.Prefix]netip.Prefix{}
 		for _, peer := range peers {
 			network := netip.PrefixFrom(peer, bits).Masked()

@@ -1,6 +1,7 @@
 package suggest
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -8,23 +9,22 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// FindPort returns the port of that name or interface, if rules can be suggested for it.
+// FindPort returns the port that a user means by name, if rules can be suggested for it.
 func FindPort(p *policy.Policy, name string) (*policy.Port, error) {
-	i := slices.IndexFunc(p.Ports, func(port policy.Port) bool { return port.Name == name })
-	if i < 0 && name != "" {
-		i = slices.IndexFunc(p.Ports, func(port policy.Port) bool { return port.Alias == name || port.Interface == name })
-	}
+	port, err := p.FindPort(name)
 	switch {
-	case i < 0 && p.UnknownPorts != nil:
+	case errors.Is(err, policy.ErrNoSuchPort) && p.UnknownPorts != nil:
 		return nil, fmt.Errorf("the policy has no port %.64q; for one that comes from unknown_ports, leave out -f", name)
-	case i < 0:
+	case errors.Is(err, policy.ErrNoSuchPort):
 		return nil, fmt.Errorf("the policy has no port %.64q", name)
-	case p.Ports[i].Unfiltered:
+	case err != nil:
+		return nil, err
+	case port.Unfiltered:
 		return nil, fmt.Errorf("port %.64q has no port security, so it logs nothing", name)
-	case policy.NewIndex(p).Stateless(&p.Ports[i]):
+	case policy.NewIndex(p).Stateless(port):
 		return nil, fmt.Errorf("port %.64q is stateless, so its log cannot tell a request from a reply; audit it in a stateful group", name)
 	}
-	return &p.Ports[i], nil
+	return port, nil
 }
 
 // Policy returns a copy of p in which the log's port enforces, and has the rules that it needs. Its Notices
@@ -41,12 +41,13 @@ func Policy(p *policy.Policy, l *Log, now time.Time) *policy.Policy {
 		port.Interface, port.ExternalIDs = "", nil
 	}
 	port.Audit, port.FromTemplate = false, false
-	if rules := rulesFor(current, index, selected.needs); len(rules) > 0 {
+	rules := rulesFor(current, index, selected.needs)
+	if len(rules) > 0 {
 		group := ownGroup(&next, port)
 		group.Rules = slices.Concat(group.Rules, rules)
 	}
 
-	next.Notices = slices.Concat(l.warnings, selected.notes())
+	next.Notices = slices.Concat(l.warnings, selected.notes(), notesOnBreadth(index, rules, selected.needs))
 	if len(l.flows) == 0 {
 		next.Notices = append(next.Notices, fmt.Sprintf(
 			`the log has no audited connection of port %s; has it run with "mode: audit", under a daemon with this --log-file?`, port.Label()))

@@ -69,12 +69,13 @@ func TestRulesAreThoseThatAPersonWouldWrite(t *testing.T) {
 	const peer = "203.0.113.5"
 	world := []string{"1.1.1.1", "2.2.2.2", "3.3.3.3"}
 	syslog := strings.Repeat(logged("ingress", "udp", 40000, 514, false, peer), 3)
+	advert := strings.Repeat(logged("ingress", "112", 0, 0, false, peer), 3)
 	scan := each(1, 50, func(n int) string { return logged("ingress", "tcp", 40000, n, false, peer, peer, peer) })
 	for name, c := range map[string]struct{ log, rules, notice string }{
 		"client ports":    {each(40000, 50, func(n int) string { return logged("ingress", "tcp", n, 22, true, peer) }), "ingress IPv4 tcp 22 from " + peer, ""},
-		"the internet":    {served(80, world...) + served(443, world...), "ingress IPv4 tcp 80,443", ""},
+		"the internet":    {served(80, world...) + served(443, world...), "ingress IPv4 tcp 80,443", "far more addresses than the 3 in the log"},
 		"a subnet":        {served(22, "10.1.1.1", "10.1.1.2", "10.1.1.200", peer), "ingress IPv4 tcp 22 from 10.1.1.0/24; ingress IPv4 tcp 22 from " + peer, ""},
-		"a private block": {served(22, "10.1.1.1", "10.2.1.1", "10.3.1.1"), "ingress IPv4 tcp 22 from 10.0.0.0/8", ""},
+		"a private block": {served(22, "10.1.1.1", "10.2.1.1", "10.3.1.1"), "ingress IPv4 tcp 22 from 10.0.0.0/8", "far more addresses"},
 		"a small group":   {served(5432, "10.0.0.8"), "ingress IPv4 tcp 5432 from group app", ""},
 		"both families":   {served(22, "192.0.2.1", "2001:db8:1::5"), "ingress IPv4+IPv6 tcp 22 from address group office", ""},
 		"ping and DNS": {
@@ -91,14 +92,23 @@ func TestRulesAreThoseThatAPersonWouldWrite(t *testing.T) {
 		"a running server": {each(50000, 3, func(n int) string { return logged("egress", "tcp", 22, n, true, peer) }), "ingress IPv4 tcp 22 from " + peer, ""},
 		"a known server":   {logged("egress", "tcp", 9100, 50000, true, peer), "", ""},
 		"NFS":              {logged("egress", "tcp", 800, 40001, true, peer), "egress IPv4 tcp 40001 to " + peer, ""},
-		"passive FTP":      {each(0, 20, func(n int) string { return served(30010+90*n, peer) }), "ingress IPv4 tcp 30000-31999 from " + peer, ""},
-		"allowed by now":   {served(9100, peer), "", ""},
-		"denied":           {served(80, "198.51.100.66"), "", "a rule of the policy denies it"},
-		"against a test":   {served(23, world...), "ingress IPv4 tcp 23", "test 1: expected drop, got allow"},
-		"another port":     {strings.Replace(served(80, peer), `"vm"`, `"other"`, 1), "", "no audited connection"},
-		"a drop":           {strings.Replace(served(80, peer), "audit", "drop", 1), "", "no audited connection"},
-		"gaps":             {`{"port":"vm","left_out":7}` + "\n" + `{"port":"vm","verd`, "", "log:2: not a line of the packet log"},
-		"a rate limit":     {`{"port":"vm","left_out":7}`, "", "left out 7 packets"},
+		"passive FTP":      {each(0, 20, func(n int) string { return served(30010+90*n, peer) }), "ingress IPv4 tcp 30000-31999 from " + peer, "2000 ports, of which the log has 20"},
+		"one peer's range is not everyone's": {
+			each(0, 10, func(n int) string { return served(12000+5000*n, peer) }) + served(20000, world...),
+			"ingress IPv4 tcp 12000-57999 from " + peer + "; ingress IPv4 tcp 20000", "46000 ports, of which the log has 10",
+		},
+		"VRRP that passes by": {strings.ReplaceAll(advert, "10.0.0.1", "224.0.0.18"), "", "went to everyone"},
+		"VRRP that it takes part in": {
+			strings.ReplaceAll(advert, "10.0.0.1", "224.0.0.18") + strings.Repeat(logged("egress", "112", 0, 0, false, "224.0.0.18"), 3),
+			"ingress IPv4 vrrp from " + peer + "; egress IPv4 vrrp to 224.0.0.18", "",
+		},
+		"allowed by now": {served(9100, peer), "", ""},
+		"denied":         {served(80, "198.51.100.66"), "", "a rule of the policy denies it"},
+		"against a test": {served(23, world...), "ingress IPv4 tcp 23", "test 1: expected drop, got allow"},
+		"another port":   {strings.Replace(served(80, peer), `"vm"`, `"other"`, 1), "", "no audited connection"},
+		"a drop":         {strings.Replace(served(80, peer), "audit", "drop", 1), "", "no audited connection"},
+		"gaps":           {`{"port":"vm","left_out":7}` + "\n" + `{"port":"vm","verd`, "", "log:2: not a line of the packet log"},
+		"a rate limit":   {`{"port":"vm","left_out":7}`, "", "left out 7 packets"},
 	} {
 		p, notices := suggested(t, audited, c.log)
 		index := policy.NewIndex(p)

@@ -5,9 +5,6 @@ import (
 	"encoding/json"
 	"regexp"
 	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // badByte is what the decoder leaves in place of bytes that are not text.
@@ -15,18 +12,13 @@ const badByte = string(utf8.RuneError)
 
 const badByteAdvice = "save the file as UTF-8"
 
-// decode reads UTF-8, or UTF-16 with a byte order mark.
-func decode(data []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), data)
-	return text, err
-}
-
 var surrogatePair = regexp.MustCompile(`(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}`)
 
-// normalise rewrites what the parser lacks: DOS line ends and end marks, and JSON's surrogate pairs.
-func normalise(text []byte) []byte {
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	text = bytes.TrimSuffix(text, []byte("\x1a"))
+// dosEndMark is what "copy a + b" leaves at the end of a file on Windows.
+var dosEndMark = []byte("\x1a")
+
+// joinSurrogates makes up for the one piece of JSON that the YAML parser lacks: an emoji as two escapes.
+func joinSurrogates(text []byte) []byte {
 	if !bytes.Contains(text, []byte(`\u`)) || !json.Valid(text) {
 		return text
 	}

@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
 // Error is a fault at a place in a file.
@@ -47,15 +49,11 @@ func (b *Budget) Parse(file string, data []byte) ([]*yaml.Node, *Error) {
 	if len(data) > MaxBytes {
 		return nil, TooLarge(file)
 	}
-	text, err := decode(data)
-	if err != nil {
-		return nil, At(file, fileStart, "%v; %s", err, badByteAdvice)
-	}
-	text = normalise(text)
-	if fault := b.chargeText(file, text); fault != nil {
+	decoded := joinSurrogates(bytes.TrimSuffix(text.Decode(data), dosEndMark))
+	if fault := b.chargeText(file, decoded); fault != nil {
 		return nil, fault
 	}
-	documents, fault := compose(file, text)
+	documents, fault := compose(file, decoded)
 	if fault != nil {
 		return nil, fault
 	}

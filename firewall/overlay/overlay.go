@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/learn"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
@@ -70,7 +70,7 @@ func Record(record *state.Record, carried Additions, view *ovsdb.View, now time.
 
 	next := *record
 	next.Policy, next.TemplateVMs = &p, templateVMs
-	if (due.IsZero() || due.After(now)) && haveSameAdditions(record, &next) {
+	if (due.IsZero() || due.After(now)) && maps.EqualFunc(record.TemplateVMs, templateVMs, time.Time.Equal) && diff.SameAdditions(record.Policy, &p) {
 		return record
 	}
 	return &next
@@ -102,8 +102,8 @@ func Source(record *state.Record) *state.Record {
 func bare(p *policy.Policy) *policy.Policy {
 	plain := *p
 	plain.Ports, plain.Blocks, plain.Learned = slices.Clip(p.Ports), blocksOf(p, true), nil
-	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return isAdded(port) || port.LearnedIPs != nil }) {
-		plain.Ports = slices.DeleteFunc(slices.Clone(p.Ports), isAdded)
+	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.IsAdded() || port.LearnedIPs != nil }) {
+		plain.Ports = slices.DeleteFunc(slices.Clone(p.Ports), policy.Port.IsAdded)
 		for i := range plain.Ports {
 			plain.Ports[i].LearnedIPs = nil
 		}
@@ -114,8 +114,6 @@ func bare(p *policy.Policy) *policy.Policy {
 	}
 	return &plain
 }
-
-func isAdded(port policy.Port) bool { return port.FromTemplate || port.Kept }
 
 func blocksOf(p *policy.Policy, shared bool) (blocks []policy.Block) {
 	for _, block := range p.Blocks {
@@ -184,15 +182,4 @@ func handOut(p *policy.Policy) []policy.Learned {
 		}
 	}
 	return admitted
-}
-
-func haveSameAdditions(a, b *state.Record) bool {
-	samePort := func(x, y policy.Port) bool {
-		return slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!isAdded(x) && !isAdded(y) || reflect.DeepEqual(x, y))
-	}
-	sameBlock := func(x, y policy.Block) bool {
-		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until)
-	}
-	return maps.EqualFunc(a.TemplateVMs, b.TemplateVMs, time.Time.Equal) && slices.EqualFunc(a.Policy.Ports, b.Policy.Ports, samePort) &&
-		slices.EqualFunc(a.Policy.Blocks, b.Policy.Blocks, sameBlock) && slices.EqualFunc(a.Policy.Learned, b.Policy.Learned, learn.Same)
 }

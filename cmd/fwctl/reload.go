@@ -6,12 +6,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 )
 
-func (a *app) daemonCommands() []*cobra.Command {
-	return []*cobra.Command{
-		a.reloadCommand(), a.blockCommand(), a.unblockCommand(), a.historyCommand(), a.rollbackCommand(), a.confirmCommand(),
-	}
-}
-
 func (a *app) reloadCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "reload",
