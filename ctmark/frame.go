@@ -14,7 +14,8 @@ var sctpHeartbeat = []byte{4, 0, 0, 8, 0, 1, 0, 4}
 // frame builds a packet that finds the connection in the userspace conntrack. A TCP one has
 // impossible flags, so that it can neither move the connection's state nor make a new entry.
 func (t Tuple) frame() ([]byte, error) {
-	nobody, protocol := net.HardwareAddr{2, 0, 0, 0, 0, 0}, layers.IPProtocol(t.Protocol)
+	nobody := net.HardwareAddr{2, 0, 0, 0, 0, 0}
+	protocol := layers.IPProtocol(t.Protocol)
 	ethernet := &layers.Ethernet{SrcMAC: nobody, DstMAC: nobody, EthernetType: layers.EthernetTypeIPv6}
 	var ip interface {
 		gopacket.NetworkLayer

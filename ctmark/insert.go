@@ -52,9 +52,12 @@ func (e *editor) insert(entry Entry) error {
 
 // flow is the entry as a connection that has been answered.
 func (e Entry) flow() conntrack.Flow {
-	f, reply := e.query(), Entry{Tuple: e.Reversed()}
+	f := e.query()
+	reply := Entry{Tuple: e.Reversed()}
 	reply.ICMPType = icmpReplies[e.ICMPType]
-	f.TupleReply, f.Mark, f.Timeout = reply.query().TupleOrig, e.Mark, max(e.Seconds, leastSeconds)
+	f.TupleReply = reply.query().TupleOrig
+	f.Mark = e.Mark
+	f.Timeout = max(e.Seconds, leastSeconds)
 	f.Status = conntrack.StatusConfirmed | conntrack.StatusSeenReply | conntrack.StatusAssured
 	if e.Protocol == unix.IPPROTO_TCP {
 		f.ProtoInfo.TCP = &conntrack.ProtoInfoTCP{State: tcpEstablished, OriginalFlags: tcpBeLiberal, ReplyFlags: tcpBeLiberal}

@@ -48,7 +48,8 @@ func explained(err error) error {
 }
 
 func entryOf(f *conntrack.Flow) Entry {
-	ip, proto := f.TupleOrig.IP, f.TupleOrig.Proto
+	ip := f.TupleOrig.IP
+	proto := f.TupleOrig.Proto
 	ended := f.ProtoInfo.TCP != nil && (f.ProtoInfo.TCP.State == tcpTimeWait || f.ProtoInfo.TCP.State == tcpClose)
 	return Entry{Zone: f.Zone, Mark: f.Mark, Seconds: f.Timeout, Ended: ended, id: f.ID, Tuple: Tuple{
 		Protocol: proto.Protocol, Source: ip.SourceAddress, Destination: ip.DestinationAddress,
@@ -117,7 +118,8 @@ func editEach(ctx context.Context, count int, edit func(e *editor, i int) error)
 	for first := 0; first < count && dialErr == nil; first += share {
 		var e *editor
 		// Another goroutine might be in another network namespace, so the sockets are opened here.
-		if e, dialErr = dialEditor(); dialErr != nil {
+		e, dialErr = dialEditor()
+		if dialErr != nil {
 			break
 		}
 		group.Go(func() error {

@@ -87,14 +87,16 @@ func (s Sweep) sweepBatch(ctx context.Context, table Table, batch []Entry, resul
 			return results, err
 		}
 	}
-	wrong, positions := make([]Entry, 0, len(batch)), make([]int, 0, len(batch))
+	wrong := make([]Entry, 0, len(batch))
+	positions := make([]int, 0, len(batch))
 	for _, entry := range batch {
 		judgement, chosen, err := s.Judge(ctx, entry)
 		if err != nil {
 			return results, err
 		}
 		if chosen && judgement.Verdict == Allowed {
-			wrong, positions = append(wrong, entry), append(positions, len(results))
+			wrong = append(wrong, entry)
+			positions = append(positions, len(results))
 		}
 		if chosen {
 			results = append(results, Result{entry, judgement, Kept})

@@ -40,7 +40,10 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 	fetch := func(client, server *lab.Guest, seconds int) (got []string) {
 		for _, way := range [][]string{{"ftp", "--ftp-pasv"}, {"ftp", "--ftp-port", "-"}, {"tftp"}} {
 			command := slices.Concat(curl, []string{"--max-time", fmt.Sprint(seconds), way[0] + "://" + server.IP.String() + "/small"}, way[1:])
-			text, _, _ := client.Try("", command...)
+			text, trace, _ := client.Try("", append(command, "--verbose", "--trace-time")...)
+			if text == "" && seconds > 1 {
+				t.Logf("%v got nothing:\n%s\n%s%s", way, trace, h.Conntrack(), h.fwctl("counters"))
+			}
 			got = append(got, text)
 		}
 		return got

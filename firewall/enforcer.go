@@ -50,7 +50,10 @@ func NewEnforcer(bridge Switch, store *state.Store) *Enforcer {
 
 // Distrust makes the next transaction check everything against the switch and the disk again.
 func (e *Enforcer) Distrust() {
-	e.stale, e.limits, e.meters, e.refused = true, nil, nil, nil
+	e.stale = true
+	e.limits = nil
+	e.meters = nil
+	e.refused = nil
 	e.capacity = nil
 	e.store.Verify()
 }
@@ -96,7 +99,8 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
 	}
 	if written { // Even if they have undone it since, the cache may have kept a verdict from meanwhile.
-		e.stale, e.settled = true, false
+		e.stale = true
+		e.settled = false
 	}
 	return nil
 }
@@ -108,7 +112,10 @@ func (e *Enforcer) readBridge(ctx context.Context) (plan.Bridge, error) {
 		if err != nil {
 			return plan.Bridge{}, err
 		}
-		e.survey, e.stale, e.meters = plan.NewSurvey(dump), false, nil // Flows go with a meter that is deleted.
+		// Flows go with a meter that is deleted.
+		e.survey = plan.NewSurvey(dump)
+		e.stale = false
+		e.meters = nil
 	}
 	view, err := e.bridge.View()
 	return plan.Bridge{View: view, Survey: e.survey}, err

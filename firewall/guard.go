@@ -15,7 +15,8 @@ func (e *Enforcer) handleFragments(ctx context.Context, request Request, view *o
 	if !view.Userspace {
 		return nil
 	}
-	wrong, right := openflow.FragmentsBlanked, openflow.FragmentsRead
+	wrong := openflow.FragmentsBlanked
+	right := openflow.FragmentsRead
 	if request.Record == nil {
 		wrong, right = right, wrong
 	} else if !e.joinsSmallFragments {

@@ -42,7 +42,7 @@ func record(p *policy.Policy) *state.Record {
 
 func (h host) connect() firewall.Switch {
 	conn := want.Got(h.Connect(h.Context(), func() {}))(h.T)
-	want.NoError(h.T, conn.MonitorFlows(h.Context(), pipeline.IsLeaseEvent))
+	want.NoError(h.T, conn.MonitorFlows(h.Context(), pipeline.IsTimedEvent))
 	return conn
 }
 

@@ -26,7 +26,8 @@ func neededMeters(c *plan.Change) map[uint32]uint32 {
 
 // addMeters makes the meters that the change's flows need. Another owner's is left as it is, and shared.
 func (e *Enforcer) addMeters(ctx context.Context, c *plan.Change) error {
-	needed, reread := neededMeters(c), e.meters == nil
+	needed := neededMeters(c)
+	reread := e.meters == nil
 	if reread {
 		found, err := e.bridge.Meters(ctx)
 		if len(needed) == 0 && errors.As(err, new(openflow.DeclinedError)) {

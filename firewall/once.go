@@ -24,12 +24,15 @@ func Apply(ctx context.Context, bridge Switch, place state.Place, offered *state
 	if err := plan.RefuseIfCutShort(offered, last); err != nil {
 		return Result{}, 0, err
 	}
-	now, record, history := time.Now(), offered, store.History()
+	now := time.Now()
+	record := offered
+	history := store.History()
 	carried := overlay.AdditionsOf(last)
 	if last != nil && last.Outdated {
 		last = nil
 	}
-	if last = overlay.EndTrial(last, now); last != nil {
+	last = overlay.EndTrial(last, now)
+	if last != nil {
 		_ = history.Begin(overlay.Source(last)) // If the disk is failing, Keep will say so.
 	}
 	enforcer := NewEnforcer(bridge, store)

@@ -21,7 +21,8 @@ func InsertConnections(ctx context.Context, bridge Switch, view *ovsdb.View, por
 	if err := bridge.InsertConnections(ctx, view, entries); err != nil {
 		return err
 	}
-	bundle, contradicted := flow.Bundle{Leases: []flow.Lease{pipeline.OpenWindow(port.OFPort)}}, false
+	bundle := flow.Bundle{Timed: []flow.Timed{pipeline.OpenWindow(port.OFPort)}}
+	contradicted := false
 	if view.Userspace {
 		held, err := tcpByZone(ctx, bridge, view, map[uint16]bool{port.Zone: true})
 		if err != nil {
@@ -29,7 +30,7 @@ func InsertConnections(ctx context.Context, bridge Switch, view *ovsdb.View, por
 		}
 		var known []ctmark.Entry
 		known, contradicted = mergeTCP(entries, held[port.Zone])
-		bundle.Leases = append(bundle.Leases, hints(known)...)
+		bundle.Timed = append(bundle.Timed, hints(known)...)
 	}
 	if err := bridge.Commit(ctx, bundle); err != nil {
 		return err
@@ -46,7 +47,8 @@ func mergeTCP(imported, held []ctmark.Entry) (known []ctmark.Entry, contradicted
 	told := map[ctmark.Tuple]bool{}
 	for _, entry := range imported {
 		if entry.Protocol == policy.TCP && !pipeline.IsUnsure(entry.Mark) {
-			known, told[entry.Tuple] = append(known, entry), true
+			known = append(known, entry)
+			told[entry.Tuple] = true
 		}
 	}
 	var others []ctmark.Entry
@@ -66,7 +68,8 @@ func mergeTCP(imported, held []ctmark.Entry) (known []ctmark.Entry, contradicted
 // forgetStaleTCP serves ports that come back to a zone in userspace. Their sequence numbers may have moved on,
 // and would be invalid for good. Hints keep what the entries knew. The kernel's conntrack is more lenient.
 func forgetStaleTCP(ctx context.Context, bridge Switch, c *plan.Change) error {
-	zones, arriving := map[uint16]bool{}, map[uint16]bool{}
+	zones := map[uint16]bool{}
+	arriving := map[uint16]bool{}
 	for _, f := range c.Arrivals() {
 		arriving[f.OFPort] = true
 		if c.View.Userspace && c.Binding.Zones.Claimed[f.Zone] == "" {
@@ -87,7 +90,7 @@ func forgetStaleTCP(ctx context.Context, bridge Switch, c *plan.Change) error {
 	}
 	var bundle flow.Bundle
 	for _, entries := range stale {
-		bundle.Leases = append(bundle.Leases, hints(entries)...)
+		bundle.Timed = append(bundle.Timed, hints(entries)...)
 	}
 	if err := bridge.Commit(ctx, bundle); err != nil {
 		return err
@@ -113,7 +116,7 @@ func tcpByZone(ctx context.Context, datapath Datapath, view *ovsdb.View, zones m
 }
 
 // hints serves first the connections that their ports alone would get wrong.
-func hints(entries []ctmark.Entry) (leases []flow.Lease) {
+func hints(entries []ctmark.Entry) (leases []flow.Timed) {
 	var needy, others []ctmark.Entry
 	for _, e := range entries {
 		switch {
@@ -126,7 +129,8 @@ func hints(entries []ctmark.Entry) (leases []flow.Lease) {
 	}
 	all := slices.Concat(needy, others)
 	for _, e := range all[:min(len(all), maxHinted)] {
-		opener, answerer := netip.AddrPortFrom(e.Source, e.SourcePort), netip.AddrPortFrom(e.Destination, e.DestinationPort)
+		opener := netip.AddrPortFrom(e.Source, e.SourcePort)
+		answerer := netip.AddrPortFrom(e.Destination, e.DestinationPort)
 		leases = append(leases, pipeline.Hints(e.Zone, opener, answerer)...)
 	}
 	return leases
@@ -142,7 +146,7 @@ func RenewWindows(ctx context.Context, bridge FlowTables, c *plan.Change) error 
 	var bundle flow.Bundle
 	for _, f := range c.Binding.Layout.Filtered {
 		if f.Zone != 0 && silent[f.OFPort] {
-			bundle.Leases = append(bundle.Leases, pipeline.OpenWindow(f.OFPort))
+			bundle.Timed = append(bundle.Timed, pipeline.OpenWindow(f.OFPort))
 		}
 	}
 	if err := bridge.Commit(ctx, bundle); !IsRefusal(err) { // A full table is no trouble with the switch.

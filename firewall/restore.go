@@ -26,7 +26,8 @@ func Restore(ctx context.Context, config Config) (restored bool, err error) {
 		mayPass := !errors.Is(err, state.ErrNoPolicy)
 		if errors.Is(err, control.ErrNoDaemon) {
 			err = restoreAlone(ctx, config)
-			restored, mayPass = err == nil, errors.Is(err, state.ErrHeld)
+			restored = err == nil
+			mayPass = errors.Is(err, state.ErrHeld)
 		}
 		switch {
 		case err == nil, errors.Is(err, ErrLeftAlone), errors.Is(err, state.ErrNoPolicy) && !config.Place().Store().Exists():

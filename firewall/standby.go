@@ -43,11 +43,14 @@ type StandbyConfig struct {
 // RunStandby works until ctx ends.
 func RunStandby(ctx context.Context, config StandbyConfig) {
 	retry := &backoff.ExponentialBackOff{InitialInterval: standbyPause, Multiplier: 1.2, MaxInterval: longestRetry}
-	daemonSeen, lastError := time.Now(), ""
+	daemonSeen := time.Now()
+	lastError := ""
 	for ctx.Err() == nil {
-		pause, start := standbyPause, time.Now()
+		pause := standbyPause
+		start := time.Now()
 		if config.DaemonRuns() || !config.Place.Store().Exists() {
-			daemonSeen, lastError = time.Now(), ""
+			daemonSeen = time.Now()
+			lastError = ""
 			retry.Reset()
 		} else if err := config.keep(ctx, daemonSeen.Add(config.AgentGrace)); err != nil && ctx.Err() == nil {
 			if err.Error() != lastError && !errors.Is(err, state.ErrHeld) {
@@ -56,7 +59,8 @@ func RunStandby(ctx context.Context, config StandbyConfig) {
 			if time.Since(start) > longestRetry {
 				retry.Reset()
 			}
-			pause, lastError = retry.NextBackOff(), err.Error()
+			pause = retry.NextBackOff()
+			lastError = err.Error()
 		}
 		select {
 		case <-ctx.Done():
@@ -78,7 +82,7 @@ func (config StandbyConfig) keep(ctx context.Context, parkAgentAt time.Time) err
 		return err
 	}
 	defer bridge.Close()
-	if err := bridge.MonitorFlows(ctx, pipeline.IsLeaseEvent); err != nil {
+	if err := bridge.MonitorFlows(ctx, pipeline.IsTimedEvent); err != nil {
 		return err
 	}
 	s := NewStandby(bridge, config.Place)

@@ -98,7 +98,8 @@ func (s *Standby) step(ctx context.Context, afterStart, parkAgent bool) (mended 
 			return false, result.Err
 		}
 		_ = s.Keep(result.Change) // The VMs are filtered, and a full disk is for status to name.
-		s.view, mended = seen.View, result.Change.Bundle.Len() > 0
+		s.view = seen.View
+		mended = result.Change.Bundle.Len() > 0
 	}
 	if parkAgent && last.Source == state.Neutron && view.Secure { // In any other mode the bridge would fail open.
 		err = s.bridge.ParkControllers(ctx, true)

@@ -35,9 +35,11 @@ func (e *Enforcer) carryOut(ctx context.Context, request Request, c *plan.Change
 	result.Took = time.Since(start)
 
 	if err := e.proveTakeover(ctx); IsTakeoverRefused(err) {
-		result.Outcome, result.Err = Refused, err
+		result.Outcome = Refused
+		result.Err = err
 	} else if err != nil && result.Outcome != Refused {
-		result.Outcome, result.Err = Unknown, errors.Join(result.Err, err)
+		result.Outcome = Unknown
+		result.Err = errors.Join(result.Err, err)
 		return result
 	}
 	if result.Outcome == Refused {
@@ -126,7 +128,8 @@ func (e *Enforcer) commit(ctx context.Context, c *plan.Change) (Outcome, error) 
 		}
 	}
 	if err != nil {
-		e.stale, e.settled = true, false
+		e.stale = true
+		e.settled = false
 		return Unknown, fmt.Errorf("the switch did not confirm the bundle: %w", err)
 	}
 	e.survey = e.survey.After(c.Flows, c.Bundle, c.Binding.Layout.EntryPriority > 0)

@@ -40,10 +40,12 @@ func Sweep(ctx context.Context, datapath Datapath, c *plan.Change) (cleared int,
 // DrainedZones finds the ports whose connections in an inherited zone have all ended, and returns
 // their own zones. Their packets need no longer be looked up there.
 func DrainedZones(ctx context.Context, datapath Datapath, c *plan.Change) (map[uint16]bool, error) {
-	inherited, drained := map[uint16]bool{}, map[uint16]bool{}
+	inherited := map[uint16]bool{}
+	drained := map[uint16]bool{}
 	for _, f := range c.Binding.Layout.Filtered {
 		if f.InheritedZone != 0 {
-			inherited[f.InheritedZone], drained[f.OwnZone] = true, true
+			inherited[f.InheritedZone] = true
+			drained[f.OwnZone] = true
 		}
 	}
 	if len(inherited) == 0 {

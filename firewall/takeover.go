@@ -104,7 +104,8 @@ func (e *Enforcer) undoTakeover(ctx context.Context, bridge plan.Bridge, a attem
 	if err != nil {
 		return err
 	}
-	e.stale, e.settled = true, false
+	e.stale = true
+	e.settled = false
 	if err := e.bridge.Commit(ctx, bridge.Undo(replaced)); err != nil {
 		return err
 	}

@@ -130,7 +130,9 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 	if request.Record == nil {
 		return bridge.Removal(request.InForce)
 	}
-	bridge.Refused, bridge.Drained, bridge.Compiled = refused, request.Drained, &e.compiled
+	bridge.Refused = refused
+	bridge.Drained = request.Drained
+	bridge.Compiled = &e.compiled
 	bridge.DefaultLimit = e.defaultLimit(ctx, bridge.View)
 	if request.Aside {
 		return bridge.StepAside(request.Record)

@@ -46,7 +46,7 @@ func (h *Host) Stranded(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	flows, err := h.Bridge.Flows(ctx)
-	flows = slices.DeleteFunc(flows, pipeline.IsLease)
+	flows = slices.DeleteFunc(flows, pipeline.IsTimed)
 	plain := len(flows) == 1 && flows[0].Table == pipeline.TableEntry && flows[0].Match == flow.Any && flows[0].Actions == flow.Normal
 	return plain, err
 }

@@ -20,9 +20,13 @@ const reservation = "reserved"
 // bridge may have taken it. It is emptied before it is recorded, because a recorded one never is.
 func (e *Enforcer) claimZones(ctx context.Context, c *plan.Change) error {
 	zones := c.Binding.Zones
-	claimed, reserved, owners := map[uint16]bool{}, map[string]string{}, map[string]string{}
+	claimed := map[uint16]bool{}
+	reserved := map[string]string{}
+	owners := map[string]string{}
 	for zone, owner := range zones.Claimed {
-		claimed[zone], reserved[plan.ZoneKey(zone)], owners[plan.ZoneKey(zone)] = true, reservation, owner
+		claimed[zone] = true
+		reserved[plan.ZoneKey(zone)] = reservation
+		owners[plan.ZoneKey(zone)] = owner
 	}
 	for zone, owner := range zones.Renamed {
 		owners[plan.ZoneKey(zone)] = owner
@@ -93,7 +97,8 @@ func (e *Enforcer) CheckCapacity(ctx context.Context, view *ovsdb.View) (bridge.
 
 // copyZones keeps the bridge's records of zones, as the change leaves them, where no network tool clears them.
 func (e *Enforcer) copyZones(c *plan.Change) {
-	zones, owners := c.Binding.Zones, plan.RecordedZones(c.View.ExternalIDs)
+	zones := c.Binding.Zones
+	owners := plan.RecordedZones(c.View.ExternalIDs)
 	maps.Copy(owners, zones.Claimed)
 	maps.Copy(owners, zones.Renamed)
 	maps.DeleteFunc(owners, func(zone uint16, _ string) bool { return zones.Released[zone] })

@@ -108,7 +108,8 @@ func (c *Cloud) load(ctx context.Context, portIDs []string, onlyRules bool) (*po
 	if now != first {
 		next = now.policy(c.settings)
 	}
-	c.last, c.policy = now, next
+	c.last = now
+	c.policy = next
 	return c.policy, nil
 }
 
@@ -163,11 +164,13 @@ func (c *Cloud) read(ctx context.Context, portIDs []string, onlyRules bool) (s *
 	if err := c.checkAddressGroupKeys(ctx, s.groups); err != nil {
 		return nil, err
 	}
-	remotes, addressGroups := map[string]bool{}, map[string]bool{}
+	remotes := map[string]bool{}
+	addressGroups := map[string]bool{}
 	for i := range s.groups {
 		s.groups[i].Rules = sortByID(s.groups[i].Rules, func(r neutronRule) value { return r.ID })
 		for _, rule := range s.groups[i].Rules {
-			remotes[string(rule.RemoteGroup)], addressGroups[string(rule.RemoteAddressGroup.value)] = true, true
+			remotes[string(rule.RemoteGroup)] = true
+			addressGroups[string(rule.RemoteAddressGroup.value)] = true
 		}
 	}
 	s.remoteIDs = sortedKeys(remotes)

@@ -212,7 +212,8 @@ func (c *cloudConfig) authSetting(key string) setting {
 var disputedKeys = regexp.MustCompile(`^(token|(project|domain|user_domain|project_domain)_(id|name))$`)
 
 func (c *cloudConfig) authText(key string) string {
-	chosen, inner := c.authSetting(key), c.auth[key]
+	chosen := c.authSetting(key)
+	inner := c.auth[key]
 	text := c.text(chosen)
 	if disputedKeys.MatchString(key) && inner.isSet() && text != c.text(inner) {
 		c.fail(chosen.errorf("differs from %s under auth, and releases of the openstack client disagree on which wins; keep one", key))

@@ -30,7 +30,8 @@ func (b *builder) malformedf(format string, args ...any) {
 
 func (b *builder) addGroup(from neutronGroup, members []neutronAddress) {
 	group := policy.SecurityGroup{Name: string(from.ID), Alias: string(from.Name), Description: string(from.Description), Stateless: from.Stateful.isFalse()}
-	group.Members, group.Rules = b.addresses("group", group.Label(), members), make([]policy.Rule, 0, len(from.Rules))
+	group.Members = b.addresses("group", group.Label(), members)
+	group.Rules = make([]policy.Rule, 0, len(from.Rules))
 	for i := range from.Rules {
 		if rule, err := convertRule(&from.Rules[i]); err != nil {
 			b.malformedf("group %q: rule %s: %v", group.Label(), cmp.Or(string(from.Rules[i].ID), strconv.Itoa(i+1)), err)
@@ -106,7 +107,8 @@ func convertRule(from *neutronRule) (policy.Rule, error) {
 	}
 	if prefix := cmp.Or(from.RemotePrefix, from.SourcePrefix, from.DestinationPrefix); prefix != "" {
 		// Some clients print "anywhere" beside a remote group, which must not become the remote.
-		if rule.RemotePrefix, prefixErr = policy.ParsePrefix(string(prefix)); rule.RemotePrefix.Bits() == 0 && rule.Remote().Name != "" {
+		rule.RemotePrefix, prefixErr = policy.ParsePrefix(string(prefix))
+		if rule.RemotePrefix.Bits() == 0 && rule.Remote().Name != "" {
 			rule.RemotePrefix = netip.Prefix{}
 		}
 	}
@@ -166,7 +168,8 @@ func (b *builder) missing() []policy.Remote {
 	var missing []policy.Remote
 	need := func(remote policy.Remote) {
 		if !known[remote] {
-			missing, known[remote] = append(missing, remote), true
+			missing = append(missing, remote)
+			known[remote] = true
 		}
 	}
 	for i := range b.Ports {

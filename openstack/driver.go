@@ -126,7 +126,8 @@ func (r *syncRequest) addGroup(b *builder, remote policy.Remote, before *policy.
 		members = append(members, families[family]...)
 	}
 	if remote.IsAddressGroup {
-		addresses, group := b.addresses("address group", remote.Name, members), policy.AddressGroup{Name: remote.Name}
+		addresses := b.addresses("address group", remote.Name, members)
+		group := policy.AddressGroup{Name: remote.Name}
 		if !hasMembers {
 			addresses = before.Members(remote)
 		}
@@ -142,9 +143,11 @@ func (r *syncRequest) addGroup(b *builder, remote policy.Remote, before *policy.
 		from.Stateful = rules[0].Stateful
 	}
 	b.addGroup(from, members)
-	group, old := &b.SecurityGroups[len(b.SecurityGroups)-1], before.Group(remote.Name)
+	group := &b.SecurityGroups[len(b.SecurityGroups)-1]
+	old := before.Group(remote.Name)
 	if old != nil && !hasRules {
-		group.Rules, group.Stateless = old.Rules, old.Stateless
+		group.Rules = old.Rules
+		group.Stateless = old.Stateless
 	}
 	if old != nil && !hasMembers {
 		group.Members = old.Members

@@ -32,8 +32,10 @@ type Importer struct {
 // Add reads one file. [Importer.Policy] reports its faults.
 func (im *Importer) Add(name string, data []byte) {
 	if im.groups == nil {
-		im.groups, im.rules = map[value]neutronGroup{}, map[value][]neutronRule{}
-		im.ports, im.addressGroups = map[value]neutronPort{}, map[value]neutronAddressGroup{}
+		im.groups = map[value]neutronGroup{}
+		im.rules = map[value][]neutronRule{}
+		im.ports = map[value]neutronPort{}
+		im.addressGroups = map[value]neutronAddressGroup{}
 	}
 	if im.gaveUp() {
 		return
@@ -59,7 +61,8 @@ func (im *Importer) Policy() (*policy.Policy, error) {
 	b := &builder{Policy: policy.Policy{Settings: policy.Settings{PassFloods: true}}}
 	for id, rules := range im.rules {
 		group := im.groups[id]
-		group.ID, group.Rules = id, append(group.Rules, rules...)
+		group.ID = id
+		group.Rules = append(group.Rules, rules...)
 		im.groups[id] = group
 	}
 	for _, id := range slices.Sorted(maps.Keys(im.groups)) {

@@ -77,7 +77,8 @@ func (c *cloudConfig) authURL(authType string) string {
 		c.fail(errors.New("OS_AUTH_URL is not set, and neither is auth_url under auth; source an openrc, or use --os-cloud"))
 	}
 	// The other types ask Keystone where its versions are, and so does Gophercloud.
-	if address = strings.TrimRight(address, "/"); strings.HasPrefix(authType, "v3") && !strings.HasSuffix(address, "/v3") {
+	address = strings.TrimRight(address, "/")
+	if strings.HasPrefix(authType, "v3") && !strings.HasSuffix(address, "/v3") {
 		return address + "/v3"
 	}
 	return address

@@ -54,11 +54,13 @@ func (c *Cloud) refreshLogs(ctx context.Context) {
 		logs = slices.DeleteFunc(logs, func(l neutronLog) bool { return l.Type != "security_group" || l.Enabled.isFalse() })
 		c.logs = networkLogs{logs: sortByID(logs, func(l neutronLog) value { return l.ID })}
 	case pages == 0 && hasStatus(err, http.StatusNotFound) && len(c.logs.logs) == 0:
-		c.logs, pause = networkLogs{}, absentLogsInterval
+		c.logs = networkLogs{}
+		pause = absentLogsInterval
 	case pages == 0 && hasStatus(err, http.StatusNotFound): // A proxy may say so for a moment, so look again soon.
 		c.logs = networkLogs{}
 	case hasStatus(err, http.StatusUnauthorized, http.StatusForbidden):
-		c.logs.failure, pause = fmt.Sprintf("%v; let the credentials GET /v2.0/log/logs", err), absentLogsInterval
+		c.logs.failure = fmt.Sprintf("%v; let the credentials GET /v2.0/log/logs", err)
+		pause = absentLogsInterval
 	default:
 		c.logs.failure = err.Error()
 	}

@@ -100,7 +100,8 @@ func (a *neutronAddress) UnmarshalJSON(data []byte) error {
 		}
 		var pair [2]value
 		err := json.Unmarshal(data, &pair)
-		a.IP, a.MAC = pair[0], pair[1]
+		a.IP = pair[0]
+		a.MAC = pair[1]
 		return err
 	}
 	return a.IP.UnmarshalJSON(data)

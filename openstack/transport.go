@@ -114,7 +114,8 @@ func parseBroker(text string) (b broker, ok bool) {
 		host = strings.Trim(text, "[]")
 	}
 	port = cmp.Or(port, defaultBrokerPort)
-	b.user, b.password = cmp.Or(b.user, "guest"), cmp.Or(b.password, "guest")
+	b.user = cmp.Or(b.user, "guest")
+	b.password = cmp.Or(b.password, "guest")
 	_, portErr := strconv.ParseUint(port, 10, 16)
 	b.address = net.JoinHostPort(host, port)
 	return b, host != "" && errors.Join(userErr, passwordErr, portErr) == nil

@@ -138,7 +138,8 @@ func (w *watcher) wait(ctx context.Context) cause {
 	if w.listener.up.Load() {
 		pause = jitter(w.SafetyNet)
 	}
-	poll, interests := time.NewTimer(pause), w.last.interests()
+	poll := time.NewTimer(pause)
+	interests := w.last.interests()
 	defer poll.Stop()
 	for {
 		select {
@@ -179,9 +180,11 @@ func (s *snapshot) interests() interests {
 		in[kindPort][member.ID] = true
 	}
 	for _, group := range s.groups {
-		in[kindGroup][group.ID], in[kindRule][group.ID] = true, true
+		in[kindGroup][group.ID] = true
+		in[kindRule][group.ID] = true
 		for _, rule := range group.Rules {
-			in[kindRule][rule.ID], in[kindAddressGroup][rule.RemoteAddressGroup.value] = true, true
+			in[kindRule][rule.ID] = true
+			in[kindAddressGroup][rule.RemoteAddressGroup.value] = true
 		}
 	}
 	return in

@@ -25,7 +25,8 @@ type blockFlags struct {
 }
 
 func addBlockFlags(command *cobra.Command) *blockFlags {
-	f, flags := &blockFlags{cluster: addFleetChoice(command)}, command.Flags()
+	f := &blockFlags{cluster: addFleetChoice(command)}
+	flags := command.Flags()
 	flags.StringVar(&f.owner, "owner", policy.DefaultOwner, "the `NAME` of whoever the block belongs to, such as a jail")
 	flags.Uint8Var(&f.ipv4Length, "ipv4-length", 32, "for an IPv4 address, take its whole network of so many `BITS`")
 	flags.Uint8Var(&f.ipv6Length, "ipv6-length", 128, "for an IPv6 address, take its whole network of so many `BITS`")
@@ -47,12 +48,14 @@ func (f *blockFlags) identify(args []string) (id policy.BlockID, err error) {
 	if id.Prefix, err = parseBlocked(args[0]); err != nil || !id.Prefix.IsSingleIP() {
 		return id, err
 	}
-	ip, length := id.Prefix.Addr(), int(f.ipv6Length)
+	ip := id.Prefix.Addr()
+	length := int(f.ipv6Length)
 	if ip.Is4() {
 		length = int(f.ipv4Length)
 	}
 	if length < ip.BitLen() {
-		id.Prefix, id.Culprit = netip.PrefixFrom(ip, length).Masked(), ip
+		id.Prefix = netip.PrefixFrom(ip, length).Masked()
+		id.Culprit = ip
 	}
 	return id, nil
 }
@@ -81,7 +84,8 @@ An owner who blocks it again replaces the time at which that block ends.`,
 	length := command.Flags().Duration("for", 0, "end the block after this `TIME`, such as 90s or 12h (default: never)")
 	f := addBlockFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		ctx, timed := command.Context(), command.Flags().Changed("for")
+		ctx := command.Context()
+		timed := command.Flags().Changed("for")
 		if timed && (*length <= 0 || len(args) == 0) {
 			return usagef("--for needs an address, and a time above 0")
 		}
@@ -175,7 +179,8 @@ func parseBlocked(text string) (netip.Prefix, error) {
 		return policy.HostPrefix(ip.Unmap()), nil // A server on a socket for both families logs IPv4 as mapped.
 	}
 	prefix, err := netip.ParsePrefix(text)
-	if prefix = policy.Unmap(prefix); err != nil || prefix.Addr().Is4In6() {
+	prefix = policy.Unmap(prefix)
+	if err != nil || prefix.Addr().Is4In6() {
 		return prefix, usagef("%.64q is not an IP address or prefix", text)
 	}
 	if prefix != prefix.Masked() {
@@ -217,7 +222,8 @@ func (a *app) listBlocks(ctx context.Context, f *blockFlags, ofOneOwner bool) er
 }
 
 func blockRow(b policy.Block) []string {
-	place, owner := "this host", cmp.Or(b.Owner, "anyone")
+	place := "this host"
+	owner := cmp.Or(b.Owner, "anyone")
 	if b.Shared {
 		place = "the fleet"
 	}

@@ -26,13 +26,15 @@ admits it. The rules are the last good policy's, unless a source is named.
 on the host to which its VM has moved, and judges each by the policy there.`,
 		Example: "  fwctl connections web1\n  ssh old-host fwctl connections --export web1 | fwctl connections --import -",
 	}
-	from, flags := addSourceFlags(command), command.Flags()
+	from := addSourceFlags(command)
+	flags := command.Flags()
 	ports := flags.StringSlice("port", nil, "a port's `NAME`, interface or iface-id, as an argument is")
 	export := flags.String("export", "", "write the connections of the `PORT` with this name, interface or MAC")
 	file := flags.String("import", "", "take in the connections of a `FILE`, or with - of standard input")
 	command.MarkFlagsMutuallyExclusive("export", "import", "port")
 	command.RunE = func(command *cobra.Command, names []string) error {
-		exporting, importing := flags.Changed("export"), flags.Changed("import")
+		exporting := flags.Changed("export")
+		importing := flags.Changed("import")
 		if (exporting || importing) && len(names) > 0 {
 			return usagef("--export and --import take no other port")
 		}

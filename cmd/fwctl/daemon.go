@@ -35,7 +35,8 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
   fwctl daemon --driver-socket /run/ovsfw/driver.sock`,
 		Args: cobra.NoArgs,
 	}
-	f, flags := &daemonFlags{sourceFlags: addEnforcingFlags(command)}, command.Flags()
+	f := &daemonFlags{sourceFlags: addEnforcingFlags(command)}
+	flags := command.Flags()
 	f.addLinkFlags(command)
 	flags.DurationVar(&f.cloud.Watch.Interval, "poll-interval", 2*time.Second, "the time between polls of Neutron")
 	flags.DurationVar(&f.cloud.Watch.SafetyNet, "bus-poll-interval", time.Minute, "the same, while the message bus is up")

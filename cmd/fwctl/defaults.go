@@ -27,8 +27,10 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 	}
 	settings, err := mainUnitSettings()
 	service := serviceFlags(settings, err, a.warn)
-	a.settings, a.config.RunDir = settings, cmp.Or(settings.Get("OVS_RUNDIR"), a.config.RunDir)
-	given, bridge := command.Flags(), cmp.Or(service["bridge"], settings.Variable("FWCTL_BRIDGE"), "br-int")
+	a.settings = settings
+	a.config.RunDir = cmp.Or(settings.Get("OVS_RUNDIR"), a.config.RunDir)
+	given := command.Flags()
+	bridge := cmp.Or(service["bridge"], settings.Variable("FWCTL_BRIDGE"), "br-int")
 	if !given.Changed("bridge") {
 		a.config.Bridge = cmp.Or(settings.Override("FWCTL_BRIDGE"), bridge)
 	}
@@ -36,7 +38,8 @@ func (a *app) takeDefaults(command *cobra.Command) error {
 	// The main service's bridge is br-int until somebody edits it, so an instance's files count first.
 	instance, err := instanceSettings(a.config.Bridge)
 	if own := serviceFlags(instance, err, a.warn); len(own) > 0 {
-		service, stateDir = own, cmp.Or(instance.Override("FWCTL_STATE_DIR"), own["state-dir"], instance.Variable("FWCTL_STATE_DIR"))
+		service = own
+		stateDir = cmp.Or(instance.Override("FWCTL_STATE_DIR"), own["state-dir"], instance.Variable("FWCTL_STATE_DIR"))
 	} else if a.config.Bridge != bridge {
 		service = nil
 	}

@@ -29,7 +29,8 @@ switch. The exit status is 0 for any verdict.`,
 		Example: "  fwctl explain --from web1 --to db1 --protocol tcp --port 5432\n  fwctl explain -f policy.yaml --from 10.19.0.35 --to node1 --protocol ipip",
 		Args:    cobra.NoArgs,
 	}
-	from, flags := addSourceFlags(command), command.Flags()
+	from := addSourceFlags(command)
+	flags := command.Flags()
 	var q policy.Test
 	flags.StringVar(&q.From, "from", "", "the sender: an `IP` address or a port's name")
 	flags.StringVar(&q.To, "to", "", "the receiver: an `IP` address or a port's name")
@@ -52,7 +53,8 @@ switch. The exit status is 0 for any verdict.`,
 		case policy.HasPorts(number.Value) != flags.Changed("port"):
 			return usagef("--port goes with tcp, udp and sctp, and they need it")
 		}
-		q.Protocol, q.ICMPType = number.Value, policy.Octet{Value: *icmpType, Set: flags.Changed("icmp-type")}
+		q.Protocol = number.Value
+		q.ICMPType = policy.Octet{Value: *icmpType, Set: flags.Changed("icmp-type")}
 		if *ipv6 {
 			q.Family = policy.IPv6
 		}
@@ -78,7 +80,8 @@ func (f *portFlag) Set(text string) error {
 
 // explain does without the switch if a source has given the policy.
 func (a *app) explain(ctx context.Context, s *session, q policy.Test) error {
-	p, fromCloud := s.policy, a.config.Source == state.Neutron
+	p := s.policy
+	fromCloud := a.config.Source == state.Neutron
 	host, hostErr := s.host(ctx)
 	switch {
 	case p == nil && hostErr != nil:
@@ -88,7 +91,8 @@ func (a *app) explain(ctx context.Context, s *session, q policy.Test) error {
 		if err != nil {
 			return err
 		}
-		p, fromCloud = last.Policy, last.CoversAllPorts()
+		p = last.Policy
+		fromCloud = last.CoversAllPorts()
 	case hostErr == nil:
 		p = host.WithAdditions(ctx, p)
 	}

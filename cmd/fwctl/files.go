@@ -50,8 +50,11 @@ func (a *app) checkCommand() *cobra.Command {
 			report.Errors = strings.Split(err.Error(), "\n")
 			return errors.Join(err, a.print(report, func(page) {}))
 		}
-		report.Valid, report.Warnings = true, append(report.Warnings, p.Notices...)
-		report.SecurityGroups, report.AddressGroups, report.Ports = len(p.SecurityGroups), len(p.AddressGroups), len(p.Ports)
+		report.Valid = true
+		report.Warnings = append(report.Warnings, p.Notices...)
+		report.SecurityGroups = len(p.SecurityGroups)
+		report.AddressGroups = len(p.AddressGroups)
+		report.Ports = len(p.Ports)
 		for _, group := range p.SecurityGroups {
 			report.Rules += len(group.Rules)
 		}
@@ -105,7 +108,8 @@ func (a *app) printPolicy(p *policy.Policy, comment string) error {
 	}
 	marshal := policyfile.Marshal
 	if a.output == "json" {
-		marshal, comment = policyfile.MarshalJSON, ""
+		marshal = policyfile.MarshalJSON
+		comment = ""
 	}
 	data, err := marshal(p)
 	if err == nil {

@@ -57,7 +57,8 @@ ETCDCTL_USER and ETCDCTL_PASSWORD.`,
 }
 
 func addWaitFlags(command *cobra.Command) *fleet.Rollout {
-	rollout, flags := &fleet.Rollout{}, command.Flags()
+	rollout := &fleet.Rollout{}
+	flags := command.Flags()
 	flags.BoolVar(&rollout.Wait, "wait", false, "return when every live host enforces the policy")
 	flags.DurationVar(&rollout.Timeout, "timeout", time.Minute, "the longest wait for hosts")
 	command.PreRunE = func(*cobra.Command, []string) error {
@@ -84,7 +85,8 @@ host is a canary, the policy is withdrawn.`,
 	var path string
 	addFileFlag(command, &path)
 	_ = command.MarkFlagRequired("file")
-	rollout, flags := addWaitFlags(command), command.Flags()
+	rollout := addWaitFlags(command)
+	flags := command.Flags()
 	flags.StringSliceVar(&rollout.Canaries, "canary", nil, "try the policy on `HOST[,HOST]` first")
 	flags.DurationVar(&rollout.CanaryTime, "canary-time", 5*time.Second, "how long the canaries must stay healthy")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -160,7 +162,8 @@ The exit status is 1 if a host is behind, unhealthy or gone.`,
 }
 
 func printFleet(out page, status *fleet.Status) {
-	health, published := "unhealthy", "no policy"
+	health := "unhealthy"
+	published := "no policy"
 	if status.Healthy {
 		health = "healthy"
 	}
@@ -212,7 +215,8 @@ func (a *app) forgetCommand(cluster *fleet.Cluster) *cobra.Command {
 
 // addFleetChoice lets a command act on the whole fleet, in the place of this host.
 func addFleetChoice(command *cobra.Command) *fleet.Cluster {
-	cluster, flags := &fleet.Cluster{}, command.Flags()
+	cluster := &fleet.Cluster{}
+	flags := command.Flags()
 	addEtcdFlags(flags, cluster, "act on every host of the fleet")
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if len(cluster.URLs) == 0 && (flags.Changed("etcd") || flags.Changed("etcd-prefix")) {

@@ -54,9 +54,11 @@ func firstChange(changes []diff.Change) string {
 	if len(changes) == 0 {
 		return ""
 	}
-	first, rest := changes[0], changes[1:]
+	first := changes[0]
+	rest := changes[1:]
 	if len(rest) > 0 && first.Action == "remove" && rest[0].Action == "add" && rest[0].Kind == first.Kind && rest[0].Name == first.Name {
-		first, rest = rest[0], rest[1:]
+		first = rest[0]
+		rest = rest[1:]
 		first.Action = "change"
 	}
 	summary := fmt.Sprintf("%s %s %s: %.80s", first.Action, first.Kind, first.Name, first.Detail)
@@ -135,7 +137,8 @@ func (a *app) startGuard(ctx context.Context) (release func(), err error) {
 	}
 	guard := exec.CommandContext(context.WithoutCancel(ctx), self,
 		"confirm", "--"+waitFlag, "--bridge="+a.config.Bridge, "--state-dir="+a.config.StateDir)
-	guard.Env, guard.SysProcAttr = append(os.Environ(), "OVS_RUNDIR="+a.config.RunDir), &syscall.SysProcAttr{Setsid: true}
+	guard.Env = append(os.Environ(), "OVS_RUNDIR="+a.config.RunDir)
+	guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	input, err := guard.StdinPipe()
 	if err == nil {
 		err = guard.Start()

@@ -89,7 +89,8 @@ func startDetached(input []byte, arguments ...string) error {
 		return err
 	}
 	child := exec.Command(self, arguments...)
-	child.Stdin, child.SysProcAttr = file, &syscall.SysProcAttr{Setsid: true}
+	child.Stdin = file
+	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := child.Start(); err != nil {
 		return err
 	}

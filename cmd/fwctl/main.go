@@ -51,16 +51,19 @@ func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int 
 	root.SetArgs(arguments)
 	command, err := root.ExecuteContextC(ctx)
 	var usage usageError
-	status, prefix := exitFailed, "fwctl: "
+	status := exitFailed
+	prefix := "fwctl: "
 	switch {
 	case err == nil:
 		return exitDone
 	case errors.Is(err, errReported):
 		return exitFailed
 	case !a.started:
-		status, err = exitUsage, fmt.Errorf("%s; see %q", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath()+" --help")
+		status = exitUsage
+		err = fmt.Errorf("%s; see %q", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath()+" --help")
 	case errors.As(err, &usage) && usage.located, errors.As(err, new(*policyfile.Error)):
-		status, prefix = exitUsage, ""
+		status = exitUsage
+		prefix = ""
 	case errors.As(err, &usage), errors.As(err, new(daemon.InputError)), errors.As(err, new(*plan.PolicyError)):
 		status = exitUsage
 	}

@@ -45,7 +45,8 @@ func addFileFlag(command *cobra.Command, path *string) {
 }
 
 func addSourceFlags(command *cobra.Command) *sourceFlags {
-	s, flags := &sourceFlags{}, command.Flags()
+	s := &sourceFlags{}
+	flags := command.Flags()
 	addFileFlag(command, &s.file)
 	flags.StringVar(&s.cloud.Name, "os-cloud", "", "read Neutron, as the cloud `NAME` in clouds.yaml")
 	flags.BoolVar(&s.environment, "openstack", false, "read Neutron, with the credentials in the OS_* variables")
@@ -55,7 +56,8 @@ func addSourceFlags(command *cobra.Command) *sourceFlags {
 
 // addEnforcingFlags also adds the flags that decide which flows a policy becomes.
 func addEnforcingFlags(command *cobra.Command) *sourceFlags {
-	s, flags := addSourceFlags(command), command.Flags()
+	s := addSourceFlags(command)
+	flags := command.Flags()
 	s.required = true
 	flags.StringVar(&s.flood, "flood", "", "under Neutron, `filter` or pass broadcast, multicast and unknown unicast (default pass)")
 	flags.Uint32Var(&s.limit, "conntrack-limit", 0, "under Neutron, the most connections, `N`, that a port may hold")
@@ -113,7 +115,8 @@ func (s *sourceFlags) configure(config *firewall.Config) (daemon.Source, error) 
 	if err != nil {
 		return nil, err
 	}
-	config.Source, config.Cookie = state.File, s.cookie
+	config.Source = state.File
+	config.Cookie = s.cookie
 	if chosen != nil {
 		config.Source = chosen.Kind()
 	}
@@ -140,8 +143,10 @@ func (s *sourceFlags) configure(config *firewall.Config) (daemon.Source, error) 
 	if err != nil {
 		return nil, usageError{error: err}
 	}
-	s.cloud.Settings, s.driver.Settings = settings, settings
-	s.fleet.Config, s.fleet.Version = *config, buildVersion()
+	s.cloud.Settings = settings
+	s.driver.Settings = settings
+	s.fleet.Config = *config
+	s.fleet.Version = buildVersion()
 	return chosen, nil
 }
 

@@ -23,7 +23,8 @@ It exits with status 1 if there is a problem.`,
 	}
 	wait := command.Flags().Duration("wait", 0, "return as soon as it is healthy, or after this `TIME`")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		ctx, deadline := command.Context(), time.Now().Add(*wait)
+		ctx := command.Context()
+		deadline := time.Now().Add(*wait)
 		status := inspect.Status(ctx, a.config.Place())
 		for !status.Healthy && time.Now().Before(deadline) && ctx.Err() == nil {
 			time.Sleep(min(200*time.Millisecond, time.Until(deadline)))

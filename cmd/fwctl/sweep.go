@@ -44,7 +44,8 @@ or credentials. With a SOURCE, that policy judges in place of the flows.`,
 		Example: "  fwctl sweep --dry-run\n  fwctl sweep --protocol ipip --port tap03cc0613-8d\n  fwctl sweep --interval 10s",
 		Args:    cobra.NoArgs,
 	}
-	from, flags := addSourceFlags(command), command.Flags()
+	from := addSourceFlags(command)
+	flags := command.Flags()
 	var options inspect.SweepOptions
 	flags.BoolVarP(&options.DryRun, "dry-run", "n", false, "only show what would be cleared")
 	flags.StringSliceVar(&options.Ports, "port", nil, "only this port, by its `NAME`, interface or iface-id")
@@ -143,7 +144,8 @@ func (r sweepReport) print(out page) {
 	out.table([]string{"PORT", "ZONE", "TUPLE", "VERDICT", "REASON", "ACTION"}, rowsOf(r.Entries, func(c report.Connection) []string {
 		return []string{c.Port, fmt.Sprint(c.Zone), c.Tuple, c.Verdict, c.Reason, c.Action}
 	}))
-	s, cleared := r.Summary, "cleared"
+	s := r.Summary
+	cleared := "cleared"
 	if r.DryRun {
 		cleared = "would be cleared (dry run)"
 	}

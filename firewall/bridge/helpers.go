@@ -22,9 +22,11 @@ func (b *Bridge) HasHelper(_ context.Context, view *ovsdb.View, name string, spa
 		return false, err
 	}
 	defer table.Close()
-	protocol, nowhere := map[string]uint8{"ftp": unix.IPPROTO_TCP, "tftp": unix.IPPROTO_UDP}[name], netip.MustParseAddr("192.0.2.0")
+	protocol := map[string]uint8{"ftp": unix.IPPROTO_TCP, "tftp": unix.IPPROTO_UDP}[name]
+	nowhere := netip.MustParseAddr("192.0.2.0")
 	probe := conntrack.NewFlow(protocol, 0, nowhere, nowhere.Next(), 1, 1, 1, 0)
-	probe.Zone, probe.Helper.Name = spareZone, name+"\x00"
+	probe.Zone = spareZone
+	probe.Helper.Name = name + "\x00"
 	switch err := table.Create(probe); {
 	case errors.Is(err, unix.EOPNOTSUPP):
 		return false, nil

@@ -48,7 +48,8 @@ func (b *Bridge) readLimits(ctx context.Context, view *ovsdb.View, only ...strin
 		var zone uint16
 		var limit, count uint32
 		if n, _ := fmt.Sscanf(line, "zone=%d,limit=%d,count=%d", &zone, &limit, &count); n >= 2 {
-			z.limits[zone], z.counts[zone] = limit, count
+			z.limits[zone] = limit
+			z.counts[zone] = count
 		} else if n, _ := fmt.Sscanf(line, "default limit=%d", &limit); n == 1 {
 			z.byDefault = limit
 		}

@@ -100,7 +100,8 @@ func (t *Ofctl) ForgetTCP(ctx context.Context, zone uint16) error {
 
 // Meter adds a meter that passes some packets a second, or with rate 0 deletes it.
 func (t *Ofctl) Meter(ctx context.Context, id, rate int) error {
-	target, meter := t.target, fmt.Sprintf("meter=%d", id)
+	target := t.target
+	meter := fmt.Sprintf("meter=%d", id)
 	if rate == 0 {
 		_, err := run(ctx, nil, "del-meter", target, meter)
 		return err
@@ -143,7 +144,8 @@ func start(ctx context.Context, input *os.File, output io.Writer, arguments ...s
 	p.cmd = exec.CommandContext(p.ctx, "ovs-ofctl", append([]string{"--no-names", "-OOpenFlow14"}, arguments...)...)
 	// An orphan could commit an old bundle after our successor's.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.Stdout = &p.stdout
+	p.cmd.Stderr = &p.stderr
 	if input != nil {
 		p.cmd.Stdin = input
 	}

@@ -41,7 +41,8 @@ func (t *Ofctl) ExpectCommit(ctx context.Context) (done func()) {
 }
 
 func (s *standby) dismiss() {
-	_, _ = s.cmd.Process.Kill(), s.input.Close()
+	_ = s.cmd.Process.Kill()
+	_ = s.input.Close()
 	_, _ = s.wait()
 }
 

@@ -19,7 +19,8 @@ func (b *Bridge) Reach(ctx context.Context, packets []string) ([]map[string]bool
 	if err != nil {
 		return nil, err
 	}
-	ports, reached := listedPort.FindAllStringSubmatch(listing, -1), make([]map[string]bool, len(packets))
+	ports := listedPort.FindAllStringSubmatch(listing, -1)
+	reached := make([]map[string]bool, len(packets))
 	err = b.Trace(ctx, "trk,new", packets, func(i int, trace string) {
 		outputs := map[string]bool{}
 		for _, actions := range datapathActions.FindAllStringSubmatch(trace, -1) {

@@ -85,7 +85,8 @@ func (conn *controlConn) exchange(command string, calls [][]string) (results []s
 		if err := conn.decoder.Decode(&reply); err != nil {
 			return nil, "", err
 		}
-		results, refusal = append(results, reply.Result), cmp.Or(refusal, reply.Error)
+		results = append(results, reply.Result)
+		refusal = cmp.Or(refusal, reply.Error)
 	}
 	return results, refusal, nil
 }
@@ -99,7 +100,9 @@ func (c *Unixctl) take(ctx context.Context) (*controlConn, error) {
 	pid, err := os.ReadFile(filepath.Join(c.runDir, "ovs-vswitchd.pid"))
 	path := filepath.Join(c.runDir, "ovs-vswitchd."+strings.TrimSpace(string(pid))+".ctl")
 	if sockets, _ := filepath.Glob(filepath.Join(c.runDir, "ovs-vswitchd*.ctl")); len(sockets) == 1 {
-		path, err = sockets[0], nil // It may run without a pid file, or in another pid namespace.
+		// It may run without a pid file, or in another pid namespace.
+		path = sockets[0]
+		err = nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot find ovs-vswitchd's control socket: %w", err)

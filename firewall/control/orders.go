@@ -36,7 +36,8 @@ type answer struct {
 
 func writeAnswer(w http.ResponseWriter, a answer, err error) {
 	if err != nil {
-		a.Error, a.Refused = err.Error(), errors.As(err, new(*plan.PolicyError))
+		a.Error = err.Error()
+		a.Refused = errors.As(err, new(*plan.PolicyError))
 	}
 	_ = json.NewEncoder(w).Encode(a) // A client that has left needs no error.
 }

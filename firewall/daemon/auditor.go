@@ -20,7 +20,8 @@ type auditor struct {
 
 func (a *auditor) audit(result firewall.Result) {
 	earlier := a.due
-	a.findings, a.due = health.Check(result.Change, result.Ports), map[string]time.Time{}
+	a.findings = health.Check(result.Change, result.Ports)
+	a.due = map[string]time.Time{}
 	for _, finding := range a.findings {
 		due, known := earlier[finding.Cause]
 		if !known {

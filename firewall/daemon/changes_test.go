@@ -210,7 +210,7 @@ func TestADaemonThatStartsDuringATrialHonoursItsDeadline(t *testing.T) {
 			h.stop()
 			for _, port := range []int{60, 54} { // What was never confirmed is nothing to go back to.
 				bridge := want.Got(h.Connect(h.t.Context(), func() {}))(t)
-				want.NoError(t, bridge.MonitorFlows(h.t.Context(), pipeline.IsLeaseEvent))
+				want.NoError(t, bridge.MonitorFlows(h.t.Context(), pipeline.IsTimedEvent))
 				_, _, err := firewall.Apply(h.t.Context(), bridge, h.config.Place, record(policytest.TwoVMs(port)), time.Minute)
 				want.NoError(t, err)
 			}

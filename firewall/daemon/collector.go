@@ -27,7 +27,8 @@ type emitter chan<- prometheus.Metric
 
 // emit sends a counter if its name ends in _total, and else a gauge. Labels are name, value, ...
 func (out emitter) emit(name, help string, value float64, labels ...string) {
-	kind, constant := prometheus.GaugeValue, prometheus.Labels{}
+	kind := prometheus.GaugeValue
+	constant := prometheus.Labels{}
 	if strings.HasSuffix(name, "_total") {
 		kind = prometheus.CounterValue
 	}

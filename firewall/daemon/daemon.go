@@ -1,5 +1,9 @@
-// Package daemon decides when to run the transaction of package firewall: on an offer from a source,
-// on any change of the bridge, and at intervals. It keeps the status that results.
+// Package daemon is "fwctl daemon". It decides when to run the transaction of package firewall: on an offer from a
+// [Source], on an order, on any change of the bridge, and at intervals.
+//
+// One goroutine runs the loop. Each round takes what the inbox has, reads the bridge, and works out everything from
+// that whole state. What results goes on the board, from which status and metrics read. The learner, the sweeper
+// and the packet log run beside the loop, so that none of them delays an edit. [Service] adds systemd and the source.
 package daemon
 
 import (
@@ -7,8 +11,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -16,10 +18,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/control"
-	"github.com/ovsfw/ovsfw/firewall/overlay"
-	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -73,44 +72,22 @@ func Open(ctx context.Context, config firewall.Config, options Options) (*Daemon
 	})
 }
 
-// Daemon keeps a bridge at the latest good policy that it has been offered. One goroutine owns the
-// loop, the store and the home. The methods besides Run are safe for concurrent use, and only wake it.
+// Daemon keeps a bridge at the latest good policy that it has been offered. The methods besides Run are safe
+// for concurrent use: they leave work in the inbox, or read the board.
 type Daemon struct {
-	// takeovers and unrecorded are for the loop alone, and outlast its connection.
-	takeovers  firewall.Takeovers
-	unrecorded *succession
-
+	*board
 	config  Config
-	store   *state.Store
-	home    home
+	inbox   *inbox
 	learner *learner
+	// bridgeChanged wakes the loop.
+	bridgeChanged wakeup
 
-	bridgeChanged, offered, portsChanged wakeup
-
-	mu      sync.Mutex
-	offer   *offer
-	errands []*errand
-	// reloaders wait for the source's next word.
-	reloaders map[chan error]bool
-	// inForce is made of source, which is the last offer that was committed.
-	inForce, source *state.Record
-	portIDs         []string
-	// confirmed is when the source last said that inForce is its policy.
-	confirmed time.Time
-	// latest is the last change that was committed.
-	latest       *plan.Change
-	interference []report.Interference
-	troubles     map[trouble]string
-	counts       report.DaemonStatus
-	// busySince is zero between rounds, and settling is set while the sweeper waits for the cache.
-	busySince time.Time
-	settling  bool
-}
-
-// An offer is a policy that is not enforced yet. Later offers replace it, and inherit its waiters.
-type offer struct {
-	record  *state.Record
-	waiters []chan error
+	// The rest is for the loop's goroutine alone, and outlasts its connections to the switch.
+	store     *state.Store
+	stateDir  stateDirHold
+	takeovers firewall.Takeovers
+	// unrecorded is what the history has yet to take, or nil.
+	unrecorded *succession
 }
 
 // A wakeup wakes one receiver, however often it was raised meanwhile.
@@ -128,10 +105,14 @@ func (s wakeup) raise() {
 // New locks the bridge and loads its last good policy. Call [Daemon.Run] next.
 func New(ctx context.Context, config Config) (*Daemon, error) {
 	d := &Daemon{
-		config: config, store: config.Place.Store(),
-		bridgeChanged: newWakeup(), offered: newWakeup(), portsChanged: newWakeup(),
-		reloaders: map[chan error]bool{},
-		troubles:  map[trouble]string{}, counts: report.DaemonStatus{PID: os.Getpid(), Started: time.Now().UTC()},
+		board:   newBoard(config.Place.Bridge, config.Log),
+		config:  config,
+		learner: newLearner(config.Log),
+		store:   config.Place.Store(),
+		inbox: &inbox{
+			arrived: newWakeup(), reload: config.Reload, fromFile: config.Choices.Source == state.File, reloaders: map[chan error]bool{},
+		},
+		bridgeChanged: newWakeup(),
 	}
 	if err := d.lockStateDir(ctx); err != nil && !state.IsDiskFault(err) {
 		return nil, err
@@ -140,12 +121,11 @@ func New(ctx context.Context, config Config) (*Daemon, error) {
 	record, err := d.store.Load()
 	d.note(storeTrouble, errors.Join(err, recoverErr))
 	if record != nil {
-		d.inForce, d.source, d.confirmed = record, overlay.Source(record), record.Accepted
+		d.startFrom(record)
 		_ = d.store.History().Begin(d.source) // The first offer reports a failing disk.
 	}
-	d.learner = newLearner(config.Log)
 	if err := d.occupyStateDir(ctx); err != nil && !state.IsDiskFault(err) {
-		d.leaveHome()
+		d.releaseStateDir()
 		return nil, err
 	}
 	return d, nil
@@ -160,7 +140,7 @@ const (
 // Run works until ctx ends, and leaves the flows in place. It waits for a switch that is not
 // there, and fails only if another writer holds the bridge.
 func (d *Daemon) Run(ctx context.Context) error {
-	defer d.leaveHome()
+	defer d.releaseStateDir()
 	retry := &backoff.ExponentialBackOff{InitialInterval: absentPoll, Multiplier: 2, MaxInterval: longestBackoff}
 	for {
 		connected := time.Now()
@@ -172,8 +152,9 @@ func (d *Daemon) Run(ctx context.Context) error {
 			return err
 		}
 		d.note(switchTrouble, err)
-		d.turnAway(err)
+		d.inbox.failWaiters(err)
 		d.endRound()
+		d.config.Alive()
 		if errors.Is(err, socket.ErrAbsent) || time.Since(connected) > time.Minute {
 			retry.Reset()
 		}
@@ -185,7 +166,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 // awaitSwitch returns after a second at the latest, so that the loop stays alive and its error fresh.
 func (d *Daemon) awaitSwitch(ctx context.Context, absence error) {
 	for start := time.Now(); time.Since(start) < time.Second && ctx.Err() == nil && !d.config.Listening(ctx); {
-		d.turnAway(absence)
+		d.inbox.failWaiters(absence)
 		sleep(ctx, absentPoll)
 	}
 }
@@ -219,81 +200,25 @@ func (d *Daemon) enforceRecord(ctx context.Context, record *state.Record) error 
 }
 
 func (d *Daemon) submit(o *offer) {
-	d.mu.Lock()
-	if d.offer != nil {
-		o.waiters = append(o.waiters, d.offer.waiters...)
-		d.offer.waiters = nil
-	}
-	d.offer, o.waiters = o, append(o.waiters, d.takeReloaders()...)
-	d.mu.Unlock()
 	d.note(sourceTrouble, nil)
-	d.offered.raise()
-}
-
-func (d *Daemon) pending() *offer {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.offer
-}
-
-// answer tells an offer's waiters how it went. An offer that failed stays, to be tried again.
-func (d *Daemon) answer(o *offer, err error) {
-	if o == nil {
-		return
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, waiter := range o.waiters {
-		waiter <- err
-	}
-	o.waiters = nil
-	if err == nil && d.offer == o {
-		d.offer = nil
-	}
-}
-
-// withdraw keeps an offer from being tried again.
-func (d *Daemon) withdraw(o *offer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.offer == o {
-		d.offer = nil
-	}
+	d.inbox.submit(o)
 }
 
 // Report tells the daemon that its source failed or, with nil, that it has nothing new.
 func (d *Daemon) Report(err error) {
 	d.note(sourceTrouble, err)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err == nil && d.offer == nil {
-		d.confirmed = time.Now()
+	if err == nil && d.inbox.pending() == nil {
+		d.confirmPolicy()
 	}
-	d.answerReloaders(err)
-}
-
-// InForce returns the policy that is enforced, or nil.
-func (d *Daemon) InForce() *state.Record {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.inForce
+	d.inbox.answerReloaders(err)
 }
 
 // Newest returns the last policy offered, whether it is enforced yet or not, or nil.
 func (d *Daemon) Newest() *state.Record {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.offer != nil {
-		return d.offer.record
+	if offered := d.inbox.pending(); offered != nil {
+		return offered.record
 	}
-	return d.source
-}
-
-// Offered returns the policy that is enforced as its source gave it, or nil.
-func (d *Daemon) Offered() *state.Record {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.source
+	return d.Offered()
 }
 
 // FleetPolicy returns the policy that is enforced, as it was offered, if it came from a fleet. Else it is nil.
@@ -310,29 +235,4 @@ func (d *Daemon) Current() *policy.Policy {
 		return record.Policy
 	}
 	return nil
-}
-
-func (d *Daemon) setOffered(record *state.Record) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.source = record
-}
-
-// PortIDs returns the iface-ids on the bridge, sorted, or nil until the bridge has been seen.
-func (d *Daemon) PortIDs() []string {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.portIDs
-}
-
-// PortsChanged signals to one receiver that [Daemon.PortIDs] has changed.
-func (d *Daemon) PortsChanged() <-chan struct{} { return d.portsChanged }
-
-func (d *Daemon) setPortIDs(ids []string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.portIDs == nil || !slices.Equal(ids, d.portIDs) {
-		d.portIDs = ids
-		d.portsChanged.raise()
-	}
 }

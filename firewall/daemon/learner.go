@@ -107,7 +107,8 @@ func (l *learner) advance() {
 
 // follow takes note of a change that is committed.
 func (l *learner) follow(c *plan.Change) {
-	places, plugged := map[policy.MAC][]pipeline.Filtered{}, map[policy.MAC]bool{}
+	places := map[policy.MAC][]pipeline.Filtered{}
+	plugged := map[policy.MAC]bool{}
 	for _, f := range c.Binding.Layout.Filtered {
 		places[f.Port.MAC] = append(places[f.Port.MAC], f)
 	}
@@ -123,8 +124,11 @@ func (l *learner) follow(c *plan.Change) {
 		l.ledger = learn.NewLedger(c.Record.Policy.Learned)
 		l.ledger.Refused = refused
 	}
-	before, moved := l.ledger.Learned(), l.plugged == nil || !maps.Equal(plugged, l.plugged)
-	l.places, l.plugged, l.shared = places, plugged, c.Record.IsShared()
+	before := l.ledger.Learned()
+	moved := l.plugged == nil || !maps.Equal(plugged, l.plugged)
+	l.places = places
+	l.plugged = plugged
+	l.shared = c.Record.IsShared()
 	if l.shared {
 		l.ledger.FollowFleet(c.Record.Policy, plugged, time.Now())
 	} else {

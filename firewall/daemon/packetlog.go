@@ -5,7 +5,6 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/packetlog"
-	"github.com/ovsfw/ovsfw/firewall/plan"
 )
 
 const packetLogTrouble trouble = "packets are not logged"
@@ -15,10 +14,4 @@ func (d *Daemon) startPacketLog(ctx context.Context, bridge firewall.Packets) (s
 		Path: d.config.LogFile, Log: d.config.Log, Latest: d.lastCommitted,
 		Report: func(err error) { d.note(packetLogTrouble, err) },
 	})
-}
-
-func (d *Daemon) lastCommitted() *plan.Change {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.latest
 }

@@ -98,7 +98,8 @@ func runPart(ctx context.Context, persist bool, report func(error), part func() 
 // are in, so that units which are ordered after ours find the bridge filtered.
 func notifySystemd(flowsAreIn func() bool) func() {
 	var last time.Time
-	ready, start := false, time.Now()
+	ready := false
+	start := time.Now()
 	return func() {
 		// Without systemd there is nobody to tell, and that is no failure.
 		if !ready && (flowsAreIn() || time.Since(start) > readyAnyway) {

@@ -36,7 +36,8 @@ func (s *Shadow) Run(ctx context.Context) error {
 	if err := s.Source.Check(); err != nil {
 		return err
 	}
-	alive, lastFailure := notifySystemd(func() bool { return true }), ""
+	alive := notifySystemd(func() bool { return true })
+	lastFailure := ""
 	s.Config.Log.Info("shadowing; nothing will be changed", "bridge", s.Config.Bridge)
 	for {
 		if err := s.compare(ctx); err == nil {
@@ -81,7 +82,10 @@ func (s *Shadow) compare(ctx context.Context) error {
 	}
 	// One more look settles what is new. Short connections must not keep the switch busy for ever.
 	s.settled = len(found) == len(confirmed) || unchanged && !s.settled
-	s.policy, s.compared, s.suspected, s.reported = p, time.Now(), found, confirmed
+	s.policy = p
+	s.compared = time.Now()
+	s.suspected = found
+	s.reported = confirmed
 	if s.settled {
 		s.Config.Log.Info("compared", "packets", probed, "differences", len(confirmed))
 	}

@@ -75,7 +75,8 @@ func (s *sweeper) run(ctx context.Context) {
 
 func (s *sweeper) sweep(ctx context.Context) error {
 	s.mu.Lock()
-	c, unsettled := s.latest, s.unsettled
+	c := s.latest
+	unsettled := s.unsettled
 	s.mu.Unlock()
 	if unsettled > 0 {
 		if err := s.datapath.Settle(ctx, c.View); err != nil {

@@ -137,7 +137,8 @@ type heldBlocks struct {
 // after returns what a host holds once it has seen the list. It takes nothing from an older one.
 func (held heldBlocks) after(list blockList, now time.Time) heldBlocks {
 	next := heldBlocks{serial: max(held.serial, list.Serial)}
-	listed, wasLifted := map[policy.BlockID]bool{}, map[policy.BlockID]bool{}
+	listed := map[policy.BlockID]bool{}
+	wasLifted := map[policy.BlockID]bool{}
 	for _, block := range list.Blocks {
 		listed[block.ID()] = true
 	}

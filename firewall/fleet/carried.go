@@ -27,7 +27,8 @@ func (c *carried) over(owned map[netip.Addr]claim) map[netip.Addr]claim {
 			owner.Until = had.Until // It was renewed while etcd was away.
 		}
 		if c.caughtUp[address] || c.owned[address].MAC == owner.MAC || owner.Since.After(c.since) {
-			merged[address], c.caughtUp[address] = owner, true
+			merged[address] = owner
+			c.caughtUp[address] = true
 		}
 	}
 	for address, owner := range c.owned {

@@ -12,6 +12,19 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
+// A learned address becomes a VM's when etcd says so, and never on one host's word. Each host writes claims under
+// its own prefix only, and every host reads them all and finds the same owner, with [owners].
+//
+// A claim is written when the daemon has learned an address that nobody else owns. It is then in one of these states:
+//
+//   - Held. Its VM is plugged on the host, which renews it with the lease.
+//   - Parked. The VM has left the host. The claim keeps the address for it, until its new host claims it too, or the
+//     lease or the parkingTime ends.
+//   - Withdrawn, and so deleted. The VM has lost the address, another claim has won, or the new host has taken over.
+//
+// What always holds: an address has one owner, a host stops enforcing an address before it withdraws the claim, and a
+// host that is out of touch loses none.
+
 const (
 	maxClaimsPerHost = 4096
 	// parkingTime is how long an address without a lease waits for its VM to turn up on some host.
@@ -65,9 +78,11 @@ func owners(claims map[claimKey]claim) map[netip.Addr]claim {
 	inOrder := slices.SortedFunc(maps.Values(claims), func(a, b claim) int {
 		return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.host, b.host), a.address.Compare(b.address))
 	})
-	perHost, byAddress := map[string]int{}, map[netip.Addr][]claim{}
+	perHost := map[string]int{}
+	byAddress := map[netip.Addr][]claim{}
 	for _, c := range inOrder {
-		if perHost[c.host]++; perHost[c.host] > maxClaimsPerHost {
+		perHost[c.host]++
+		if perHost[c.host] > maxClaimsPerHost {
 			continue
 		}
 		vms := byAddress[c.address]
@@ -91,8 +106,8 @@ func owners(claims map[claimKey]claim) map[netip.Addr]claim {
 	return owned
 }
 
-// local is what a host's daemon knows.
-type local struct {
+// daemonView is what a host's daemon knows.
+type daemonView struct {
 	claims  []policy.Learned
 	plugged map[policy.MAC]bool
 	// ended are the addresses that plugged VMs have lost, and of which etcd may not have heard yet.
@@ -100,7 +115,7 @@ type local struct {
 }
 
 // followedBy returns next, with the addresses that have ended so far.
-func (l local) followedBy(next local) local {
+func (l daemonView) followedBy(next daemonView) daemonView {
 	next.ended = map[vmAddress]bool{}
 	maps.Copy(next.ended, l.ended)
 	for had := range l.index() {
@@ -116,7 +131,7 @@ type vmAddress struct {
 	address netip.Addr
 }
 
-func (l local) index() map[vmAddress]policy.Learned {
+func (l daemonView) index() map[vmAddress]policy.Learned {
 	index := make(map[vmAddress]policy.Learned, len(l.claims))
 	for _, c := range l.claims {
 		index[vmAddress{c.MAC, c.Address}] = c
@@ -126,7 +141,7 @@ func (l local) index() map[vmAddress]policy.Learned {
 
 // grants returns the addresses for one host to enforce, sorted. Only the VM's own host sees its
 // renewals, so only there does an address have an end. Elsewhere it stays until that host withdraws it.
-func grants(owned map[netip.Addr]claim, here local) []policy.Learned {
+func grants(owned map[netip.Addr]claim, here daemonView) []policy.Learned {
 	var granted []policy.Learned
 	claimedHere := here.index()
 	for address, owner := range owned {
@@ -153,7 +168,7 @@ type claimEdits struct {
 
 // editClaims never writes a claim that would lose, and withdraws one that has lost. So no rival lies in
 // wait for the moment in which an address passes from one host to the next.
-func editClaims(host string, claims map[claimKey]claim, owned map[netip.Addr]claim, here local, now time.Time) (edits claimEdits) {
+func editClaims(host string, claims map[claimKey]claim, owned map[netip.Addr]claim, here daemonView, now time.Time) (edits claimEdits) {
 	wanted := map[netip.Addr]claim{}
 	for _, learned := range here.claims {
 		c := claim{MAC: learned.MAC, By: learned.By, Until: learned.Until.UTC(), Since: now.UTC(), claimKey: claimKey{host, learned.Address}}
@@ -181,13 +196,15 @@ func editClaims(host string, claims map[claimKey]claim, owned map[netip.Addr]cla
 		delete(wanted, at.address)
 		switch {
 		case isWanted && c.MAC == written.MAC:
-			if c.Since = written.Since; !c.Until.Equal(written.Until) || c.By != written.By || !written.Parked.IsZero() {
+			c.Since = written.Since
+			if !c.Until.Equal(written.Until) || c.By != written.By || !written.Parked.IsZero() {
 				edits.write = append(edits.write, c)
 			}
 		case isWanted || owned[at.address].MAC != written.MAC: // Another VM's claim must start at the back of the queue.
 			edits.withdraw = append(edits.withdraw, at)
 		case written.Parked.IsZero() && !here.plugged[written.MAC]:
-			written.Parked, written.Until = now.UTC(), owned[at.address].Until
+			written.Parked = now.UTC()
+			written.Until = owned[at.address].Until
 			edits.write = append(edits.write, written)
 		case written.Parked.IsZero(), handedOver[at.address], hasEnded(cmp.Or(written.Until, written.Parked.Add(parkingTime)), now):
 			edits.withdraw = append(edits.withdraw, at)
@@ -199,7 +216,8 @@ func editClaims(host string, claims map[claimKey]claim, owned map[netip.Addr]cla
 
 // handovers finds the host's addresses that the VM's new host has claimed too, and that nobody contests.
 func handovers(host string, claims map[claimKey]claim) map[netip.Addr]bool {
-	followed, contested := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	followed := map[netip.Addr]bool{}
+	contested := map[netip.Addr]bool{}
 	for at, other := range claims {
 		own, has := claims[claimKey{host, at.address}]
 		switch {

@@ -26,10 +26,10 @@ func lease(mac policy.MAC, hours time.Duration) policy.Learned {
 func probe(mac policy.MAC) policy.Learned { return policy.Learned{MAC: mac, Address: ip6, By: byDAD} }
 
 // holding is a host with the VM that claims the address, and plugged one whose VM claims nothing.
-func holding(l policy.Learned) local {
-	return local{claims: []policy.Learned{l}, plugged: map[policy.MAC]bool{l.MAC: true}}
+func holding(l policy.Learned) daemonView {
+	return daemonView{claims: []policy.Learned{l}, plugged: map[policy.MAC]bool{l.MAC: true}}
 }
-func plugged(mac policy.MAC) local { return local{plugged: map[policy.MAC]bool{mac: true}} }
+func plugged(mac policy.MAC) daemonView { return daemonView{plugged: map[policy.MAC]bool{mac: true}} }
 
 // A ledger is etcd's claims, without etcd.
 type ledger struct {
@@ -40,7 +40,7 @@ type ledger struct {
 
 func newLedger() *ledger { return &ledger{claims: map[claimKey]claim{}, now: noon} }
 
-func (l *ledger) plan(host string, here local) claimEdits {
+func (l *ledger) plan(host string, here daemonView) claimEdits {
 	return editClaims(host, l.claims, owners(l.claims), here, l.now)
 }
 
@@ -59,7 +59,7 @@ func (l *ledger) apply(edits claimEdits) {
 }
 
 // settle lets a host edit until it is content, which must be soon.
-func (l *ledger) settle(t *testing.T, host string, here local) (waiting []string) {
+func (l *ledger) settle(t *testing.T, host string, here daemonView) (waiting []string) {
 	t.Helper()
 	for range 4 {
 		edits := l.plan(host, here)
@@ -101,13 +101,13 @@ func TestAnAddressFollowsItsVMPastARival(t *testing.T) {
 	rival := l.plan("c", holding(lease(vm2, 2)))
 	l.settle(t, "a", holding(lease(vm1, 1)))
 	l.apply(rival)
-	l.settle(t, "a", local{})
+	l.settle(t, "a", daemonView{})
 	l.expect(t, ip4, vm1, "a", "c")
 	l.settle(t, "b", holding(policy.Learned{MAC: vm1, Address: ip4, By: "dhcp"}))
-	l.settle(t, "a", local{})
+	l.settle(t, "a", daemonView{})
 	l.expect(t, ip4, vm1, "a", "b", "c")
 	l.settle(t, "c", holding(lease(vm2, 2)))
-	l.settle(t, "a", local{})
+	l.settle(t, "a", daemonView{})
 	l.expect(t, ip4, vm1, "b")
 	want.Equal(t, "the lease's end", owners(l.claims)[ip4].Until, lease(vm1, 1).Until)
 }
@@ -117,15 +117,15 @@ func TestTwoHostsThatAVMHasLeftDoNotBothLetGo(t *testing.T) {
 	l.settle(t, "a", holding(probe(vm1)))
 	l.settle(t, "b", holding(probe(vm1)))
 	for range 2 {
-		a, b := l.plan("a", local{}), l.plan("b", local{})
+		a, b := l.plan("a", daemonView{}), l.plan("b", daemonView{})
 		l.apply(a)
 		l.apply(b)
 	}
 	l.settle(t, "a", plugged(vm1)) // It is back, and the daemon has yet to list its address.
 	l.expect(t, ip6, vm1, "a", "b")
 	l.now = noon.Add(parkingTime)
-	l.settle(t, "a", local{})
-	l.settle(t, "b", local{})
+	l.settle(t, "a", daemonView{})
+	l.settle(t, "b", daemonView{})
 	l.expect(t, ip6, policy.MAC{})
 }
 
@@ -148,13 +148,13 @@ func TestOnlyAVMsOwnHostEndsItsLease(t *testing.T) {
 	l := newLedger()
 	l.settle(t, "a", holding(lease(vm1, 1)))
 	owned := owners(l.claims)
-	want.Equal(t, "elsewhere", grants(owned, local{})[0].Until, time.Time{})
+	want.Equal(t, "elsewhere", grants(owned, daemonView{})[0].Until, time.Time{})
 	want.Equal(t, "on arrival", grants(owned, plugged(vm1)), []policy.Learned{lease(vm1, 1)})
 	want.Equal(t, "renewed while etcd is away", grants(owned, holding(lease(vm1, 9))), []policy.Learned{lease(vm1, 9)})
 	released := holding(lease(vm1, 1)).followedBy(plugged(vm1))
 	want.Equal(t, "released while etcd is away", len(grants(owned, released.followedBy(plugged(vm1)))), 0)
 	want.Equal(t, "leased again", len(grants(owned, released.followedBy(holding(lease(vm1, 2))))), 1)
-	want.Equal(t, "after the VM has left", len(grants(owned, holding(lease(vm1, 1)).followedBy(local{}))), 1)
+	want.Equal(t, "after the VM has left", len(grants(owned, holding(lease(vm1, 1)).followedBy(daemonView{}))), 1)
 	want.Equal(t, "new while etcd is away", len(grants(nil, holding(lease(vm1, 9)))), 0)
 }
 
@@ -214,7 +214,7 @@ func TestALeaseRenewedWithoutEtcdOutlivesARestart(t *testing.T) {
 	restarted.distrust(time.Time{})
 	owned := restarted.carried.over(owners(l.claims))
 	want.Equal(t, "before the daemon has seen the bridge", grants(owned, restarted.here), []policy.Learned{lease(vm1, 9)})
-	l.apply(editClaims("a", l.claims, owned, local{}, l.now))
-	l.settle(t, "a", local{})
+	l.apply(editClaims("a", l.claims, owned, daemonView{}, l.now))
+	l.settle(t, "a", daemonView{})
 	want.Equal(t, "while the VM has yet to start", owners(l.claims)[ip4].Until, lease(vm1, 9).Until)
 }

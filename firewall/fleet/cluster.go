@@ -62,14 +62,16 @@ func (c Cluster) config() (config etcd.Config, err error) {
 	if config.TLS, err = loadTLS(secure); err != nil {
 		return config, err
 	}
-	config.Username, config.Password = os.Getenv("ETCDCTL_USER"), os.Getenv("ETCDCTL_PASSWORD")
+	config.Username = os.Getenv("ETCDCTL_USER")
+	config.Password = os.Getenv("ETCDCTL_PASSWORD")
 	if config.Password == "" {
 		config.Username, config.Password, _ = strings.Cut(config.Username, ":")
 	}
 	if (config.Username == "") != (config.Password == "") {
 		return config, errors.New("a login needs both ETCDCTL_USER and ETCDCTL_PASSWORD, or ETCDCTL_USER as NAME:PASSWORD")
 	}
-	config.Logger, config.DialTimeout = zap.NewNop(), requestTimeout
+	config.Logger = zap.NewNop()
+	config.DialTimeout = requestTimeout
 	config.MaxUnaryRetries = 3 // Enough to renew a token. After that another member is the better try.
 	config.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(failFast), grpc.WithNoProxy()}
 	return config, nil
@@ -155,7 +157,8 @@ func (c Cluster) connect(ctx context.Context) (*conn, error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	answered, failed := make(chan *conn), make(chan error, len(c.URLs))
+	answered := make(chan *conn)
+	failed := make(chan error, len(c.URLs))
 	try := func(member string) {
 		opened, err := c.connectTo(ctx, config, member)
 		if err != nil {

@@ -42,7 +42,8 @@ func (a *Admin) Block(ctx context.Context, block policy.Block) error {
 	block.Shared = true
 	block.Until = block.Until.UTC()
 	return a.editBlocks(ctx, func(list blockList, _ []*Host) (blockEdit, error) {
-		edit, others := blockEdit{add: []policy.Block{block}}, 0
+		edit := blockEdit{add: []policy.Block{block}}
+		others := 0
 		for _, older := range list.Blocks {
 			switch {
 			case older.ID() == block.ID():
@@ -67,6 +68,9 @@ func (a *Admin) Unblock(ctx context.Context, request policy.BlockID) error {
 			for _, id := range host.Lost {
 				known[id] = true
 			}
+		}
+		for _, l := range list.Lifted { // A host's report may be older than that.
+			delete(known, l.BlockID)
 		}
 		for _, block := range list.Blocks {
 			known[block.ID()] = true

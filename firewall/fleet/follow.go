@@ -62,37 +62,56 @@ const (
 	longestRest = 15 * time.Second
 )
 
-// A follower is one loop. Only connecting and enforcing, which can take long, run beside it.
+// A follower is one loop on a host. Only connecting and enforcing, which can take long, run beside it.
+//
+// Each round takes news from etcd into the intent, hands the intent to the daemon, and writes back the host's claims
+// and its report. The host is always in one of three states with etcd:
+//
+//	dialing ──connected──▶ linked ──first beat──▶ live (it has an etcd lease, and may claim addresses)
+//	   ▲                      │                     │
+//	   └──── any failure ─────┴─────────────────────┘
+//
+// In every state it goes on enforcing the intent. Nothing that etcd lacks takes a rule, a block or an address away.
 type follower struct {
 	Member
 	daemon Daemon
-	self   identity
 	*intent
+	contact
+	handover
 
+	// policyFault is what is wrong with the manifest, or with its policy.
+	policyFault error
+	// reportedTrouble is what the daemon has last been told is wrong.
+	reportedTrouble string
+	// report is what the host says of itself.
+	report Report
+}
+
+// contact is how a host stands with etcd.
+type contact struct {
+	self identity
 	// link is nil while the host is out of touch. Absence says why, and absentSince since when.
 	link        *link
 	absence     error
 	absentSince time.Time
-	dialed      chan dialResult
-	retry       backoff.BackOff
-	// touched is when etcd last answered a beat, and nextBeat when one is due.
-	touched, nextBeat time.Time
-
-	// fault is what is wrong with the manifest, or with its policy. Told is what the daemon has heard.
-	fault error
-	told  string
-
-	// offered is the last policy that the daemon was given. It has yet to answer while busy is set.
-	offered  *policy.Policy
-	busy     bool
-	answered chan error
-	answer   error
-
-	report Report
-	// full is set from a write that etcd has no room for, until the next beat that succeeds.
-	full bool
 	// watched is link again, for the timer that notices when the loop stands still.
 	watched atomic.Pointer[link]
+	dialed  chan dialResult
+	retry   backoff.BackOff
+	// lastContact is when etcd last answered a beat, and nextBeat when one is due.
+	lastContact time.Time
+	nextBeat    time.Time
+	// etcdIsFull is set from a write that etcd has no room for, until the next beat that succeeds.
+	etcdIsFull bool
+}
+
+// handover is how a host stands with its daemon.
+type handover struct {
+	// offered is the last policy that the daemon was given.
+	offered        *policy.Policy
+	awaitingAnswer bool
+	answered       chan error
+	lastAnswer     error
 }
 
 type dialResult struct {
@@ -105,9 +124,16 @@ type dialResult struct {
 // on reload has everything read and offered anew.
 func (m Member) Follow(ctx context.Context, daemon Daemon, reload <-chan os.Signal) {
 	f := &follower{
-		Member: m, daemon: daemon, self: identity{m.ID, time.Now()}, intent: newIntent(daemon.FleetPolicy()),
-		offered: daemon.FleetPolicy(), absentSince: time.Now(), dialed: make(chan dialResult), answered: make(chan error, 1),
-		retry: &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: longestRetry},
+		Member:   m,
+		daemon:   daemon,
+		intent:   newIntent(daemon.FleetPolicy()),
+		handover: handover{offered: daemon.FleetPolicy(), answered: make(chan error, 1)},
+		contact: contact{
+			self:        identity{m.ID, time.Now()},
+			absentSince: time.Now(),
+			dialed:      make(chan dialResult),
+			retry:       &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: longestRetry},
+		},
 	}
 	go f.dial(ctx, 0)
 	stall := time.AfterFunc(longestRound, f.giveUpStalledLink)
@@ -115,16 +141,17 @@ func (m Member) Follow(ctx context.Context, daemon Daemon, reload <-chan os.Sign
 	for pause := shortestLook; ctx.Err() == nil; {
 		settled, err := f.round(ctx)
 		if !stall.Reset(longestRound) {
-			f.told = errStalled.Error()
+			f.reportedTrouble = errStalled.Error()
 		}
 		if errors.Is(err, rpctypes.ErrNoSpace) { // It can still be read, and the host's lease lives on.
-			f.full = true
+			f.etcdIsFull = true
 			f.nextBeat = time.Now().Add(beatInterval)
 			f.link.reported = ""
 		} else if err != nil {
-			f.lose(ctx, err)
+			f.dropLink(ctx, err)
 		}
-		if pause = min(pause+pause/4, longestLook); settled || f.busy { // The daemon's answer wakes the loop.
+		pause = min(pause+pause/4, longestLook)
+		if settled || f.awaitingAnswer { // The daemon's answer wakes the loop.
 			pause = longestLook
 		}
 		if f.wait(ctx, pause, reload) {
@@ -151,7 +178,8 @@ func (f *follower) wait(ctx context.Context, pause time.Duration, reload <-chan 
 	var changes <-chan []*mvccpb.Event
 	var broken <-chan error
 	if f.link != nil {
-		changes, broken = f.link.changes, f.link.broken
+		changes = f.link.changes
+		broken = f.link.broken
 	}
 	select {
 	case <-ctx.Done():
@@ -159,19 +187,32 @@ func (f *follower) wait(ctx context.Context, pause time.Duration, reload <-chan 
 		return false
 	case events := <-changes:
 		f.link.take(events)
-		f.stale = true
+		f.hasNews = true
 	case err := <-broken:
-		f.lose(ctx, err)
+		f.dropLink(ctx, err)
 	case result := <-f.dialed:
 		f.connected(ctx, result)
-	case f.answer = <-f.answered:
-		f.busy, f.told = false, "" // An offer makes the daemon forget what was wrong with its source.
+	case f.lastAnswer = <-f.answered:
+		// An offer makes the daemon forget what was wrong with its source.
+		f.awaitingAnswer = false
+		f.reportedTrouble = ""
 	case <-f.daemon.ClaimsChanged():
 	case <-reload:
-		f.offered, f.digest, f.told, f.stale, f.nextBeat = nil, "", "", true, time.Time{}
+		f.startAfresh()
 	}
 	return true
 }
+
+// startAfresh has the next round fetch the policy again, and offer it even if it is the same.
+func (f *follower) startAfresh() {
+	f.offered = nil
+	f.digest = ""
+	f.reportedTrouble = ""
+	f.hasNews = true
+	f.beatAtOnce()
+}
+
+func (c *contact) beatAtOnce() { c.nextBeat = time.Time{} }
 
 func (f *follower) dial(ctx context.Context, pause time.Duration) {
 	sleep(ctx, pause)
@@ -196,13 +237,14 @@ func (f *follower) connected(ctx context.Context, result dialResult) {
 		go f.dial(ctx, pause)
 		return
 	}
-	f.link, f.nextBeat = result.link, time.Time{}
+	f.link = result.link
+	f.beatAtOnce()
 	f.watched.Store(f.link)
-	f.distrust(f.touched)
+	f.distrust(f.lastContact)
 }
 
-// lose leaves the lease to run out, so that a host which only changes members is never gone.
-func (f *follower) lose(ctx context.Context, err error) {
+// dropLink leaves the lease to run out, so that a host which only changes members is never gone.
+func (f *follower) dropLink(ctx context.Context, err error) {
 	if ctx.Err() != nil {
 		return
 	}
@@ -210,14 +252,15 @@ func (f *follower) lose(ctx context.Context, err error) {
 	if f.absence == nil {
 		f.absentSince = time.Now()
 	}
-	f.link, f.absence = nil, err
+	f.link = nil
+	f.absence = err
 	go f.dial(ctx, f.retry.NextBackOff())
 }
 
 // round works from the whole state, as the daemon's loop does. An error is the link's.
 func (f *follower) round(ctx context.Context) (settled bool, err error) {
 	beatIsDue := !time.Now().Before(f.nextBeat)
-	if f.link != nil && (f.stale || beatIsDue) {
+	if f.link != nil && (f.hasNews || beatIsDue) {
 		err = f.readPolicy(ctx, beatIsDue)
 	}
 	f.tellDaemon(beatIsDue)
@@ -226,29 +269,36 @@ func (f *follower) round(ctx context.Context) (settled bool, err error) {
 	if f.offer(ctx) {
 		settled = false
 	}
-	if f.link == nil || err != nil || f.full && !beatIsDue {
+	if f.link == nil || err != nil || f.etcdIsFull && !beatIsDue {
 		return settled, err
 	}
 	if err := f.link.writeClaims(ctx, edits); err != nil {
 		return settled, err
 	}
 	if !beatIsDue {
-		return settled, f.link.tell(ctx, encode(f.report))
+		return settled, f.link.writeReport(ctx, encode(f.report))
 	}
 	return settled, f.beat(ctx)
 }
 
 func (f *follower) beat(ctx context.Context) error {
-	start, couldClaim := time.Now(), f.link.mayClaim()
+	start := time.Now()
+	couldClaim := f.link.mayClaim()
 	if err := f.link.beat(ctx, encode(f.report)); err != nil {
 		return err
 	}
-	f.touched, f.nextBeat = start, start.Add(beatInterval/2+rand.N(beatInterval/2))
+	f.lastContact = start
+	f.nextBeat = start.Add(beatInterval/2 + rand.N(beatInterval/2))
 	if f.absence != nil || couldClaim != f.link.mayClaim() {
-		f.absence, f.nextBeat, f.unclaimed = nil, time.Time{}, true // The next round has news for the daemon, or may claim.
+		// The next round has news for the daemon, or may claim.
+		f.absence = nil
+		f.claimsAreDue = true
+		f.beatAtOnce()
 	}
-	if f.full {
-		f.full, f.stale = false, true // Its claims may not have gone in.
+	if f.etcdIsFull {
+		// Its claims may not have gone in.
+		f.etcdIsFull = false
+		f.hasNews = true
 	}
 	f.retry.Reset()
 	return nil
@@ -260,26 +310,30 @@ func (f *follower) readPolicy(ctx context.Context, again bool) error {
 	m := f.link.manifest
 	switch {
 	case m == nil:
-		f.fault = f.link.manifestErr
+		f.policyFault = f.link.manifestErr
 		return nil
 	case m.Serial < f.serial():
-		f.fault = errors.New(`etcd has an older policy than this host, as after a restore from a backup; "fwctl fleet push" goes on from here`)
+		f.policyFault = errors.New(`etcd has an older policy than this host, as after a restore from a backup; "fwctl fleet push" goes on from here`)
 		return nil
-	case m.Serial == f.unreadable && (!again || time.Since(f.tried) < 6*beatInterval):
+	case m.Serial == f.unreadable && (!again || time.Since(f.unreadableTried) < 6*beatInterval):
 		return nil
 	}
-	version, p := m.versionFor(f.ID), f.base
+	version := m.versionFor(f.ID)
+	p := f.base
 	if version.Digest != f.digest {
 		packed, err := f.link.fetch(ctx, version)
 		if err != nil {
 			return err
 		}
-		if p, f.fault = f.unpack(version, packed); f.fault != nil {
-			f.unreadable, f.tried = m.Serial, time.Now()
+		p, f.policyFault = f.unpack(version, packed)
+		if f.policyFault != nil {
+			f.unreadable = m.Serial
+			f.unreadableTried = time.Now()
 			return nil //nolint:nilerr // The link is not at fault.
 		}
 	}
-	f.fault, f.unreadable = nil, 0
+	f.policyFault = nil
+	f.unreadable = 0
 	f.adopt(p, version.Digest, m.Serial)
 	return nil
 }
@@ -290,12 +344,12 @@ func (f *follower) trouble() error {
 	case f.absence != nil && time.Since(f.absentSince) > quietTime:
 		return fmt.Errorf("out of touch with etcd: %w", f.absence)
 	case f.link == nil:
-		return f.fault
+		return f.policyFault
 	case f.link.displaced:
 		return errTwin
-	case f.fault != nil:
-		return f.fault
-	case f.full:
+	case f.policyFault != nil:
+		return f.policyFault
+	case f.etcdIsFull:
 		return errFull
 	}
 	return f.link.blocks.err()
@@ -304,11 +358,11 @@ func (f *follower) trouble() error {
 // tellDaemon reports each trouble once. Without one, it confirms the policy at each beat.
 func (f *follower) tellDaemon(beatIsDue bool) {
 	switch err := f.trouble(); {
-	case err != nil && err.Error() != f.told:
-		f.told = err.Error()
+	case err != nil && err.Error() != f.reportedTrouble:
+		f.reportedTrouble = err.Error()
 		f.daemon.Report(err)
-	case err == nil && f.link != nil && !f.busy && f.isOffered() && (beatIsDue || f.told != ""):
-		f.told = ""
+	case err == nil && f.link != nil && !f.awaitingAnswer && f.isOffered() && (beatIsDue || f.reportedTrouble != ""):
+		f.reportedTrouble = ""
 		f.daemon.Report(nil)
 	}
 }

@@ -41,7 +41,7 @@ type fakeDaemon struct {
 	picky   bool
 	inForce *policy.Policy
 	trouble error
-	here    local
+	here    daemonView
 	// ports, if set, are what its status lists.
 	ports   []report.PortStatus
 	changed chan struct{}
@@ -80,7 +80,7 @@ func (d *fakeDaemon) Status() *report.Status {
 func (d *fakeDaemon) FleetPolicy() *policy.Policy {
 	return locked(d, func() *policy.Policy { return d.inForce })
 }
-func (d *fakeDaemon) local() local                   { return locked(d, func() local { return d.here }) }
+func (d *fakeDaemon) local() daemonView              { return locked(d, func() daemonView { return d.here }) }
 func (d *fakeDaemon) Claims() []policy.Learned       { return d.local().claims }
 func (d *fakeDaemon) ClaimsChanged() <-chan struct{} { return d.changed }
 
@@ -88,7 +88,7 @@ func (d *fakeDaemon) PluggedMACs() []policy.MAC {
 	return slices.AppendSeq([]policy.MAC{}, maps.Keys(d.local().plugged))
 }
 
-func (d *fakeDaemon) set(here local) {
+func (d *fakeDaemon) set(here daemonView) {
 	_ = locked(d, func() error { d.here = here; return nil })
 	d.changed <- struct{}{}
 }
@@ -240,7 +240,7 @@ func TestAReaderSeesLearnedAddressesOnTheirPorts(t *testing.T) {
 	d := s.join("hv1", &fakeDaemon{})
 	want.NoError(t, s.push(p))
 	address := netip.MustParseAddr("10.0.0.77")
-	d.set(local{claims: []policy.Learned{{MAC: p.Ports[0].MAC, Address: address, By: "dhcp"}}, plugged: map[policy.MAC]bool{p.Ports[0].MAC: true}})
+	d.set(daemonView{claims: []policy.Learned{{MAC: p.Ports[0].MAC, Address: address, By: "dhcp"}}, plugged: map[policy.MAC]bool{p.Ports[0].MAC: true}})
 	s.awaitShared(d, 1, 0)
 	want.Equal(t, "the port's addresses", want.Got(s.Read(t.Context()))(t).Ports[0].LearnedIPs, []netip.Addr{address})
 }

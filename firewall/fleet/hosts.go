@@ -81,7 +81,8 @@ func (h *Host) take(name string, record *mvccpb.KeyValue) {
 	case reportRecord:
 		h.reported = json.Unmarshal(record.Value, &h.Report) == nil
 	case aliveRecord:
-		h.Live, h.lease = record.Lease != 0, etcd.LeaseID(record.Lease)
+		h.Live = record.Lease != 0
+		h.lease = etcd.LeaseID(record.Lease)
 	case seenRecord:
 		h.LastContact, _ = time.Parse(time.RFC3339, string(record.Value)) // A damaged time is none.
 	case twinRecord:

@@ -24,30 +24,31 @@ type intent struct {
 	base   *policy.Policy
 	digest string
 	// unreadable is the serial of a manifest whose policy could not be read when it was last tried.
-	unreadable uint64
-	tried      time.Time
+	unreadable      uint64
+	unreadableTried time.Time
 
-	blocks  heldBlocks
-	owned   map[netip.Addr]claim
-	granted []policy.Learned
-	here    local
-	waiting []string
+	blocks           heldBlocks
+	owned            map[netip.Addr]claim
+	granted          []policy.Learned
+	here             daemonView
+	refusedAddresses []string
 	// carried is nil once the time to carry has ended.
 	carried          *carried
 	carryUntil       time.Time
 	clusterWasBehind bool
 
-	// stale is set when etcd or the daemon has news, and unclaimed until the host's claims follow it.
-	stale, unclaimed bool
-	reviewed         time.Time
+	// hasNews is set when etcd or the daemon has some, and claimsAreDue until the host's claims follow it.
+	hasNews, claimsAreDue bool
+	reviewed              time.Time
 }
 
 func newIntent(last *policy.Policy) *intent {
-	in := &intent{base: last, owned: map[netip.Addr]claim{}, here: local{plugged: map[policy.MAC]bool{}}}
+	in := &intent{base: last, owned: map[netip.Addr]claim{}, here: daemonView{plugged: map[policy.MAC]bool{}}}
 	if last == nil {
 		return in
 	}
-	in.blocks.serial, in.granted = last.BlocksSerial, last.Learned
+	in.blocks.serial = last.BlocksSerial
+	in.granted = last.Learned
 	in.blocks.blocks = slices.DeleteFunc(slices.Clone(last.Blocks), func(b policy.Block) bool { return !b.Shared })
 	for _, learned := range last.Learned {
 		in.owned[learned.Address] = claim{MAC: learned.MAC, By: learned.By, Until: learned.Until}
@@ -69,31 +70,37 @@ func (in *intent) adopt(p *policy.Policy, digest string, serial uint64) {
 	if p != in.base || serial != p.Serial {
 		numbered := *p
 		numbered.Serial = serial
-		in.base, in.digest = &numbered, digest
+		in.base = &numbered
+		in.digest = digest
 	}
 }
 
 // distrust is for a new link: the cluster may not be the one that the host knew.
 func (in *intent) distrust(lastInTouch time.Time) {
-	in.carried, in.carryUntil, in.stale = carry(in.owned, lastInTouch), time.Now().Add(carryTime), true
+	in.carried = carry(in.owned, lastInTouch)
+	in.carryUntil = time.Now().Add(carryTime)
+	in.hasNews = true
 }
 
 // settleAddresses works out the addresses and the blocks anew if there is cause, and returns what the host
 // has to write. While the daemon is between two states, a missing claim does not mean a released address.
 func (f *follower) settleAddresses(daemonIsSettled bool) (edits claimEdits) {
 	now := time.Now()
-	if f.stale || now.Sub(f.reviewed) > reviewInterval {
-		f.stale, f.unclaimed, f.reviewed = false, true, now
+	if f.hasNews || now.Sub(f.reviewed) > reviewInterval {
+		f.hasNews = false
+		f.claimsAreDue = true
+		f.reviewed = now
 		if f.link != nil {
 			f.readAddresses(now)
 		}
 		f.granted = grants(f.owned, f.here)
 	}
-	if !f.unclaimed || !daemonIsSettled || f.link == nil || !f.link.mayClaim() || !f.isOffered() {
+	if !f.claimsAreDue || !daemonIsSettled || f.link == nil || !f.link.mayClaim() || !f.isOffered() {
 		return edits
 	}
 	edits = editClaims(f.ID, f.link.claims, f.owned, f.here, now)
-	f.unclaimed, f.waiting = false, edits.waiting
+	f.claimsAreDue = false
+	f.refusedAddresses = edits.waiting
 	if len(edits.withdraw) > 0 { // The host lets go of an address before another can have it.
 		for _, at := range edits.withdraw {
 			delete(f.link.claims, at)
@@ -107,7 +114,7 @@ func (f *follower) settleAddresses(daemonIsSettled bool) (edits claimEdits) {
 func (f *follower) readAddresses(now time.Time) {
 	clusterIsBehind := f.link.manifest == nil || f.link.manifest.Serial < f.serial()
 	if clusterIsBehind && !f.clusterWasBehind { // The keys can also be deleted under a link.
-		f.carried = carry(f.owned, f.touched)
+		f.carried = carry(f.owned, f.lastContact)
 	}
 	if clusterIsBehind || f.clusterWasBehind {
 		f.carryUntil = now.Add(carryTime)
@@ -135,7 +142,9 @@ func (f *follower) readAddresses(now time.Time) {
 // withShared returns p with the addresses and the blocks of the intent.
 func (in *intent) withShared(p *policy.Policy) *policy.Policy {
 	whole := *p
-	whole.Learned, whole.Blocks, whole.BlocksSerial = in.granted, in.blocks.blocks, in.blocks.serial
+	whole.Learned = in.granted
+	whole.Blocks = in.blocks.blocks
+	whole.BlocksSerial = in.blocks.serial
 	return &whole
 }
 
@@ -145,11 +154,12 @@ func (f *follower) isOffered() bool {
 
 // offer hands the intent to the daemon, if it is new and the daemon is free. So a burst becomes one change.
 func (f *follower) offer(ctx context.Context) (started bool) {
-	if f.busy || f.isOffered() {
+	if f.awaitingAnswer || f.isOffered() {
 		return false
 	}
 	next := f.withShared(f.base)
-	f.offered, f.busy = next, true
+	f.offered = next
+	f.awaitingAnswer = true
 	go func() { f.answered <- enforce(ctx, f.daemon, next) }()
 	return true
 }

@@ -28,7 +28,8 @@ func (p *push) checkHosts(current, next *policy.Policy) error {
 // leftOut names the ports that live hosts filter or close, and that next would not find. A host calls a port by
 // its name in the current policy, or else by its MAC or its interface.
 func leftOut(hosts []*Host, current, next *policy.Policy) (left []string) {
-	named, definitions := map[string]bool{}, map[string]*policy.Port{}
+	named := map[string]bool{}
+	definitions := map[string]*policy.Port{}
 	for i := range next.Ports {
 		for _, mark := range append(marksOf(&next.Ports[i]), "name "+next.Ports[i].Name, "interface "+next.Ports[i].Interface) {
 			named[mark] = true

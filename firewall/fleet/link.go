@@ -37,7 +37,7 @@ type link struct {
 	// written is the revision of the host's last claims, which the mirror has yet to reach.
 	written int64
 
-	lease etcd.LeaseID
+	etcdLease etcd.LeaseID
 	// displaced is set while a younger daemon with the same ID is alive. This one then writes nothing in its name.
 	displaced bool
 	reported  string
@@ -67,7 +67,8 @@ func (c Cluster) link(ctx context.Context, self identity) (*link, error) {
 
 // watch uses etcd's stream itself, because the client's Watch resumes one that broke, and says nothing.
 func (l *link) watch(from int64) error {
-	ctx, prefix := etcd.WithRequireLeader(l.Ctx()), l.keys.shared()
+	ctx := etcd.WithRequireLeader(l.Ctx())
+	prefix := l.keys.shared()
 	stream, err := etcdserverpb.NewWatchClient(l.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	if err != nil {
 		return err
@@ -123,8 +124,8 @@ func (l *link) beat(ctx context.Context, report string) error {
 	}
 	var holderStarted int64
 	if len(reply.Kvs) == 1 {
-		if l.lease != 0 && etcd.LeaseID(reply.Kvs[0].Lease) == l.lease {
-			return l.tell(ctx, report)
+		if l.etcdLease != 0 && etcd.LeaseID(reply.Kvs[0].Lease) == l.etcdLease {
+			return l.writeReport(ctx, report)
 		}
 		if reply.Kvs[0].Lease != 0 {
 			holderStarted, _ = strconv.ParseInt(string(reply.Kvs[0].Value), 10, 64) // A damaged record is taken over.
@@ -134,20 +135,21 @@ func (l *link) beat(ctx context.Context, report string) error {
 	if displaced && l.displaced {
 		return nil
 	}
-	if l.lease != 0 {
-		_, _ = l.Revoke(ctx, l.lease) // It may have run out.
+	if l.etcdLease != 0 {
+		_, _ = l.Revoke(ctx, l.etcdLease) // It may have run out.
 	}
-	if l.lease, err = l.grantLease(ctx); err != nil {
+	if l.etcdLease, err = l.grantLease(ctx); err != nil {
 		return err
 	}
 	l.displaced = displaced
 	if displaced {
-		_, err = l.Put(ctx, l.key(twinRecord), "", etcd.WithLease(l.lease))
+		_, err = l.Put(ctx, l.key(twinRecord), "", etcd.WithLease(l.etcdLease))
 		return err
 	}
-	l.reported, l.seen = report, time.Now()
+	l.reported = report
+	l.seen = time.Now()
 	_, err = l.Txn(ctx).Then(
-		etcd.OpPut(l.key(aliveRecord), fmt.Sprint(l.self.started.UnixNano()), etcd.WithLease(l.lease)),
+		etcd.OpPut(l.key(aliveRecord), fmt.Sprint(l.self.started.UnixNano()), etcd.WithLease(l.etcdLease)),
 		etcd.OpPut(l.key(reportRecord), report), l.putSeen(),
 	).Commit()
 	return err
@@ -157,12 +159,13 @@ func (l *link) putSeen() etcd.Op {
 	return etcd.OpPut(l.key(seenRecord), time.Now().UTC().Format(time.RFC3339))
 }
 
-// tell writes the report if it is new. At intervals it also mends one that someone has damaged.
-func (l *link) tell(ctx context.Context, report string) error {
-	if l.lease == 0 || l.displaced || report == l.reported && time.Since(l.seen) < seenInterval {
+// writeReport writes the report if it is new. At intervals it also mends one that someone has damaged.
+func (l *link) writeReport(ctx context.Context, report string) error {
+	if l.etcdLease == 0 || l.displaced || report == l.reported && time.Since(l.seen) < seenInterval {
 		return nil
 	}
-	l.reported, l.seen = report, time.Now()
+	l.reported = report
+	l.seen = time.Now()
 	key := l.key(reportRecord)
 	_, err := l.Txn(ctx).If(etcd.Compare(etcd.Value(key), "=", report)).
 		Then(l.putSeen()).Else(l.putSeen(), etcd.OpPut(key, report)).Commit()
@@ -170,7 +173,7 @@ func (l *link) tell(ctx context.Context, report string) error {
 }
 
 // mayClaim reports whether the mirror shows all of the host's own writes.
-func (l *link) mayClaim() bool { return l.lease != 0 && !l.displaced && l.revision >= l.written }
+func (l *link) mayClaim() bool { return l.etcdLease != 0 && !l.displaced && l.revision >= l.written }
 
 func (l *link) writeClaims(ctx context.Context, edits claimEdits) error {
 	var ops []etcd.Op
@@ -199,9 +202,9 @@ func (l *link) writeClaims(ctx context.Context, edits claimEdits) error {
 func (l *link) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if l.lease != 0 {
+	if l.etcdLease != 0 {
 		_, _ = l.Do(ctx, l.putSeen())
-		_, _ = l.Revoke(ctx, l.lease)
+		_, _ = l.Revoke(ctx, l.etcdLease)
 	}
 	l.close()
 }

@@ -12,15 +12,18 @@ import (
 // lookAtDaemon takes note of the daemon's claims, and brings the host's report up to date. Settled says
 // that the daemon was at rest, so that all which was read belongs together.
 func (f *follower) lookAtDaemon() (settled bool) {
-	inForce, macs := f.daemon.FleetPolicy(), f.daemon.PluggedMACs()
-	here, status := local{claims: f.daemon.Claims(), plugged: map[policy.MAC]bool{}}, f.daemon.Status()
+	inForce := f.daemon.FleetPolicy()
+	macs := f.daemon.PluggedMACs()
+	here := daemonView{claims: f.daemon.Claims(), plugged: map[policy.MAC]bool{}}
+	status := f.daemon.Status()
 	nothingMoved := macs != nil && slices.Equal(macs, f.daemon.PluggedMACs())
-	settled = !f.busy && status.Daemon.Settled && nothingMoved
+	settled = !f.awaitingAnswer && status.Daemon.Settled && nothingMoved
 	for _, mac := range macs {
 		here.plugged[mac] = true
 	}
 	if nothingMoved && (!slices.Equal(here.claims, f.here.claims) || !maps.Equal(here.plugged, f.here.plugged)) {
-		f.here, f.stale = f.here.followedBy(here), true
+		f.here = f.here.followedBy(here)
+		f.hasNews = true
 	}
 
 	next := Report{
@@ -49,7 +52,7 @@ func (f *follower) lookAtDaemon() (settled bool) {
 }
 
 func (f *follower) warnings() []string {
-	warnings := slices.Clone(f.waiting)
+	warnings := slices.Clone(f.refusedAddresses)
 	for _, id := range f.blocks.lost {
 		warnings = append(warnings, "it keeps the block of "+policy.FormatPrefix(id.Prefix)+", which etcd has lost; block it again, or unblock it")
 	}
@@ -59,12 +62,12 @@ func (f *follower) warnings() []string {
 // refusal returns the serial of a manifest whose policy will not come into force by waiting, and why.
 func (f *follower) refusal(inForce *policy.Policy, settled bool) (serial uint64, why string) {
 	// Any other failure may be a switch that is away. It counts once the daemon has come to rest without the policy.
-	refused := errors.As(f.answer, new(*plan.PolicyError)) || f.answer != nil && settled
+	refused := errors.As(f.lastAnswer, new(*plan.PolicyError)) || f.lastAnswer != nil && settled
 	switch {
-	case f.unreadable != 0 && f.fault != nil:
-		return f.unreadable, f.fault.Error()
-	case refused && !f.busy && f.offered != nil && (inForce == nil || inForce.Serial != f.offered.Serial):
-		return f.offered.Serial, abridge([]string{f.answer.Error()})[0]
+	case f.unreadable != 0 && f.policyFault != nil:
+		return f.unreadable, f.policyFault.Error()
+	case refused && !f.awaitingAnswer && f.offered != nil && (inForce == nil || inForce.Serial != f.offered.Serial):
+		return f.offered.Serial, abridge([]string{f.lastAnswer.Error()})[0]
 	}
 	return 0, ""
 }

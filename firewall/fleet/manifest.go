@@ -73,7 +73,8 @@ func (m manifest) with(v Version) manifest {
 	if m.Current.Digest != "" && m.Current.Digest != v.Digest {
 		m.Earlier = append([]Version{m.Current}, m.Earlier[:min(len(m.Earlier), keptVersions-1)]...)
 	}
-	m.Current, m.Canary = v, nil
+	m.Current = v
+	m.Canary = nil
 	return m
 }
 
@@ -83,7 +84,8 @@ func (m manifest) rolledBack() (before manifest, exists bool) {
 	case m.Canary != nil:
 		m.Canary = nil
 	case len(m.Earlier) > 0:
-		m.Current, m.Earlier = m.Earlier[0], m.Earlier[1:]
+		m.Current = m.Earlier[0]
+		m.Earlier = m.Earlier[1:]
 	default:
 		return m, false
 	}

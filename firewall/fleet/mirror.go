@@ -47,7 +47,8 @@ func (m *mirror) put(record *mvccpb.KeyValue) {
 func (m *mirror) delete(key string) {
 	switch at, isClaim := m.claimAt(key); {
 	case key == m.layout.manifest():
-		m.manifest, m.manifestErr = nil, errNoPolicy
+		m.manifest = nil
+		m.manifestErr = errNoPolicy
 	case strings.HasPrefix(key, m.layout.blocks()):
 		m.blocks.delete(m.layout, key)
 	case isClaim:

@@ -13,6 +13,14 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
 
+// A push uploads the policy in chunks, which mean nothing yet, and then swaps the manifest, which is one key. So hosts
+// see the old policy or the new one, whenever the pusher dies. With canaries there are two swaps:
+//
+// 	current ──swap──▶ on trial at the canaries ──they stay healthy: swap──▶ current everywhere
+// 	                            └──they fail, or Ctrl-C: swap──▶ as before
+//
+// Each swap raises the serial, and a host never goes to a lower one.
+
 // Rollout says how a policy is to reach the hosts.
 type Rollout struct {
 	// Wait asks for every live host's word that it enforces the policy.
@@ -185,13 +193,15 @@ func (p *push) read(ctx context.Context) (err error) {
 
 // commit gives next a serial above all that hosts have seen, whatever this machine's clock says.
 func (p *push) commit(ctx context.Context, next manifest) error {
-	now, highest := time.Now(), p.manifest.Serial
+	now := time.Now()
+	highest := p.manifest.Serial
 	for _, host := range p.hosts {
 		if isPlausible(host.Serial, now) {
 			highest = max(highest, host.Serial)
 		}
 	}
-	next.Format, next.Serial = format, nextSerial(highest, now)
+	next.Format = format
+	next.Serial = nextSerial(highest, now)
 	revision, err := p.swap(ctx, p.keys.manifest(), encode(next), nil, unchanged(p.keys.manifest(), p.revision), p.holdsLock())
 	if err != nil {
 		return err
@@ -199,7 +209,8 @@ func (p *push) commit(ctx context.Context, next manifest) error {
 	if revision == 0 {
 		return errOtherPush
 	}
-	p.manifest, p.revision = next, revision
+	p.manifest = next
+	p.revision = revision
 	return nil
 }
 

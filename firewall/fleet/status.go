@@ -71,7 +71,9 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 		}
 	}
 	if m := shared.manifest; m != nil {
-		s.Serial, s.Policy, s.Canary = m.Serial, &m.Current, m.Canary
+		s.Serial = m.Serial
+		s.Policy = &m.Current
+		s.Canary = m.Canary
 		switch p, err := a.download(ctx, m.Current); {
 		case errors.Is(err, errDamaged):
 			s.Problems = append(s.Problems, err.Error())
@@ -156,7 +158,8 @@ func (s *Status) judge(damaged map[string]string) {
 
 // placePorts only warns: a VM that is shut down is nowhere, and one that migrates is in two places.
 func (s *Status) placePorts(p *policy.Policy) {
-	live, gone := map[string][]string{}, map[string][]string{}
+	live := map[string][]string{}
+	gone := map[string][]string{}
 	for _, host := range s.Hosts {
 		for name := range host.Ports {
 			if host.Live {
@@ -213,8 +216,10 @@ func (a *Admin) Read(ctx context.Context) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.Serial, p.Learned = shared.manifest.Serial, grants(owners(shared.claims), local{})
-	p.Blocks, p.BlocksSerial = blocks.Blocks, blocks.Serial
+	p.Serial = shared.manifest.Serial
+	p.Learned = grants(owners(shared.claims), daemonView{})
+	p.Blocks = blocks.Blocks
+	p.BlocksSerial = blocks.Serial
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}

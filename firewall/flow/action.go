@@ -194,7 +194,9 @@ func (b Bits) Lowest() Bits { return Bits{b.Register, b.Offset, 1} }
 
 // ShiftRight halves the number that the bits hold.
 func (b Bits) ShiftRight() Actions {
-	low, high, top := Bits{b.Register, b.Offset, b.Width - 1}, Bits{b.Register, b.Offset + 1, b.Width - 1}, Bits{b.Register, b.Offset + b.Width - 1, 1}
+	low := Bits{b.Register, b.Offset, b.Width - 1}
+	high := Bits{b.Register, b.Offset + 1, b.Width - 1}
+	top := Bits{b.Register, b.Offset + b.Width - 1, 1}
 	return Do(low.CopyFrom(high), top.Set(0))
 }
 
@@ -208,12 +210,14 @@ func CopySCTPPorts(source, destination Bits) Actions {
 	return Do(marshal(ovs.Move("OXM_OF_SCTP_SRC[]", source.subfield())), marshal(ovs.Move("OXM_OF_SCTP_DST[]", destination.subfield())))
 }
 
-// LearnSCTPAnswers has the switch add a lease for the packets that answer this one, in the same zone. The
-// template has the lease's table, priority, cookie and time, and one load for its actions.
-func LearnSCTPAnswers(template Lease, limit int, zone Bits, ethertype uint16) Actions {
-	source, destination := "NXM_OF_IP_SRC[]", "NXM_OF_IP_DST[]"
+// LearnSCTPAnswers has the switch add a timed flow for the packets that answer this one, in the same zone. The
+// template has the timed flow's table, priority, cookie and time, and one load for its actions.
+func LearnSCTPAnswers(template Timed, limit int, zone Bits, ethertype uint16) Actions {
+	source := "NXM_OF_IP_SRC[]"
+	destination := "NXM_OF_IP_DST[]"
 	if ethertype == IPv6 {
-		source, destination = "NXM_NX_IPV6_SRC[]", "NXM_NX_IPV6_DST[]"
+		source = "NXM_NX_IPV6_SRC[]"
+		destination = "NXM_NX_IPV6_DST[]"
 	}
 	mirrored := func(a, b string) string { return a + "=" + b + "," + b + "=" + a }
 	return Actions(fmt.Sprintf("learn(table=%d,hard_timeout=%d,priority=%d,cookie=%#x,limit=%d,%s,eth_type=%#x,nw_proto=132,%s,%s,%s)",

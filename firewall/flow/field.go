@@ -103,7 +103,8 @@ func (m Match) library() (ovs.Protocol, []ovs.Match) {
 	protocol, abbreviated := m.shorthand()
 	matches := make([]ovs.Match, 0, 8)
 	for rest := m; rest != ""; {
-		f, size := field(rest[0]), fields[rest[0]].size
+		f := field(rest[0])
+		size := fields[rest[0]].size
 		if _, covered := abbreviated.seek(f); !covered {
 			matches = append(matches, m.libraryField(f, string(rest[1:1+size]), string(rest[1+size:1+2*size])))
 		}
@@ -125,7 +126,8 @@ func (m Match) shorthand() (ovs.Protocol, Match) {
 
 func (m Match) libraryField(f field, value, mask string) ovs.Match {
 	exact := mask == string(fullMask[:len(mask)])
-	number, numberMask := toNumber(value), toNumber(mask)
+	number := toNumber(value)
+	numberMask := toNumber(mask)
 	ethertype, _ := m.number(ethType)
 	switch {
 	case f == inPort && portNames[uint16(number)] != "":

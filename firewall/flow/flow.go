@@ -40,21 +40,21 @@ type Bundle struct {
 	Add    []Flow
 	Delete []Key
 	// Purge deletes the flows of a table that have a cookie, and a match at least as narrow as the one
-	// given. It ends leases, and repeats some deletions: a match written in OpenFlow 1.0, such as
+	// given. It ends timed flows, and repeats some deletions: a match written in OpenFlow 1.0, such as
 	// vlan_tci=0, can have no exact spelling in 1.4, and then a strict deletion misses it.
 	Purge []Flow
-	// Leases go in first, as they only allow.
-	Leases []Lease
+	// Timed flows go in first, as they only allow.
+	Timed []Timed
 }
 
-// A Lease is a flow that the switch deletes by itself. No [Set] holds it, and no change counts it.
-type Lease struct {
+// A Timed flow is one that the switch deletes by itself. No [Set] holds it, and no change counts it.
+type Timed struct {
 	Flow
 	Seconds uint16
 }
 
 // IsEmpty reports whether there is nothing to send.
-func (b Bundle) IsEmpty() bool { return b.Len()+len(b.Purge)+len(b.Leases) == 0 }
+func (b Bundle) IsEmpty() bool { return b.Len()+len(b.Purge)+len(b.Timed) == 0 }
 
 // Len is the number of flows that the bundle changes.
 func (b Bundle) Len() int { return len(b.Add) + len(b.Delete) }
@@ -136,7 +136,7 @@ func (b Bundle) MarshalText() ([]byte, error) {
 // Write writes the bundle as input for "ovs-ofctl --bundle add-flows".
 func (b Bundle) Write(to io.Writer) error {
 	out := bufio.NewWriter(to)
-	for _, lease := range b.Leases {
+	for _, lease := range b.Timed {
 		line, err := lease.text()
 		if err != nil {
 			return err

@@ -32,11 +32,13 @@ func (m Match) mac(f field) (mac [6]byte, ok bool) {
 // MatchedFrom returns the IP source that m asks for. Where it asks for IP but no source, that is
 // every address of the family.
 func (m Match) MatchedFrom() (prefix netip.Prefix, ok bool) {
-	source, everyone := ipv4Source, netip.IPv4Unspecified()
+	source := ipv4Source
+	everyone := netip.IPv4Unspecified()
 	switch ethertype, _ := m.number(ethType); uint16(ethertype) {
 	case IPv4:
 	case IPv6:
-		source, everyone = ipv6Source, netip.IPv6Unspecified()
+		source = ipv6Source
+		everyone = netip.IPv6Unspecified()
 	default:
 		return prefix, false
 	}

@@ -81,7 +81,8 @@ func (m Match) get(f field) (value, mask string, found bool) {
 	if !found {
 		return "", "", false
 	}
-	rest, size := string(m[offset+1:]), fields[f].size
+	rest := string(m[offset+1:])
+	size := fields[f].size
 	return rest[:size], rest[size : 2*size], true
 }
 
@@ -299,7 +300,8 @@ func (m Match) ICMP(ethertype uint16, messageType uint8) Match {
 	if ethertype == IPv6 {
 		protocol = 58
 	}
-	if m = m.Protocol(ethertype, protocol); messageType == 0 {
+	m = m.Protocol(ethertype, protocol)
+	if messageType == 0 {
 		m = m.unfragmented()
 	}
 	return m.withNumber(icmpType, uint64(messageType), 0xff)

@@ -23,7 +23,8 @@ func (w *Wire) Outline() Flow {
 	f := Flow{Key: Key{Table: w.Table, Priority: w.Priority}}
 	for _, term := range w.Match {
 		known, wanted := outlinedFields[term.ID]
-		size, mask := fields[known].size, fullMask
+		size := fields[known].size
+		mask := fullMask
 		if len(term.Mask) >= size {
 			mask = term.Mask
 		}
@@ -76,7 +77,8 @@ func outlineAction(kind uint16, action []byte) Actions {
 	case subtype == resubmit && wire.Uint16(action[10:]) == samePort:
 		return Actions(fmt.Sprintf("resubmit(,%d)", action[12]))
 	case subtype == load && len(action) >= 24 && register < 16:
-		offset, last := wire.Uint16(action[10:])>>6, wire.Uint16(action[10:])&0x3f
+		offset := wire.Uint16(action[10:]) >> 6
+		last := wire.Uint16(action[10:]) & 0x3f
 		return Actions(fmt.Sprintf("load:%#x->NXM_NX_REG%d[%d..%d]", wire.Uint64(action[16:]), register, offset, offset+last))
 	}
 	return ""

@@ -11,7 +11,8 @@ import (
 func (m Match) terms() iter.Seq2[field, [2]string] {
 	return func(yield func(field, [2]string) bool) {
 		for rest := string(m); rest != ""; {
-			f, size := field(rest[0]), fields[rest[0]].size
+			f := field(rest[0])
+			size := fields[rest[0]].size
 			if !yield(f, [2]string{rest[1 : 1+size], rest[1+size : 1+2*size]}) {
 				return
 			}

@@ -30,7 +30,8 @@ func ParseDump(dump string) ([]Flow, error) { return ReadDump(strings.NewReader(
 // ReadDump reads the output of "ovs-ofctl dump-flows". A match with fields that this package
 // does not know is kept as text, so that anyone's flow can be deleted.
 func ReadDump(dump io.Reader) ([]Flow, error) {
-	flows, lines := []Flow{}, bufio.NewScanner(dump)
+	flows := []Flow{}
+	lines := bufio.NewScanner(dump)
 	lines.Buffer(nil, math.MaxInt)
 	var last Actions // Most flows have their neighbour's, and no flow should keep its whole line in memory.
 	for lines.Scan() {
@@ -54,7 +55,8 @@ func ReadDump(dump io.Reader) ([]Flow, error) {
 func parseFlow(head string) (Flow, error) {
 	f := Flow{Key: Key{Priority: defaultPriority}}
 	var buffer [16]string
-	terms, known := buffer[:0], true
+	terms := buffer[:0]
+	known := true
 	for term := range strings.FieldsFuncSeq(head, func(r rune) bool { return r == ',' || r == ' ' }) {
 		name, text, _ := strings.Cut(term, "=")
 		var number uint64
@@ -124,7 +126,8 @@ func (m Match) parseTerm(name, text string) (parsed Match, ok bool) {
 		return m.InPort(ControllerPort), true
 	}
 	valueText, maskText, masked := strings.Cut(text, "/")
-	value, mask := fields[f].parse(valueText), fullMask
+	value := fields[f].parse(valueText)
+	mask := fullMask
 	if masked {
 		if f == inPort || f == ethType || f == ipProtocol || f == ctProtocol || f == ctLabel || f == icmpType || f == icmpCode {
 			return m, false

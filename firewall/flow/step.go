@@ -11,7 +11,8 @@ type Step struct{ Verb, Argument string }
 
 // Steps splits a list of actions.
 func (a Actions) Steps() (steps []Step) {
-	depth, start := 0, 0
+	depth := 0
+	start := 0
 	for i, character := range string(a) + "," {
 		switch {
 		case character == '(':
@@ -101,7 +102,8 @@ func (s Step) Loaded() (bits Bits, value uint32, isLoad bool) {
 	}
 	number, err := strconv.ParseUint(found[1], 0, 32)
 	register, _ := strconv.Atoi(found[2] + found[3])
-	first, last := 0, 31
+	first := 0
+	last := 31
 	if found[4] != "" {
 		first, _ = strconv.Atoi(found[4])
 		last = first

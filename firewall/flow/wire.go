@@ -54,7 +54,8 @@ func (w *Wire) Decode(data []byte) (rest []byte, err error) {
 	if len(data) < flowStatsSize+tlvSize {
 		return nil, errors.New("a flow is cut short")
 	}
-	size, matchSize := int(wire.Uint16(data)), int(wire.Uint16(data[flowStatsSize+2:]))
+	size := int(wire.Uint16(data))
+	matchSize := int(wire.Uint16(data[flowStatsSize+2:]))
 	instructions := flowStatsSize + (matchSize+7)&^7
 	if matchSize < tlvSize || instructions > size || size > len(data) {
 		return nil, errors.New("a flow has a wrong length")
@@ -65,7 +66,8 @@ func (w *Wire) Decode(data []byte) (rest []byte, err error) {
 		if size == 0 {
 			return nil, errors.New("a field of a match is cut short")
 		}
-		w.Match, match = append(w.Match, field), match[size:]
+		w.Match = append(w.Match, field)
+		match = match[size:]
 	}
 	return data[size:], nil
 }
@@ -78,7 +80,8 @@ func decodeField(data []byte) (field WireField, size int) {
 	payload := data[tlvSize : tlvSize+int(data[3])]
 	field = WireField{ID: OXM(wire.Uint32(data) >> 9), Value: payload}
 	if masked := data[2]&1 != 0; masked {
-		field.Value, field.Mask = payload[:len(payload)/2], payload[len(payload)/2:]
+		field.Value = payload[:len(payload)/2]
+		field.Mask = payload[len(payload)/2:]
 	}
 	return field, tlvSize + len(payload)
 }

@@ -26,7 +26,8 @@ type Frame struct {
 func Read(data []byte) (f Frame) {
 	f.takeAll(data, layers.LayerTypeEthernet)
 	if !f.Source.IsValid() || !f.Destination.IsValid() {
-		f.Packet, f.ip = policy.Packet{}, nil
+		f.Packet = policy.Packet{}
+		f.ip = nil
 	}
 	return f
 }
@@ -61,15 +62,21 @@ func (f *Frame) take(layer gopacket.Layer) (more bool) {
 			f.takeFragment(ip.FragOffset, ip.Payload)
 		}
 	case *layers.TCP:
-		f.SourcePort, f.DestinationPort, f.tcp = uint16(l.SrcPort), uint16(l.DstPort), l
+		f.SourcePort = uint16(l.SrcPort)
+		f.DestinationPort = uint16(l.DstPort)
+		f.tcp = l
 	case *layers.UDP:
-		f.SourcePort, f.DestinationPort = uint16(l.SrcPort), uint16(l.DstPort)
+		f.SourcePort = uint16(l.SrcPort)
+		f.DestinationPort = uint16(l.DstPort)
 	case *layers.SCTP:
-		f.SourcePort, f.DestinationPort = uint16(l.SrcPort), uint16(l.DstPort)
+		f.SourcePort = uint16(l.SrcPort)
+		f.DestinationPort = uint16(l.DstPort)
 	case *layers.ICMPv4:
-		f.ICMPType, f.ICMPCode = l.TypeCode.Type(), l.TypeCode.Code()
+		f.ICMPType = l.TypeCode.Type()
+		f.ICMPCode = l.TypeCode.Code()
 	case *layers.ICMPv6:
-		f.ICMPType, f.ICMPCode = l.TypeCode.Type(), l.TypeCode.Code()
+		f.ICMPType = l.TypeCode.Type()
+		f.ICMPCode = l.TypeCode.Code()
 	}
 	return false
 }
@@ -95,7 +102,8 @@ func (f *Frame) takeIP(ip gopacket.NetworkLayer, protocol layers.IPProtocol) (mo
 		return false
 	}
 	source, destination := ip.NetworkFlow().Endpoints()
-	f.ip, f.Protocol = ip, uint8(protocol)
+	f.ip = ip
+	f.Protocol = uint8(protocol)
 	f.Source, _ = netip.AddrFromSlice(source.Raw())
 	f.Destination, _ = netip.AddrFromSlice(destination.Raw())
 	return true

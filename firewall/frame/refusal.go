@@ -36,7 +36,8 @@ func (f Frame) Refusal() []byte {
 	}); ok && summed.SetNetworkLayerForChecksum(ip) != nil {
 		return nil
 	}
-	buffer, options := gopacket.NewSerializeBuffer(), gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+	buffer := gopacket.NewSerializeBuffer()
+	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
 	if gopacket.SerializeLayers(buffer, options, append(stack, ip, transport, payload)...) != nil {
 		return nil
 	}
@@ -80,7 +81,8 @@ func (f Frame) reset() *layers.TCP {
 		reset.Seq = f.tcp.Ack
 		return reset
 	}
-	reset.ACK, reset.Ack = true, f.tcp.Seq+uint32(len(f.tcp.Payload))
+	reset.ACK = true
+	reset.Ack = f.tcp.Seq + uint32(len(f.tcp.Payload))
 	for _, counts := range []bool{f.tcp.SYN, f.tcp.FIN} {
 		if counts {
 			reset.Ack++

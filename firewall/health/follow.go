@@ -34,7 +34,8 @@ type follower struct {
 }
 
 func (b *bridge) follow(s stream) []finding {
-	f, start := &follower{b, s, map[position]*fate{}}, uint8(pipeline.TableEntry)
+	f := &follower{b, s, map[position]*fate{}}
+	start := uint8(pipeline.TableEntry)
 	if s.handedBack {
 		start = pipeline.TableClassify
 	}
@@ -77,7 +78,8 @@ func (f *follower) lookUp(table uint8, packets flow.Match, from *rule) *fate {
 		taken := packets.And(r.match)
 		found := f.run(r, taken)
 		if len(found.losses)+len(found.offences) > 0 && !isHidden(r, taken, above) {
-			all.losses, all.offences = addNew(all.losses, found.losses), addNew(all.offences, found.offences)
+			all.losses = addNew(all.losses, found.losses)
+			all.offences = addNew(all.offences, found.offences)
 		}
 		above = append(above, r)
 		if r.exact && r.match.Covers(packets) {
@@ -183,7 +185,8 @@ func (t *trip) jump(jump flow.Jump, packets flow.Match) {
 	}
 	found := t.enter(jump.Table, packets, t.rule)
 	t.arrived = t.arrived || len(found.losses) == 0
-	t.losses, t.offences = addNew(t.losses, found.losses), addNew(t.offences, found.offences)
+	t.losses = addNew(t.losses, found.losses)
+	t.offences = addNew(t.offences, found.offences)
 }
 
 func (t *trip) track(step flow.Step, packets flow.Match) {

@@ -69,11 +69,13 @@ type finding struct {
 
 func checkFlows(c *plan.Change) (all []report.Interference) {
 	b := newBridge(c)
-	worst, senders := map[*rule]harm{}, map[*rule]map[string]bool{}
+	worst := map[*rule]harm{}
+	senders := map[*rule]map[string]bool{}
 	for _, s := range b.streams() {
 		for _, found := range b.follow(s) {
 			if senders[found.rule] == nil {
-				worst[found.rule], senders[found.rule] = found.harm, map[string]bool{}
+				worst[found.rule] = found.harm
+				senders[found.rule] = map[string]bool{}
 			}
 			worst[found.rule] = min(worst[found.rule], found.harm)
 			senders[found.rule][s.sender] = true

@@ -80,7 +80,8 @@ func stationsOf(c *plan.Change) (stations, trunks []station, states map[string]s
 		if port.Interface == nil {
 			continue
 		}
-		if states[port.Interface.Name] = port.State; port.State == plan.Filtered {
+		states[port.Interface.Name] = port.State
+		if port.State == plan.Filtered {
 			s := station{port.Interface, port.Policy.MAC, netip.IPv4Unspecified()}
 			if i := slices.IndexFunc(port.Policy.FixedIPs, netip.Addr.Is4); i >= 0 {
 				s.ip = port.Policy.FixedIPs[i]
@@ -105,7 +106,8 @@ func (p *Probes) add(from station, vlan uint16, to policy.MAC, counts func(strin
 	if vlan != 0 {
 		packet += fmt.Sprint(",dl_vlan=", vlan)
 	}
-	p.Packets, p.about = append(p.Packets, packet), append(p.about, probe{from.Name, counts})
+	p.Packets = append(p.Packets, packet)
+	p.about = append(p.about, probe{from.Name, counts})
 }
 
 // Proof is where the probes got under Neutron's driver, and so must get under ovsfw. It can be stored as JSON.

@@ -31,7 +31,8 @@ func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences 
 		return nil, 0, err
 	}
 	share := max(maxProbes/max(len(c.Binding.Layout.Filtered), 1), 1)
-	j, live := sweep.NewJudge(sweep.ByPolicy(p, c.Binding, c.Before.Holdings)), map[string][]probe{}
+	j := sweep.NewJudge(sweep.ByPolicy(p, c.Binding, c.Before.Holdings))
+	live := map[string][]probe{}
 	err = in.Bridge.WalkConnections(ctx, c.View, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
 		for _, end := range j.Ends(entry) {
 			if len(live[end.Interface]) < share {
@@ -90,9 +91,11 @@ func edgeProbes(index *policy.Index, port *policy.Port, most int) []probe {
 			}
 			for _, peer := range edgePeers(index, rule, own) {
 				for _, packet := range edgePackets(rule, family) {
-					packet.Source, packet.Destination = peer, own
+					packet.Source = peer
+					packet.Destination = own
 					if rule.Direction == policy.Egress {
-						packet.Source, packet.Destination = own, peer
+						packet.Source = own
+						packet.Destination = peer
 					}
 					q := probe{direction: rule.Direction, mac: port.MAC, packet: packet}
 					if stateOf(packet) == sweep.Opening && !slices.Contains(probes, q) {

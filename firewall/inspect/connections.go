@@ -37,7 +37,8 @@ func (in Inspector) Connections(ctx context.Context, p *policy.Policy, names []s
 type choice func(ctmark.Entry, []sweep.End) bool
 
 func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, ports []*sweep.Port, chosen choice) ([]report.Connection, error) {
-	j, connections := sweep.NewJudge(ports), []report.Connection{}
+	j := sweep.NewJudge(ports)
+	connections := []report.Connection{}
 	var judgeErr error
 	err := in.Bridge.WalkConnections(ctx, view, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
 		if ends := j.Ends(entry); judgeErr == nil && chosen(entry, ends) {

@@ -19,7 +19,8 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*report.Cou
 	if err != nil {
 		return nil, err
 	}
-	counters, ports := &report.Counters{Rules: []report.RuleCounter{}, Ports: []report.PortCounter{}}, c.Ports()
+	counters := &report.Counters{Rules: []report.RuleCounter{}, Ports: []report.PortCounter{}}
+	ports := c.Ports()
 	if err := in.countConnections(ctx, c.View, ports); err != nil {
 		return nil, err
 	}
@@ -35,7 +36,8 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*report.Cou
 		}
 		counters.Ports = append(counters.Ports, counter)
 	}
-	index, traffic := policy.NewIndex(p), pipeline.RuleTraffic(p, dump)
+	index := policy.NewIndex(p)
+	traffic := pipeline.RuleTraffic(p, dump)
 	for _, group := range p.SecurityGroups {
 		for i, counted := range traffic[group.Name] {
 			rule := index.Describe(&group.Rules[i])

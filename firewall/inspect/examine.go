@@ -44,7 +44,7 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 	} else if err := plan.Validate(p); err != nil {
 		return nil, err
 	}
-	last, _ := control.LastGood(ctx, in.Place) // Without it, only leases and blocks are left out.
+	last, _ := control.LastGood(ctx, in.Place) // Without it, only learned addresses and blocks are left out.
 	c, err := found.Prepare(in.asOffered(p, last, found.View))
 	if err != nil {
 		return nil, err

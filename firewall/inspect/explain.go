@@ -70,7 +70,8 @@ func explainSide(answer *policy.Answer, at *policy.Side) *report.Side {
 		verdict = answer.Index.Nearest(at.Port, at.Direction, at.Packet)
 	}
 	if verdict.Rule != nil {
-		side.Group, side.Rule = verdict.Group.Label(), answer.Index.Describe(verdict.Rule)
+		side.Group = verdict.Group.Label()
+		side.Rule = answer.Index.Describe(verdict.Rule)
 		if at.Verdict.NoRule {
 			side.Mismatch = verdict.Reason
 		}
@@ -103,7 +104,8 @@ func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation
 // askSwitch sets a side's Switch, unless its port is not plugged or the policy itself closes it.
 func (in Inspector) askSwitch(ctx context.Context, bound *plan.Binding, asked *policy.Side, side *report.Side) error {
 	closed := func(reason string) {
-		side.Switch, side.Reason = verdictWord(false), side.Reason+"; but the port is closed: "+reason
+		side.Switch = verdictWord(false)
+		side.Reason = side.Reason + "; but the port is closed: " + reason
 	}
 	i := slices.IndexFunc(bound.Ports, func(b plan.Port) bool { return b.Policy == asked.Port })
 	if i < 0 {

@@ -21,10 +21,12 @@ func noteExposure(c *plan.Change, flags map[uint16]openflow.PortState, status *r
 		}
 		switch reason := whyCutOff(c, port.OFPort, flags[port.OFPort]); {
 		case reason != "":
-			port.State, port.Reason = plan.Closed, reason
+			port.State = plan.Closed
+			port.Reason = reason
 			cutOff = append(cutOff, port.Name)
 		case !c.Before.Managed[port.OFPort] && c.Before.Charge != plan.ByNeutron:
-			port.State, port.Reason = plan.Unfiltered, "the switch lacks its flows"
+			port.State = plan.Unfiltered
+			port.Reason = "the switch lacks its flows"
 			open = append(open, port.Name)
 		}
 	}

@@ -21,16 +21,21 @@ func History(ctx context.Context, place state.Place) ([]report.Revision, error) 
 	if err != nil {
 		return nil, err
 	}
-	revisions, policies := make([]report.Revision, len(entries)), map[int]*policy.Policy{}
+	revisions := make([]report.Revision, len(entries))
+	policies := map[int]*policy.Policy{}
 	for i := len(entries) - 1; i >= 0; i-- {
-		entry, r := entries[i], &revisions[i]
-		r.Number, r.InForce = entry.Number, entry.Number == state.NumberInForce(inForce, entries)
+		entry := entries[i]
+		r := &revisions[i]
+		r.Number = entry.Number
+		r.InForce = entry.Number == state.NumberInForce(inForce, entries)
 		record, err := history.Read(entry)
 		if err != nil {
 			r.Damage = err.Error()
 			continue
 		}
-		r.Accepted, r.Ports, policies[entry.Number] = record.Accepted, len(record.Policy.Ports), record.Policy
+		r.Accepted = record.Accepted
+		r.Ports = len(record.Policy.Ports)
+		policies[entry.Number] = record.Policy
 		for _, group := range record.Policy.SecurityGroups {
 			r.Rules += len(group.Rules)
 		}

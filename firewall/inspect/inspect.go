@@ -1,6 +1,6 @@
 // Package inspect answers questions about a bridge: its status, what a policy would change, why a
 // packet is dropped. It never changes the pipeline. Only two things here touch the switch at all:
-// the sweep clears marks, and watch leases a flow that copies dropped packets.
+// the sweep clears marks, and watch adds a timed flow that copies dropped packets.
 package inspect
 
 import (
@@ -56,7 +56,8 @@ func (in Inspector) bindTo(found plan.Bridge, p *policy.Policy) (*plan.Change, e
 		return nil, err
 	}
 	record := in.Choices.With(p)
-	record.FirstZone, record.LastZone = 0, 65535
+	record.FirstZone = 0
+	record.LastZone = 65535
 	c := found.Bind(record)
 	for i := range c.Binding.Ports {
 		if port := &c.Binding.Ports[i]; c.Binding.Zones.Claimed[port.Zone] != "" {

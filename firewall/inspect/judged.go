@@ -44,7 +44,8 @@ func (in Inspector) judgedPorts(ctx context.Context, p *policy.Policy, names []s
 		if err != nil {
 			return nil, err
 		}
-		found.view, found.ports = c.View, sweep.ByPolicy(p, c.Binding, c.Before.Holdings)
+		found.view = c.View
+		found.ports = sweep.ByPolicy(p, c.Binding, c.Before.Holdings)
 	}
 	found.hasChosenPort, err = choosePorts(found.ports, names)
 	return found, err

@@ -99,9 +99,11 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 			successors[port.Interface.Name] = port
 		}
 	}
-	ports, index := sweep.ByPolicy(current, before.Binding, found.Survey.Holdings), policy.NewIndex(next)
+	ports := sweep.ByPolicy(current, before.Binding, found.Survey.Holdings)
+	index := policy.NewIndex(next)
 	for _, port := range ports {
-		today, successor := port.Allows, successors[port.Interface]
+		today := port.Allows
+		successor := successors[port.Interface]
 		port.Allows = func(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
 			verdict, err := today(ctx, direction, mac, packet)
 			if successor.State == "" || !verdict.Allow && installed {

@@ -45,7 +45,8 @@ func (in Inspector) Starter(ctx context.Context, listen time.Duration, names map
 	if err != nil {
 		return nil, err
 	}
-	heard, failures := make([]frame.Heard, len(view.Interfaces)), make([]error, len(view.Interfaces))
+	heard := make([]frame.Heard, len(view.Interfaces))
+	failures := make([]error, len(view.Interfaces))
 	var listeners sync.WaitGroup
 	for i := range view.Interfaces {
 		if iface := &view.Interfaces[i]; listen > 0 && plan.IsVM(iface) {
@@ -101,7 +102,8 @@ func (s *Starter) addPort(iface *ovsdb.Interface, heard frame.Heard, names map[p
 				iface.Name, len(heard))
 			return
 		}
-		port.MAC, port.Interface = heard[0].MAC, iface.Name
+		port.MAC = heard[0].MAC
+		port.Interface = iface.Name
 		if incusRandom.MatchString(iface.Name) {
 			s.notef("Interface %q will get another name when its VM restarts, and lose its filter. Under Incus, set host_name.", iface.Name)
 		}

@@ -70,7 +70,8 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 	}
 
 	c.Describe(status)
-	status.Flows, status.Drift = len(found.Survey.Held.Flows), c.Bundle.Len()+len(c.WrongFlags(ports))
+	status.Flows = len(found.Survey.Held.Flows)
+	status.Drift = c.Bundle.Len() + len(c.WrongFlags(ports))
 	if status.Daemon == nil {
 		status.PolicyAge = time.Since(record.Accepted).Seconds()
 		status.Drift -= countEnded(c.Bundle.Add)

@@ -25,8 +25,8 @@ import (
 )
 
 const (
-	// watchRenewal leaves time for one renewal of the lease to be late.
-	watchRenewal = pipeline.WatchLease * time.Second * 2 / 5
+	// watchRenewal leaves time for one renewal of the timed flow to be late.
+	watchRenewal = pipeline.WatchSeconds * time.Second * 2 / 5
 	watchRetry   = 250 * time.Millisecond
 )
 
@@ -121,7 +121,7 @@ func (w *watcher) joinWatchers(ctx context.Context) (leave func(), err error) {
 	}
 	return func() {
 		if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
-			_ = w.Bridge.Meter(context.WithoutCancel(ctx), pipeline.WatchID, 0) // If this fails, the lease runs out.
+			_ = w.Bridge.Meter(context.WithoutCancel(ctx), pipeline.WatchID, 0) // If this fails, the timed flow runs out.
 		}
 		_ = file.Close()
 	}, nil

@@ -36,7 +36,8 @@ func parseDHCP(from policy.MAC, destination netip.Addr, udp *layers.UDP) Event {
 		lease := Lease{address4(m.YourIPAddr), m.IPAddressLeaseTime(0)}
 		// A router brings the guest packets from anywhere, but only for an address that it has already.
 		if lease.For > 0 && (destination == everyone || destination == lease.Address) {
-			event.Kind, event.Leases = Reply, []Lease{lease}
+			event.Kind = Reply
+			event.Leases = []Lease{lease}
 			return event
 		}
 	}
@@ -51,7 +52,8 @@ func parseDHCPv6(from, to policy.MAC, destination netip.Addr, udp *layers.UDP) E
 	event := Event{By: ByDHCPv6, Transaction: binary.BigEndian.Uint32(udp.Payload) & 0xffffff}
 	switch {
 	case udp.DstPort == dhcpv6.DefaultServerPort:
-		event.Kind, event.MAC = Request, from
+		event.Kind = Request
+		event.MAC = from
 		if kind == dhcpv6.MessageTypeRelease || kind == dhcpv6.MessageTypeDecline {
 			for _, lease := range leasesIn(udp.Payload) {
 				event.Leases = append(event.Leases, Lease{Address: lease.Address})
@@ -59,7 +61,9 @@ func parseDHCPv6(from, to policy.MAC, destination netip.Addr, udp *layers.UDP) E
 		}
 		return event
 	case udp.DstPort == dhcpv6.DefaultClientPort && kind == dhcpv6.MessageTypeReply && destination.IsLinkLocalUnicast(): // So it was not routed.
-		event.Kind, event.MAC, event.Leases = Reply, to, leasesIn(udp.Payload)
+		event.Kind = Reply
+		event.MAC = to
+		event.Leases = leasesIn(udp.Payload)
 		return event
 	}
 	return Event{}

@@ -98,7 +98,8 @@ func parse(frame []byte) Event {
 	if len(decoded) < 2 {
 		return Event{}
 	}
-	from, to := policy.MAC(ethernet.SrcMAC), policy.MAC(ethernet.DstMAC)
+	from := policy.MAC(ethernet.SrcMAC)
+	to := policy.MAC(ethernet.DstMAC)
 	isUDP := len(decoded) == 3 && decoded[2] == layers.LayerTypeUDP
 	switch {
 	case decoded[1] == layers.LayerTypeIPv4 && isUDP:

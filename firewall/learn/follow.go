@@ -12,7 +12,9 @@ import (
 // Follow tells the ledger of the policy in force, and of the MACs that are plugged. It forgets what has
 // expired, and what that policy does not allow.
 func (g *Ledger) Follow(p *policy.Policy, plugged map[policy.MAC]bool, now time.Time) {
-	g.registry, g.plugged, g.elsewhere = NewRegistry(p), plugged, nil
+	g.registry = NewRegistry(p)
+	g.plugged = plugged
+	g.elsewhere = nil
 	g.forget(func(e entry) bool { return g.isOver(e.Learned, now) })
 	g.closeAccounts(func(mac policy.MAC) bool { return g.registry.learners[mac] == nil })
 }
@@ -20,7 +22,9 @@ func (g *Ledger) Follow(p *policy.Policy, plugged map[policy.MAC]bool, now time.
 // FollowFleet is [Ledger.Follow] for a policy whose source grants the addresses. The ledger then has
 // what the VMs that are plugged here claim, and what they were granted and have not given up.
 func (g *Ledger) FollowFleet(p *policy.Policy, plugged map[policy.MAC]bool, now time.Time) {
-	g.registry, g.plugged, g.elsewhere = NewRegistry(p), plugged, map[netip.Addr]policy.MAC{}
+	g.registry = NewRegistry(p)
+	g.plugged = plugged
+	g.elsewhere = map[netip.Addr]policy.MAC{}
 	g.closeAccounts(func(mac policy.MAC) bool { return g.registry.learners[mac] == nil || !plugged[mac] })
 	granted := map[netip.Addr]policy.Learned{}
 	admitted := g.registry.Admitted(p.Learned)

@@ -116,7 +116,8 @@ func (g *Ledger) Hear(event Event, now time.Time) (probes []netip.Addr) {
 	if g.registry.learners[event.MAC] == nil {
 		return nil
 	}
-	a, asked := g.account(event.MAC), request{event.By, event.Transaction}
+	a := g.account(event.MAC)
+	asked := request{event.By, event.Transaction}
 	switch {
 	case event.Kind == Claim:
 		return g.hearClaim(a, event.Target, now)
@@ -183,7 +184,8 @@ func (g *Ledger) hearClaim(a *account, ip netip.Addr, now time.Time) (probes []n
 	a.probed = now
 	for i := range a.entries {
 		if e := &a.entries[i]; e.By == ByDAD {
-			e.silent, probes = true, append(probes, e.Address)
+			e.silent = true
+			probes = append(probes, e.Address)
 		}
 	}
 	return probes
@@ -262,7 +264,8 @@ func (g *Ledger) take(a *account, ip netip.Addr) {
 	if i < 0 {
 		return
 	}
-	a.entries, g.busy[a] = slices.Delete(a.entries, i, i+1), true
+	a.entries = slices.Delete(a.entries, i, i+1)
+	g.busy[a] = true
 	delete(g.holders, ip)
 	if g.elsewhere != nil && slices.ContainsFunc(a.published, func(l policy.Learned) bool { return l.Address == ip }) {
 		a.givenUp[ip] = true

@@ -59,7 +59,8 @@ func NewRegistry(p *policy.Policy) *Registry {
 
 // Check says why the policy does not let an address be learned, whatever else has been.
 func (r *Registry) Check(l policy.Learned) error {
-	port, ip := r.learners[l.MAC], l.Address
+	port := r.learners[l.MAC]
+	ip := l.Address
 	switch {
 	case port == nil:
 		return fmt.Errorf("no port with the MAC %s learns its addresses", l.MAC)
@@ -97,10 +98,12 @@ func learnsSo(from policy.Learn, l policy.Learned) bool {
 
 // Admitted returns those of a list that may stand together. Of two that clash, the earlier does.
 func (r *Registry) Admitted(list []policy.Learned) (admitted []policy.Learned) {
-	taken, counts := map[netip.Addr]bool{}, map[policy.MAC]int{}
+	taken := map[netip.Addr]bool{}
+	counts := map[policy.MAC]int{}
 	for _, l := range list {
 		if !taken[l.Address] && counts[l.MAC] < MaxAddresses && r.Check(l) == nil {
-			taken[l.Address], admitted = true, append(admitted, l)
+			taken[l.Address] = true
+			admitted = append(admitted, l)
 			counts[l.MAC]++
 		}
 	}

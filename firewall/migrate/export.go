@@ -90,7 +90,8 @@ func judgeImport(ctx context.Context, in inspect.Inspector, p *policy.Policy, fi
 	case port.Zone == 0 || !c.Before.Filtered[port.Interface.OFPort]:
 		return nil, fmt.Errorf("port %q is not filtered yet; apply the policy first", port.Label())
 	}
-	a.Port, a.Entries = pipeline.Filtered{Port: port.Policy, OFPort: port.Interface.OFPort, Zone: port.Zone}, file.Entries[:0]
+	a.Port = pipeline.Filtered{Port: port.Policy, OFPort: port.Interface.OFPort, Zone: port.Zone}
+	a.Entries = file.Entries[:0]
 	j := sweep.NewJudge(sweep.ByPolicy(p, &plan.Binding{Ports: []plan.Port{port}}, c.Before.Holdings))
 	for _, entry := range file.Entries {
 		entry.Zone = port.Zone
@@ -104,6 +105,7 @@ func judgeImport(ctx context.Context, in inspect.Inspector, p *policy.Policy, fi
 		}
 		a.Entries = append(a.Entries, entry)
 	}
-	a.Allowed, a.Skipped = len(a.Entries)-a.Denied, a.Skipped-len(a.Entries)
+	a.Allowed = len(a.Entries) - a.Denied
+	a.Skipped = a.Skipped - len(a.Entries)
 	return a, nil
 }

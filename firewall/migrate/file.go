@@ -83,7 +83,8 @@ type Writer struct {
 // NewWriter writes the header.
 func NewWriter(out io.Writer, header Header) *Writer {
 	w := &Writer{out: bufio.NewWriter(out)}
-	header.Format, header.Version = format, version
+	header.Format = format
+	header.Version = version
 	w.line(header)
 	return w
 }
@@ -131,7 +132,8 @@ func (e *FileError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e
 func ReadFile(in io.Reader) (*File, error) {
 	lines := bufio.NewScanner(text.NewReader(in))
 	lines.Buffer(nil, maxLine)
-	r, number := &reader{}, 0
+	r := &reader{}
+	number := 0
 	for lines.Scan() {
 		number++
 		if err := r.take(bytes.TrimSpace(lines.Bytes())); err != nil {

@@ -30,7 +30,8 @@ func keepLeftOut(p *policy.Policy, record, last *state.Record, view *ovsdb.View)
 	if len(left) == 0 {
 		return
 	}
-	whole, done := *p, map[*policy.Port]bool{}
+	whole := *p
+	done := map[*policy.Port]bool{}
 	for _, port := range left {
 		if port.Policy == nil {
 			keepClosed(&whole, port.Interface)
@@ -68,7 +69,9 @@ func keepClosed(p *policy.Policy, iface *ovsdb.Interface) {
 
 // keep adds a port of the policy from, with all that it names. It changes no list that p shares.
 func keep(p, from *policy.Policy, port policy.Port) {
-	port.Kept, port.FromTemplate, port.LearnedIPs = true, false, nil
+	port.Kept = true
+	port.FromTemplate = false
+	port.LearnedIPs = nil
 	for slices.ContainsFunc(p.Ports, func(other policy.Port) bool { return other.Name == port.Name }) {
 		port.Name += "'"
 	}

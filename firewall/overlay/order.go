@@ -76,7 +76,8 @@ func block(blocks []policy.Block, added policy.Block) ([]policy.Block, error) {
 }
 
 func unblock(blocks []policy.Block, request policy.BlockID, inForce *policy.Policy) ([]policy.Block, error) {
-	left, prefix := slices.DeleteFunc(slices.Clone(blocks), func(b policy.Block) bool { return request.Lifts(b.ID()) }), request.Prefix
+	left := slices.DeleteFunc(slices.Clone(blocks), func(b policy.Block) bool { return request.Lifts(b.ID()) })
+	prefix := request.Prefix
 	if len(left) < len(blocks) || !prefix.IsValid() {
 		return left, nil
 	}

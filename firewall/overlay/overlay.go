@@ -69,7 +69,8 @@ func Record(record *state.Record, carried Additions, view *ovsdb.View, now time.
 	}
 
 	next := *record
-	next.Policy, next.TemplateVMs = &p, templateVMs
+	next.Policy = &p
+	next.TemplateVMs = templateVMs
 	if (due.IsZero() || due.After(now)) && maps.EqualFunc(record.TemplateVMs, templateVMs, time.Time.Equal) && diff.SameAdditions(record.Policy, &p) {
 		return record
 	}
@@ -82,7 +83,8 @@ func NextDue(record *state.Record) time.Time {
 	if record.Trial != nil {
 		times = append(times, record.Trial.Until)
 	}
-	if times = slices.DeleteFunc(times, time.Time.IsZero); len(times) == 0 {
+	times = slices.DeleteFunc(times, time.Time.IsZero)
+	if len(times) == 0 {
 		return time.Time{}
 	}
 	return slices.MinFunc(times, time.Time.Compare)
@@ -91,7 +93,8 @@ func NextDue(record *state.Record) time.Time {
 // Source returns a record as its source gave it, but for what has expired since.
 func Source(record *state.Record) *state.Record {
 	source := *record
-	source.Policy, source.TemplateVMs = bare(record.Policy), nil
+	source.Policy = bare(record.Policy)
+	source.TemplateVMs = nil
 	if record.IsShared() {
 		source.Policy.Learned = record.Policy.Learned
 	}
@@ -101,7 +104,9 @@ func Source(record *state.Record) *state.Record {
 // bare returns a copy without additions, whose lists of ports and blocks can be appended to.
 func bare(p *policy.Policy) *policy.Policy {
 	plain := *p
-	plain.Ports, plain.Blocks, plain.Learned = slices.Clip(p.Ports), blocksOf(p, true), nil
+	plain.Ports = slices.Clip(p.Ports)
+	plain.Blocks = blocksOf(p, true)
+	plain.Learned = nil
 	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.IsAdded() || port.LearnedIPs != nil }) {
 		plain.Ports = slices.DeleteFunc(slices.Clone(p.Ports), policy.Port.IsAdded)
 		for i := range plain.Ports {
@@ -140,7 +145,8 @@ func addTemplatePorts(p *policy.Policy, shared bool, before map[policy.MAC]time.
 			until = now.Add(Linger).UTC()
 		}
 		if !macs[mac] && !taken[mac] && until.After(now) {
-			here[mac], macs[mac] = until, true
+			here[mac] = until
+			macs[mac] = true
 		}
 	}
 	for _, l := range p.Learned { // A VM on another host is a member of the template's groups too.
@@ -167,7 +173,8 @@ func handOut(p *policy.Policy) []policy.Learned {
 	if len(p.Learned) == 0 {
 		return nil
 	}
-	admitted, byMAC := learn.NewRegistry(p).Admitted(p.Learned), map[policy.MAC][]netip.Addr{}
+	admitted := learn.NewRegistry(p).Admitted(p.Learned)
+	byMAC := map[policy.MAC][]netip.Addr{}
 	for _, l := range admitted {
 		byMAC[l.MAC] = append(byMAC[l.MAC], l.Address)
 	}

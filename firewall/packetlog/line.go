@@ -45,7 +45,8 @@ func describe(index *policy.Index, port *policy.Port, judged pipeline.Judged, f 
 	packet := f.Packet
 	from, to := f.MACs()
 	if judged.IsReply {
-		packet, from, to = f.Opening(), to, from
+		packet = f.Opening()
+		from, to = to, from
 	}
 	l := line{
 		Port: port.Label(), Direction: judged.Direction, Verdict: verdictOf(judged), Reason: cmp.Or(judged.Reason.String(), "rule"),
@@ -57,7 +58,8 @@ func describe(index *policy.Index, port *policy.Port, judged pipeline.Judged, f 
 		return l
 	}
 	if policy.IsICMP(packet.Protocol) {
-		l.ICMPType, l.ICMPCode = policy.Exactly(packet.ICMPType), policy.Exactly(packet.ICMPCode)
+		l.ICMPType = policy.Exactly(packet.ICMPType)
+		l.ICMPCode = policy.Exactly(packet.ICMPCode)
 	}
 	if !judged.Allowed && judged.Reason != pipeline.Denied {
 		return l
@@ -69,7 +71,9 @@ func describe(index *policy.Index, port *policy.Port, judged pipeline.Judged, f 
 	verdict := index.Judge(port, judged.Direction, packet)
 	// An edit may have come between the packet and its line.
 	if allowedByRule := judged.Allowed && !judged.Audited; verdict.Rule != nil && verdict.Denied != allowedByRule {
-		l.Reason, l.Group, l.Rule = "rule", verdict.Group.Label(), index.Describe(verdict.Rule)
+		l.Reason = "rule"
+		l.Group = verdict.Group.Label()
+		l.Rule = index.Describe(verdict.Rule)
 	} else if judged.Audited {
 		l.Reason = pipeline.NoRule.String()
 	}

@@ -147,7 +147,9 @@ func (l *logger) follow() {
 	if latest == l.change {
 		return
 	}
-	l.change, l.index, l.ports = latest, policy.NewIndex(latest.Record.Policy), map[uint16]*policy.Port{}
+	l.change = latest
+	l.index = policy.NewIndex(latest.Record.Policy)
+	l.ports = map[uint16]*policy.Port{}
 	for _, f := range latest.Binding.Layout.Filtered {
 		l.ports[f.OFPort] = f.Port
 	}
@@ -191,11 +193,13 @@ func (l *logger) writeGaps(ctx context.Context) bool {
 	l.follow()
 	var gaps []any
 	for number, port := range l.ports {
-		now, before := metered[pipeline.LogMeter(number)], l.metered[pipeline.LogMeter(number)]
+		now := metered[pipeline.LogMeter(number)]
+		before := l.metered[pipeline.LogMeter(number)]
 		if now < before { // The meter is a new one.
 			before = 0
 		}
-		if counts[number] += now - before; counts[number] > 0 {
+		counts[number] += now - before
+		if counts[number] > 0 {
 			gaps = append(gaps, gap{time.Now().UTC(), port.Label(), counts[number]})
 		}
 	}

@@ -7,22 +7,22 @@ import (
 // admitArrivals fills table 81: what a VM may receive without a rule.
 func (c *compiler) admitArrivals() {
 	accept := flow.Resubmit(tableDeliver)
-	c.add(TableArrival, 110, flow.Any.Is(fromTunnelBit, 1), drop(NoRule))
-	c.add(TableArrival, 100, flow.Any.Ethertype(flow.ARP), accept)
+	c.add(TableArrival, priorityTunnelled, flow.Any.Is(fromTunnelBit, 1), drop(NoRule))
+	c.add(TableArrival, priorityNeedsNoRule, flow.Any.Ethertype(flow.ARP), accept)
 	for _, ethertype := range c.policy.PermittedEthertypes {
-		c.add(TableArrival, 100, flow.Any.Ethertype(ethertype), accept)
+		c.add(TableArrival, priorityNeedsNoRule, flow.Any.Ethertype(ethertype), accept)
 	}
 	for _, messageType := range []uint8{
 		listenerQuery, listenerReport, listenerDone, listenerReportV2,
 		routerAdvertisement, neighbourSolicitation, neighbourAdvertisement,
 	} {
-		c.add(TableArrival, 100, icmpv6(messageType), accept)
+		c.add(TableArrival, priorityNeedsNoRule, icmpv6(messageType), accept)
 	}
-	c.add(TableArrival, 100, igmp, accept)
-	c.add(TableArrival, 95, dhcpReply(flow.Any, flow.IPv4), accept)
-	c.add(TableArrival, 95, dhcpReply(flow.Any, flow.IPv6), accept)
+	c.add(TableArrival, priorityNeedsNoRule, igmp, accept)
+	c.add(TableArrival, priorityDHCPReply, dhcpReply(flow.Any, flow.IPv4), accept)
+	c.add(TableArrival, priorityDHCPReply, dhcpReply(flow.Any, flow.IPv6), accept)
 	for _, ip := range ipFamilies {
-		c.add(TableArrival, 90, flow.Any.Ethertype(ip), verdictReg.Set(arrivingBit.With(1)), flow.Resubmit(tableTrack))
+		c.add(TableArrival, priorityToRules, flow.Any.Ethertype(ip), verdictReg.Set(arrivingBit.With(1)), flow.Resubmit(tableTrack))
 	}
-	c.add(TableArrival, 0, flow.Any, drop(NoRule))
+	c.add(TableArrival, priorityLast, flow.Any, drop(NoRule))
 }

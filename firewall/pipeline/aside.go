@@ -13,13 +13,12 @@ var asideTables = map[uint8]uint8{
 	TableArrival: tableAsideArrival, TableIngress: tableAsideIngress,
 }
 
-// priorityAside is just above the flows of Neutron's driver in table 60.
-const priorityAside = 101
-
 func (c *compiler) stepAside() {
-	compiled, retarget := c.flows, flow.Retargeter(asideTables)
+	compiled := c.flows
+	retarget := flow.Retargeter(asideTables)
 	c.flows = make(map[flow.Key]flow.Actions, len(compiled))
-	fresh, handedBack := flow.Any.Is(handedBackBit, 0), flow.Any.Is(handedBackBit, 1)
+	fresh := flow.Any.Is(handedBackBit, 0)
+	handedBack := flow.Any.Is(handedBackBit, 1)
 	for key, actions := range compiled {
 		if table, moves := asideTables[key.Table]; moves {
 			key.Table = table
@@ -49,13 +48,13 @@ func (c *compiler) teachSuccessor() {
 	nothing := branch{[]flow.Match{flow.Any.Is(zoneField, 0), flow.Any.Is(togetherBit, 1)}, flow.Drop}
 	request := whenIP(judged.Is(roleField, asRequest), flow.Commit(zone, ""))
 	reply := whenIP(judged.Is(roleField, asReply), flow.Show(zone))
-	c.addInOrder(tableTeach, 50, nothing, request, reply)
+	c.addInOrder(tableTeach, priorityUsual, nothing, request, reply)
 }
 
 // bypassSuccessor keeps packets moving if Neutron's driver starts before we have stepped aside. Its
 // flows in table 60 lead back to us what we have handed back.
 func (c *compiler) bypassSuccessor() {
 	for _, table := range []uint8{TableSource, TableHandOver} {
-		c.add(table, 120, flow.Any.Is(handedBackBit, 1), flow.Normal)
+		c.add(table, priorityHandedBack, flow.Any.Is(handedBackBit, 1), flow.Normal)
 	}
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/flow"
 )
 
-// priorityBlocked comes before conntrack, and before all that needs no rule.
-const priorityBlocked = 115
-
 // block cuts the blocked prefixes off as peers, and the ports' own addresses that lie in them.
 func (c *compiler) block() {
 	if len(c.policy.Blocks) == 0 {

@@ -55,7 +55,8 @@ type bill struct {
 func (b *bill) add(flows int, name func() string) {
 	b.flows += flows
 	if flows > b.largestFlows {
-		b.largestFlows, b.largest = flows, name
+		b.largestFlows = flows
+		b.largest = name
 	}
 }
 
@@ -68,7 +69,8 @@ func (b *Budget) bill(port *policy.Port, paidGroups map[string]bool, paidRemotes
 			continue
 		}
 		due.groups[name] = true
-		cost, label := b.ofGroup(name), b.index.Group(name).Label()
+		cost := b.ofGroup(name)
+		label := b.index.Group(name).Label()
 		due.add(cost.flows, func() string { return fmt.Sprintf("the rules of group %q", label) })
 		due.flows += 3 * len(cost.sets) // One that finds a set's remotes in each direction, and one that logs.
 		for _, remote := range cost.remotes {
@@ -109,7 +111,8 @@ func (b *Budget) Admit(port *policy.Port, vlan uint16) error {
 	if !b.passFloods && b.portsOn[vlan] >= maxFloodedPorts {
 		return fmt.Errorf(`VLAN %d has %d filtered ports already, which is all that "flood: filter" can serve`, vlan, maxFloodedPorts)
 	}
-	lookups, macs := b.receiverLookups(port), pairMACs(port)
+	lookups := b.receiverLookups(port)
+	macs := pairMACs(port)
 	for mac := range macs {
 		if spent := b.receivers[station{vlan, mac}]; spent > 0 && spent+lookups > maxLookups {
 			return fmt.Errorf("too many ports hold the MAC %s: a frame to it may take %d table lookups, which is %d stateful ports",

@@ -38,7 +38,8 @@ type list struct {
 
 // Compile is the function of that name, with some flows in the set's Parts. Neither argument may change afterwards.
 func (k *Cache) Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
-	layout.Filtered, layout.Open = slices.Clone(layout.Filtered), slices.Clone(layout.Open)
+	layout.Filtered = slices.Clone(layout.Filtered)
+	layout.Open = slices.Clone(layout.Open)
 	slices.SortFunc(layout.Filtered, func(a, b Filtered) int { return cmp.Compare(a.OFPort, b.OFPort) })
 	slices.SortFunc(layout.Open, func(a, b Open) int { return cmp.Compare(a.OFPort, b.OFPort) })
 	byMAC := func(a, b policy.MAC) int { return bytes.Compare(a[:], b[:]) }
@@ -60,7 +61,8 @@ func (k *Cache) Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 		expected += 2 * (len(group.Rules) + len(group.Members))
 	}
 	c := newCompiler(p, layout, expected)
-	set, earlier := flow.Set{Cookie: layout.Cookie, Flows: c.flows, Parts: []*flow.Part{k.ports}}, k.lists
+	set := flow.Set{Cookie: layout.Cookie, Flows: c.flows, Parts: []*flow.Part{k.ports}}
+	earlier := k.lists
 	k.lists = map[use]*list{}
 	long := longLists(p)
 	for remote, recalled := range c.rules() {
@@ -70,7 +72,8 @@ func (k *Cache) Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 			continue
 		}
 		l := c.list(remote, group, earlier[remote])
-		k.lists[remote], set.Parts = l, append(set.Parts, l.flows)
+		k.lists[remote] = l
+		set.Parts = append(set.Parts, l.flows)
 		c.recall(remote.Remote, l.membership, recalled)
 	}
 	if set.Len() > maxFlows {

@@ -7,12 +7,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// Priorities in table 60, between the agent's forwarding (up to 20) and its DHCP (from 101).
-const (
-	priorityFiltered = 100
-	priorityClosed   = 99
-)
-
 // handBack returns the packet to table 60, where only other owners' flows and NORMAL match it now.
 var handBack = flow.Do(handedBackBit.Set(1), flow.Resubmit(TableClassify))
 
@@ -32,16 +26,16 @@ func (c *compiler) classify() {
 	for _, open := range c.Open {
 		c.classifyOpen(open, fresh.InPort(open.OFPort))
 	}
-	c.add(TableClassify, 85, fresh.InPort(flow.ControllerPort), onOwnVLAN)
+	c.add(TableClassify, priorityOpenPort, fresh.InPort(flow.ControllerPort), onOwnVLAN)
 	if c.CloseNewPorts {
-		c.add(TableClassify, 80, fresh, flow.Drop)
+		c.add(TableClassify, priorityNewPort, fresh, flow.Drop)
 	} else {
-		c.add(TableClassify, 80, fresh, onOwnVLAN)
+		c.add(TableClassify, priorityNewPort, fresh, onOwnVLAN)
 		for _, mac := range c.namedMACs() { // A VM of the policy that is plugged anew waits for its flows.
-			c.add(TableClassify, 81, fresh.FromMAC(mac), flow.Drop)
+			c.add(TableClassify, priorityReplugged, fresh.FromMAC(mac), flow.Drop)
 		}
 	}
-	c.add(TableClassify, 0, flow.Any.Is(handedBackBit, 1), flow.Normal)
+	c.add(TableClassify, priorityLast, flow.Any.Is(handedBackBit, 1), flow.Normal)
 }
 
 func (l *Layout) namedMACs() []policy.MAC {
@@ -64,17 +58,17 @@ var onOwnVLAN = flow.Do(vlanReg.Set(0), flow.Bits{Register: vlanReg.Register, Wi
 func (c *compiler) classifyOpen(open Open, from flow.Match) {
 	onTag := flow.Do(vlanReg.Set(uint32(open.Tag)), flow.Resubmit(TableHandOver))
 	if open.Mode != Trunk {
-		c.add(TableClassify, 87, from.VLAN(0), onTag)
+		c.add(TableClassify, priorityNativeVLAN, from.VLAN(0), onTag)
 	}
 	switch {
 	case open.Mode == Dot1QTunnel:
-		c.add(TableClassify, 85, from, fromTunnelBit.Set(1), onTag)
+		c.add(TableClassify, priorityOpenPort, from, fromTunnelBit.Set(1), onTag)
 		return
 	case open.Mode != Access && len(open.Trunks) == 0:
-		c.add(TableClassify, 85, from, onOwnVLAN)
+		c.add(TableClassify, priorityOpenPort, from, onOwnVLAN)
 		return
 	case open.Mode != Trunk: // Earlier tables may have tagged the frame with the port's own VLAN.
-		c.add(TableClassify, 87, from.VLAN(open.Tag), onTag)
+		c.add(TableClassify, priorityNativeVLAN, from.VLAN(open.Tag), onTag)
 	}
 	for trunks := open.Trunks; len(trunks) > 0; {
 		run := 1
@@ -82,9 +76,9 @@ func (c *compiler) classifyOpen(open Open, from flow.Match) {
 			run++
 		}
 		for _, block := range flow.Blocks(trunks[0], trunks[run-1]) {
-			c.add(TableClassify, 86, from.VLANs(block), onOwnVLAN)
+			c.add(TableClassify, priorityTrunkedVLAN, from.VLANs(block), onOwnVLAN)
 		}
 		trunks = trunks[run:]
 	}
-	c.add(TableClassify, 85, from, flow.Drop)
+	c.add(TableClassify, priorityOpenPort, from, flow.Drop)
 }

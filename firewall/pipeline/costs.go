@@ -91,6 +91,13 @@ func (c *costs) search(port *policy.Port) *search {
 	return s
 }
 
+// What one try of a set costs in table lookups, besides the one that finds the set.
+const (
+	lookupsPerDirect = 2 // For all of its rules that name no group.
+	lookupsPerRemote = 4
+	lookupsPerLog    = 3
+)
+
 func (s *search) add(t try) {
 	if t.effect == (effect{}) && !t.logged {
 		s.plain = append(s.plain, t.ruleSet)
@@ -98,9 +105,10 @@ func (s *search) add(t try) {
 		s.first = append(s.first, t)
 	}
 	lookups := func(direction policy.Direction) int {
-		return 1 + 2*int(bit(t.direct[direction])) + 4*len(t.remotes[direction]) + 3*int(bit(t.logged))
+		return 1 + lookupsPerDirect*int(bit(t.direct[direction])) + lookupsPerRemote*len(t.remotes[direction]) + lookupsPerLog*int(bit(t.logged))
 	}
-	s.ingress, s.egress = s.ingress+lookups(policy.Ingress), s.egress+lookups(policy.Egress)
+	s.ingress = s.ingress + lookups(policy.Ingress)
+	s.egress = s.egress + lookups(policy.Egress)
 }
 
 func (s *search) spend(lookups int) { s.ingress, s.egress = s.ingress+lookups, s.egress+lookups }
@@ -128,9 +136,21 @@ func (c *costs) memberFlows(remote policy.Remote) int {
 	return c.members[remote]
 }
 
-// ownFlows is the most that a port needs for itself and its addresses.
+// The most flows that a port needs for itself.
+const (
+	flowsPerPort     = 21
+	flowsPerSource   = 8
+	flowsForLearning = 9
+	flowsForServing  = 11
+)
+
 func ownFlows(port *policy.Port) int {
-	learning := (9 + len(port.AddressPairs)) * int(bit(port.Learn != policy.Learn{}))
-	serving := 11 * int(bit(port.Serves != policy.Serves{}))
-	return 21 + 8*len(port.Sources()) + learning + serving
+	flows := flowsPerPort + flowsPerSource*len(port.Sources())
+	if port.Learn != (policy.Learn{}) {
+		flows += flowsForLearning + len(port.AddressPairs)
+	}
+	if port.Serves != (policy.Serves{}) {
+		flows += flowsForServing
+	}
+	return flows
 }

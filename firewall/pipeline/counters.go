@@ -13,17 +13,19 @@ func drop(reason Reason) flow.Actions {
 // that a port does not want is no fault, and is neither counted nor answered.
 func (c *compiler) countDrops() {
 	for _, f := range c.Filtered {
-		port, search, report := f.match().Is(floodingBit, 0), c.costs.search(f.Port), flow.Resubmit(tableWatch)
+		port := f.match().Is(floodingBit, 0)
+		search := c.costs.search(f.Port)
+		report := flow.Resubmit(tableWatch)
 		if logsDrops(c.policy, f.Port) {
 			report = flow.Do(droppedBit.Set(1), flow.Resubmit(tableLog), report)
 		}
 		for reason := Spoofed; reason <= LastReason; reason++ {
 			if reason < Denied || reason == Denied && search.uses(denies) || reason == Blocked && len(c.policy.Blocks) > 0 {
-				c.add(tableDrops, 50, port.Is(reasonReg, uint32(reason)), report)
+				c.add(tableDrops, priorityUsual, port.Is(reasonReg, uint32(reason)), report)
 			}
 		}
 		if search.uses(rejects) {
-			c.add(tableDrops, 60, port.Is(reasonReg, uint32(Denied)).Is(rejectBit, 1), meterReject.copyTo(RejectID, f.OFPort), report)
+			c.add(tableDrops, priorityException, port.Is(reasonReg, uint32(Denied)).Is(rejectBit, 1), meterReject.copyTo(RejectID, f.OFPort), report)
 		}
 	}
 }

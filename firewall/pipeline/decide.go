@@ -23,9 +23,9 @@ var (
 func (c *compiler) track() {
 	for _, s := range []side{egressSide, ingressSide} {
 		way := flow.Any.Is(arrivingBit, bit(s.arriving))
-		c.add(tableTrack, 100, way.Is(zoneField, 0), flow.Resubmit(s.table))
+		c.add(tableTrack, priorityFirst, way.Is(zoneField, 0), flow.Resubmit(s.table))
 		for _, ip := range ipFamilies {
-			c.add(tableTrack, 50, way.Ethertype(ip), flow.Track(zoneField, s.table))
+			c.add(tableTrack, priorityUsual, way.Ethertype(ip), flow.Track(zoneField, s.table))
 		}
 	}
 }
@@ -35,18 +35,6 @@ func (s side) judge(ingress bool, role, flags uint32, next uint8) flow.Actions {
 	verdict := judgedBit.With(1) | arrivingBit.With(bit(s.arriving)) | ingressRulesBit.With(bit(ingress)) | roleField.With(role)
 	return flow.Do(verdictReg.Set(verdict|flags), flow.Resubmit(next), flow.Resubmit(s.table))
 }
-
-// Priorities in tables 72 and 82, from the top. Where there is a list of cases, it counts down.
-const (
-	priorityImpostor  = 130
-	priorityLeftOver  = 125
-	priorityStateless = 120
-	priorityInherit   = 110
-	priorityForged    = 104
-	priorityFollow    = 99
-	priorityJudge     = 96
-	priorityVerdict   = 80
-)
 
 // decide fills table 72 or 82. A packet visits it twice: to be judged, and to meet the verdict.
 func (c *compiler) decide(s side) {
@@ -58,7 +46,7 @@ func (c *compiler) decide(s side) {
 	c.searchInheritedZone(s)
 	c.chooseRules(s)
 	c.obeyVerdict(s)
-	c.add(s.table, 0, flow.Any, drop(NoRule))
+	c.add(s.table, priorityLast, flow.Any, drop(NoRule))
 }
 
 // chooseRules is the first visit. Every packet is judged by today's rules for the direction in
@@ -170,9 +158,11 @@ func (c *compiler) allowBranches(s side) []branch {
 }
 
 func (c *compiler) dropBranches(s side) []branch {
-	turn, mark := s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn), flow.Commit(zoneField, flow.SetMark)
+	turn := s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn)
+	mark := flow.Commit(zoneField, flow.SetMark)
 	whole := judged.Is(togetherBit, 0) // A first fragment would wait in conntrack, and then pass with the others.
-	byRule, anyDenies := judged.Is(deniedBit, 1), c.anyRule(denies)
+	byRule := judged.Is(deniedBit, 1)
+	anyDenies := c.anyRule(denies)
 	var (
 		errorDenied = when(judged.State(flow.Related, 0), drop(Revoked))
 

@@ -16,7 +16,7 @@ func (c *compiler) flood() {
 	if c.policy.PassFloods {
 		return
 	}
-	c.add(TableHandOver, 50, flow.Any.ToMulticast(), c.toEveryone())
+	c.add(TableHandOver, priorityMulticast, flow.Any.ToMulticast(), c.toEveryone())
 	byVLAN := map[uint16][]*Filtered{}
 	for i := range c.Filtered {
 		byVLAN[c.Filtered[i].VLAN] = append(byVLAN[c.Filtered[i].VLAN], &c.Filtered[i])
@@ -24,7 +24,7 @@ func (c *compiler) flood() {
 	for vlan, ports := range byVLAN {
 		onVLAN := flow.Any.Is(vlanReg, uint32(vlan))
 		// Rules speak only of IP, so one verdict on any other frame holds for all ports.
-		c.add(tableFlood, 40, onVLAN, c.audience(onVLAN, 0, ports))
+		c.add(tableFlood, priorityFloodNonIP, onVLAN, c.audience(onVLAN, 0, ports))
 		c.floodIP(onVLAN, ports)
 	}
 	c.floodFromBonds()
@@ -44,7 +44,7 @@ func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flo
 	for i, f := range ports {
 		outputs[i] = flow.Output(f.OFPort)
 	}
-	c.add(tableOutput, 50, onVLAN.Is(floodingBit, 1).Is(portReg, uint32(id)), outputs...)
+	c.add(tableOutput, priorityUsual, onVLAN.Is(floodingBit, 1).Is(portReg, uint32(id)), outputs...)
 	return flow.Do(portReg.Set(uint32(id)), flow.Resubmit(TableArrival))
 }
 
@@ -63,12 +63,14 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 		}
 		alike[positions[groups]] = append(alike[positions[groups]], f)
 	}
-	batches, spent := [][]flow.Actions{nil}, 0
+	batches := [][]flow.Actions{nil}
+	spent := 0
 	for _, same := range alike {
 		cost, _ := c.costs.lookups(same[0].Port)
 		spent += cost + lookupsPerCopy
 		if spent > maxLookups {
-			batches, spent = append(batches, nil), cost+lookupsPerCopy
+			batches = append(batches, nil)
+			spent = cost + lookupsPerCopy
 		}
 		last := len(batches) - 1
 		batches[last] = append(batches[last], c.audience(onVLAN, same[0].OFPort, same))
@@ -81,7 +83,7 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 	}
 	for i, batch := range batches {
 		for _, ip := range ipFamilies {
-			c.add(tableFlood, 50, onVLAN.Is(floodBatchField, uint32(i)).Ethertype(ip), batch...)
+			c.add(tableFlood, priorityUsual, onVLAN.Is(floodBatchField, uint32(i)).Ethertype(ip), batch...)
 		}
 	}
 }
@@ -89,22 +91,23 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 // floodFromBonds does what NORMAL does for a bond without LACP. The switch at its far end floods
 // to every member, and sends our own floods back: take one member's copy, and no echo.
 func (c *compiler) floodFromBonds() {
-	checking, bonded := flow.Any.Is(bondCheckField, bondChecking), false
+	checking := flow.Any.Is(bondCheckField, bondChecking)
+	bonded := false
 	for _, open := range c.Open {
 		if len(open.Bond) == 0 {
 			continue
 		}
 		bonded = true
-		c.add(tableFlood, 70, flow.Any.InPort(open.OFPort).Is(bondCheckField, bondUnchecked),
+		c.add(tableFlood, priorityFromBond, flow.Any.InPort(open.OFPort).Is(bondCheckField, bondUnchecked),
 			liveMemberField.SetToFirstLive(open.Bond), bondCheckField.Set(bondChecking), flow.Resubmit(tableFlood))
-		c.add(tableFlood, 90, checking.InPort(open.OFPort).Is(liveMemberField, uint32(open.OFPort)),
+		c.add(tableFlood, priorityLiveMember, checking.InPort(open.OFPort).Is(liveMemberField, uint32(open.OFPort)),
 			bondCheckField.Set(bondChecked), flow.Resubmit(tableFlood))
 	}
 	if !bonded {
 		return
 	}
-	c.add(tableFlood, 80, checking, flow.Drop)
+	c.add(tableFlood, priorityOtherMember, checking, flow.Drop)
 	for _, f := range c.Filtered {
-		c.add(tableFlood, 100, checking.Is(vlanReg, uint32(f.VLAN)).FromMAC(f.Port.MAC), flow.Drop)
+		c.add(tableFlood, priorityBondEcho, checking.Is(vlanReg, uint32(f.VLAN)).FromMAC(f.Port.MAC), flow.Drop)
 	}
 }

@@ -8,16 +8,6 @@ import (
 // A fragment gets the verdict of its whole packet. So it goes through conntrack before any flow reads a port
 // or an ICMP type, also at a stateless port and in a flood. The kernel then hands on the whole packet.
 
-// Priorities above the flows that a fragment must skip.
-const (
-	prioritySentFragment     = 70
-	priorityArrivingFragment = 105
-	priorityTrackFragment    = 110
-	priorityFloodFragment    = 60
-	priorityRejoin           = 130
-	priorityByTuple          = 60
-)
-
 func (c *compiler) joinFragments() {
 	for _, ip := range ipFamilies {
 		fragment := flow.Any.Ethertype(ip).Fragmented()
@@ -39,19 +29,20 @@ func (c *compiler) joinFragments() {
 
 // judgeJoinedDHCP makes up for the tables that the fragments have skipped.
 func (c *compiler) judgeJoinedDHCP() {
-	sent, arriving := flow.Any.Is(arrivingBit, 0), flow.Any.Is(arrivingBit, 1)
+	sent := flow.Any.Is(arrivingBit, 0)
+	arriving := flow.Any.Is(arrivingBit, 1)
 	for _, ip := range ipFamilies {
-		c.add(tableJoined, 50, dhcpRequest(sent, ip), egressSide.accept)
-		c.add(tableJoined, 50, dhcpReply(arriving, ip), ingressSide.accept)
+		c.add(tableJoined, priorityUsual, dhcpRequest(sent, ip), egressSide.accept)
+		c.add(tableJoined, priorityUsual, dhcpReply(arriving, ip), ingressSide.accept)
 		for _, f := range c.Filtered {
 			if f.Port.Serves.DHCP {
-				c.add(tableJoined, 60, dhcpReply(sent.And(f.match()), ip), egressSide.accept)
-				c.add(tableJoined, 60, dhcpRequest(arriving.And(f.match()), ip), ingressSide.accept)
+				c.add(tableJoined, priorityException, dhcpReply(sent.And(f.match()), ip), egressSide.accept)
+				c.add(tableJoined, priorityException, dhcpRequest(arriving.And(f.match()), ip), ingressSide.accept)
 			}
 		}
 	}
-	c.add(tableJoined, 0, sent, flow.Resubmit(egressSide.table))
-	c.add(tableJoined, 0, arriving, flow.Resubmit(ingressSide.table))
+	c.add(tableJoined, priorityLast, sent, flow.Resubmit(egressSide.table))
+	c.add(tableJoined, priorityLast, arriving, flow.Resubmit(ingressSide.table))
 }
 
 // keepFragmentsTogether is for the userspace datapath, whose conntrack hands on the fragments again. Only the first
@@ -60,30 +51,31 @@ func (c *compiler) judgeJoinedDHCP() {
 //
 // The bridge must handle fragments as "nx-match", or it hides the first one's ports too.
 func (c *compiler) keepFragmentsTogether() {
-	together, rejoin := flow.Any.Is(togetherBit, 1), flow.Do(togetherBit.Set(0), flow.Clone(flow.Resubmit(tableRejoin)))
+	together := flow.Any.Is(togetherBit, 1)
+	rejoin := flow.Do(togetherBit.Set(0), flow.Clone(flow.Resubmit(tableRejoin)))
 	for _, ip := range ipFamilies {
 		for _, protocol := range c.spoilable(ip) {
-			c.add(tableJoined, 90, flow.Any.Is(togetherBit, 0).TrackedAs(ip, protocol).Fragmented(),
+			c.add(tableJoined, priorityFirstFragment, flow.Any.Is(togetherBit, 0).TrackedAs(ip, protocol).Fragmented(),
 				togetherBit.Set(1), flow.Resubmit(tableJoined), flow.Resubmit(tableSpoil))
-			c.add(tableSpoil, 50, together.Protocol(ip, protocol), togetherBit.Set(0), flow.Clone(flow.Spoil(protocol), flow.Resubmit(tableRejoin)))
+			c.add(tableSpoil, priorityUsual, together.Protocol(ip, protocol), togetherBit.Set(0), flow.Clone(flow.Spoil(protocol), flow.Resubmit(tableRejoin)))
 		}
 		// The others follow the first as far as its zone may still change.
 		later := together.Ethertype(ip).LaterFragment()
-		c.add(tableJoined, 80, later.Is(zoneField, 0), rejoin)
+		c.add(tableJoined, priorityLaterFragment, later.Is(zoneField, 0), rejoin)
 		c.add(TableEgress, priorityFollow, later, rejoin)
 		c.add(TableIngress, priorityFollow, later, rejoin)
 
 		// Conntrack keeps fragments apart by zone, so each copy of a flood needs its own. It leaves nothing there.
-		c.addInOrder(tableRejoin, 50,
+		c.addInOrder(tableRejoin, priorityUsual,
 			when(flow.Any.Ethertype(ip).Is(floodingBit, 1), flow.Track(flow.Bits{Register: portReg.Register, Width: 16}, tableRejoined)),
 			when(flow.Any.Ethertype(ip).Is(zoneField, 0), flow.TrackIn(c.SpareZone, tableRejoined)),
 			when(flow.Any.Ethertype(ip), flow.CommitAndTrack(zoneField, tableRejoined)))
 	}
-	c.add(tableSpoil, 0, together, rejoin)
+	c.add(tableSpoil, priorityLast, together, rejoin)
 	c.add(TableHandOver, priorityRejoin, together, rejoin)
 	c.add(tableDeliver, priorityRejoin, together, rejoin)
 	for _, s := range []side{egressSide, ingressSide} {
-		c.add(tableRejoined, 50, flow.Any.Is(arrivingBit, bit(s.arriving)).State(0, flow.Invalid), s.accept)
+		c.add(tableRejoined, priorityUsual, flow.Any.Is(arrivingBit, bit(s.arriving)).State(0, flow.Invalid), s.accept)
 	}
 }
 

@@ -25,11 +25,11 @@ func (c *compiler) portGroups() {
 		if written[s] == "" {
 			written[s] = c.trySets(s, f.Port.Audit)
 		}
-		c.add(tablePortGroups, 50, f.match(), written[s])
+		c.add(tablePortGroups, priorityUsual, f.match(), written[s])
 	}
 	// When a port stops being filtered, its packets that are inside conntrack still come here.
 	for _, open := range c.Open {
-		c.add(tablePortGroups, 50, flow.Any.Is(portReg, uint32(open.OFPort)), allow)
+		c.add(tablePortGroups, priorityUsual, flow.Any.Is(portReg, uint32(open.OFPort)), allow)
 	}
 }
 
@@ -64,7 +64,8 @@ func (c *compiler) try(set *ruleSet, table uint8) flow.Actions {
 // shortcut tries the rules that name no remote, and then those for the remote that the connection's label
 // recalls. The label is then right as it is.
 func (c *compiler) shortcut(sets []*ruleSet) flow.Actions {
-	direct, recalled := []flow.Actions{remoteReg.Set(0)}, []flow.Actions{flow.Resubmit(tableRecall)}
+	direct := []flow.Actions{remoteReg.Set(0)}
+	recalled := []flow.Actions{flow.Resubmit(tableRecall)}
 	for _, set := range sets {
 		if len(set.direct) > 0 {
 			direct = append(direct, c.try(set, tableFindRule))
@@ -82,7 +83,8 @@ func (c *compiler) usedSets() (sets []*ruleSet) {
 	for _, f := range c.Filtered {
 		for _, name := range f.Port.SecurityGroups {
 			if !used[name] {
-				used[name], sets = true, append(sets, setsOf(c.index.Group(name))...)
+				used[name] = true
+				sets = append(sets, setsOf(c.index.Group(name))...)
 			}
 		}
 	}
@@ -111,7 +113,7 @@ func (c *compiler) rules() map[use]map[policy.Direction]bool {
 				}
 			}
 			if len(tries) > 0 {
-				c.add(tableGroupRemotes, 50, set.match(direction).And(undecided), tries...)
+				c.add(tableGroupRemotes, priorityUsual, set.match(direction).And(undecided), tries...)
 			}
 		}
 		actions := set.actions()
@@ -125,13 +127,14 @@ func (c *compiler) rules() map[use]map[policy.Direction]bool {
 
 func (c *compiler) findPeers(in lookup) {
 	for _, ingress := range []bool{false, true} {
-		opener, answerer := in.destinations, in.sources
+		opener := in.destinations
+		answerer := in.sources
 		if ingress {
 			opener, answerer = answerer, opener
 		}
 		rules := undecided.Is(ingressRulesBit, bit(ingress))
-		c.add(in.findPeer, 50, rules.Is(roleField, asRequest), flow.Resubmit(opener))
-		c.add(in.findPeer, 50, rules.Is(roleField, asReply), flow.Resubmit(answerer))
+		c.add(in.findPeer, priorityUsual, rules.Is(roleField, asRequest), flow.Resubmit(opener))
+		c.add(in.findPeer, priorityUsual, rules.Is(roleField, asReply), flow.Resubmit(answerer))
 		c.addForRelated(in.findPeer, rules, opener)
 	}
 }
@@ -142,8 +145,8 @@ func (c *compiler) findPeersAndRules() {
 		c.findPeers(forDenying)
 	}
 	note := labelReg.CopyFrom(remoteReg)
-	c.add(tableFindRule, 50, undecided.Is(roleField, asRequest), note, flow.Resubmit(tableRequests))
-	c.add(tableFindRule, 50, undecided.Is(roleField, asReply), note, flow.Resubmit(tableReplies))
+	c.add(tableFindRule, priorityUsual, undecided.Is(roleField, asRequest), note, flow.Resubmit(tableRequests))
+	c.add(tableFindRule, priorityUsual, undecided.Is(roleField, asReply), note, flow.Resubmit(tableReplies))
 	c.addForRelated(tableFindRule, undecided, tableRequests)
 	c.findRulesForFragments(note)
 }
@@ -152,6 +155,6 @@ func (c *compiler) findPeersAndRules() {
 // control connection. Only here and for fragments does the pipeline read conntrack's tuple, which hardware cannot offload.
 func (c *compiler) addForRelated(table uint8, match flow.Match, next uint8) {
 	for _, ip := range ipFamilies {
-		c.add(table, 50, match.Is(roleField, asRelated).State(flow.Related, 0).Ethertype(ip), flow.ResubmitAsConnection(next))
+		c.add(table, priorityUsual, match.Is(roleField, asRelated).State(flow.Related, 0).Ethertype(ip), flow.ResubmitAsConnection(next))
 	}
 }

@@ -16,7 +16,8 @@ type station struct {
 // handOver fills table 73: a frame for a filtered port goes to that port's ingress tables, and
 // any other goes back to ordinary forwarding.
 func (c *compiler) handOver() {
-	stations, onProvider := c.stations(), map[station]int{}
+	stations := c.stations()
+	onProvider := map[station]int{}
 	for at, holders := range stations {
 		if holders[0].Provider {
 			onProvider[station{holders[0].ProviderVLAN, at.mac}]++
@@ -31,33 +32,34 @@ func (c *compiler) handOver() {
 		for _, f := range holders {
 			receive = append(receive, f.enter(), flow.Resubmit(TableArrival))
 		}
-		to, first := flow.Any.ToMAC(at.mac), holders[0]
+		to := flow.Any.ToMAC(at.mac)
+		first := holders[0]
 		onVLAN := to.Is(vlanReg, uint32(at.vlan))
-		c.add(TableHandOver, 100, onVLAN, receive...)
+		c.add(TableHandOver, priorityToFiltered, onVLAN, receive...)
 		if copies := c.copyToUplinks(first); copies != "" {
-			c.add(TableHandOver, 105, onVLAN.Untagged(), copies, flow.Do(receive...))
+			c.add(TableHandOver, priorityMigrating, onVLAN.Untagged(), copies, flow.Do(receive...))
 		}
 		// A distributed router's frames reach this bridge with the provider's tag, or with none.
 		// Where two physical networks have the tag and the MAC, nothing says whose frame it is.
 		if first.Provider && first.ProviderVLAN != at.vlan && onProvider[station{first.ProviderVLAN, at.mac}] == 1 {
 			provider := to.Is(vlanReg, uint32(first.ProviderVLAN)).VLAN(first.ProviderVLAN)
-			c.add(TableHandOver, 95, provider, vlanReg.Set(uint32(at.vlan)), flow.Do(receive...))
+			c.add(TableHandOver, priorityProviderTag, provider, vlanReg.Set(uint32(at.vlan)), flow.Do(receive...))
 		}
 		// NORMAL must not get the frame if it could deliver it. An untagged port receives every VLAN, a frame on
 		// VLAN 0 may be from an access port that was plugged in since, and any port may have changed its VLAN.
 		if at.vlan != 0 && (c.MACsRepeat || openMACs[at.mac] || isVirtualRouter(at.mac)) {
 			to = to.Is(vlanReg, 0)
 		}
-		c.add(TableHandOver, 90, to, flow.Drop)
+		c.add(TableHandOver, priorityKeepFromNormal, to, flow.Drop)
 	}
 	c.handToClusters()
 	c.holdBackForReturning()
 	for _, closed := range c.Closed {
 		if closed.VLAN != 0 && !closed.MAC.IsZero() {
-			c.add(TableHandOver, 90, flow.Any.ToMAC(closed.MAC).Is(vlanReg, uint32(closed.VLAN)), flow.Drop)
+			c.add(TableHandOver, priorityKeepFromNormal, flow.Any.ToMAC(closed.MAC).Is(vlanReg, uint32(closed.VLAN)), flow.Drop)
 		}
 	}
-	c.add(TableHandOver, 1, flow.Any, handBack) // At 0, a drop flow of Neutron's driver would replace it.
+	c.add(TableHandOver, priorityHandBack, flow.Any, handBack)
 }
 
 // holdBackForReturning drops the frames for an unplugged VM that have nowhere else to go. NORMAL would flood
@@ -65,10 +67,10 @@ func (c *compiler) handOver() {
 func (c *compiler) holdBackForReturning() {
 	for _, mac := range c.Returning {
 		if len(c.WayOut) == 0 {
-			c.add(TableHandOver, 85, flow.Any.ToMAC(mac), flow.Drop)
+			c.add(TableHandOver, priorityReturning, flow.Any.ToMAC(mac), flow.Drop)
 		}
 		for _, port := range c.WayOut {
-			c.add(TableHandOver, 85, flow.Any.ToMAC(mac).InPort(port), flow.Drop)
+			c.add(TableHandOver, priorityReturning, flow.Any.ToMAC(mac).InPort(port), flow.Drop)
 		}
 	}
 }
@@ -101,7 +103,8 @@ func (c *compiler) stations() map[station][]*Filtered {
 // handToClusters serves unicast addresses at a multicast MAC. As a flood, their packets would miss
 // conntrack, and the answers would be invalid.
 func (c *compiler) handToClusters() {
-	receive, prefixes := map[station]flow.Actions{}, map[station][]netip.Prefix{}
+	receive := map[station]flow.Actions{}
+	prefixes := map[station][]netip.Prefix{}
 	for _, f := range c.Filtered {
 		served := map[station]bool{}
 		for _, pair := range f.Port.AddressPairs {
@@ -110,7 +113,8 @@ func (c *compiler) handToClusters() {
 				continue
 			}
 			if !served[at] {
-				served[at], receive[at] = true, flow.Do(receive[at], f.enter(), flow.Resubmit(TableArrival))
+				served[at] = true
+				receive[at] = flow.Do(receive[at], f.enter(), flow.Resubmit(TableArrival))
 			}
 			prefixes[at] = append(prefixes[at], pair.Prefix)
 		}
@@ -122,7 +126,7 @@ func (c *compiler) handToClusters() {
 	}
 	for at, actions := range receive {
 		for _, prefix := range prefixes[at] {
-			c.add(TableHandOver, 100, flow.Any.ToMAC(at.mac).Is(vlanReg, uint32(at.vlan)).To(prefix), toOthers, actions)
+			c.add(TableHandOver, priorityToFiltered, flow.Any.ToMAC(at.mac).Is(vlanReg, uint32(at.vlan)).To(prefix), toOthers, actions)
 		}
 	}
 }

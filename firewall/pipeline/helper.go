@@ -29,7 +29,8 @@ func (c *compiler) helperBranches(s side) []branch {
 			unhelped.State(flow.Related|flow.New, flow.Reply), unhelped.State(flow.Related|flow.Established, flow.Reply))
 		orphanedReply.when = append(orphanedReply.when, unhelped.State(flow.Related|flow.Established|flow.Reply, 0))
 	}
-	branches, mark := []branch{orphanedRequest, orphanedReply, dataOpens}, helpedEgressMark
+	branches := []branch{orphanedRequest, orphanedReply, dataOpens}
+	mark := helpedEgressMark
 	if s.arriving {
 		mark = helpedIngressMark
 	}

@@ -44,53 +44,56 @@ func (l *Layout) addSharedMeters(rates map[uint32]uint32) {
 // copyForLearning shows the daemon each DHCP exchange and each claim, on their usual way. The packets
 // never wait for it. It takes a reply only after the sender's checks, which stop a VM that may not serve.
 func (c *compiler) copyForLearning() {
-	send, receive := flow.Resubmit(TableHandOver), flow.Resubmit(tableDeliver)
+	send := flow.Resubmit(TableHandOver)
+	receive := flow.Resubmit(tableDeliver)
 	advertisement := icmpv6(neighbourAdvertisement).ToMulticast()
 	for _, f := range c.Filtered {
 		if !learns(c.policy, f.Port) {
 			continue
 		}
-		port, unicast := f.match(), f.match().Is(floodingBit, 0)
+		port := f.match()
+		unicast := f.match().Is(floodingBit, 0)
 		request := flow.Do(meterRequests.limit(f.OFPort), meterClaims.copyTo(LearnID, f.OFPort), send)
 		reply := flow.Do(meterLeases.copyTo(LearnID, f.OFPort), receive)
 		if f.Port.Learn.DHCP {
 			for _, source := range f.Port.Sources() { // From any address: it may renew a lease that we have not seen.
-				c.add(TableSource, 70, dhcpRequest(port.FromMAC(source.MAC), flow.IPv4), request)
+				c.add(TableSource, priorityLearnRequest, dhcpRequest(port.FromMAC(source.MAC), flow.IPv4), request)
 			}
-			c.add(TableArrival, 96, dhcpReply(unicast, flow.IPv4), reply)
+			c.add(TableArrival, priorityPortsOwnArrival, dhcpReply(unicast, flow.IPv4), reply)
 		}
 		if f.Port.Learn.IPv6 {
-			c.add(tableAddressed, 60, dhcpRequest(port, flow.IPv6), request)
-			c.add(TableArrival, 96, dhcpReply(unicast, flow.IPv6), reply)
-			c.add(tableUnaddressed, 60, port.ICMP(flow.IPv6, neighbourSolicitation).From(noIPv6), meterClaims.copyTo(LearnID, f.OFPort), send)
-			c.add(TableHandOver, 61, advertisement.InPort(f.OFPort), meterDefences.copyTo(LearnID, f.OFPort), c.toEveryone())
+			c.add(tableAddressed, priorityException, dhcpRequest(port, flow.IPv6), request)
+			c.add(TableArrival, priorityPortsOwnArrival, dhcpReply(unicast, flow.IPv6), reply)
+			c.add(tableUnaddressed, priorityException, port.ICMP(flow.IPv6, neighbourSolicitation).From(noIPv6), meterClaims.copyTo(LearnID, f.OFPort), send)
+			c.add(TableHandOver, priorityCopyFromPort, advertisement.InPort(f.OFPort), meterDefences.copyTo(LearnID, f.OFPort), c.toEveryone())
 		}
 	}
 	// A broadcast is judged once for many ports, so it is copied before.
 	learned := c.learned()
 	if learned.DHCP {
-		c.add(TableHandOver, 60, dhcpReply(flow.Any, flow.IPv4).ToMulticast().Is(fromTunnelBit, 0), meterLeases.copyTo(LearnID, anyPort), c.toEveryone())
+		c.add(TableHandOver, priorityCopyFlood, dhcpReply(flow.Any, flow.IPv4).ToMulticast().Is(fromTunnelBit, 0), meterLeases.copyTo(LearnID, anyPort), c.toEveryone())
 	}
 	if learned.IPv6 {
-		c.add(TableHandOver, 60, advertisement, meterDefences.copyTo(LearnID, anyPort), c.toEveryone())
+		c.add(TableHandOver, priorityCopyFlood, advertisement, meterDefences.copyTo(LearnID, anyPort), c.toEveryone())
 	}
 }
 
 // admitServers lifts the bans for the ports that serve, and lets their clients reach them.
 func (c *compiler) admitServers() {
-	send, receive := flow.Resubmit(TableHandOver), flow.Resubmit(tableDeliver)
+	send := flow.Resubmit(TableHandOver)
+	receive := flow.Resubmit(tableDeliver)
 	for _, f := range c.Filtered {
 		port := f.match()
 		if f.Port.Serves.DHCP {
-			c.add(tableAddressed, 60, dhcpReply(port, flow.IPv4), send)
-			c.add(tableAddressed, 60, dhcpReply(port, flow.IPv6), send)
-			c.add(TableArrival, 96, dhcpRequest(port, flow.IPv4), receive)
-			c.add(TableArrival, 96, dhcpRequest(port, flow.IPv6), receive)
+			c.add(tableAddressed, priorityException, dhcpReply(port, flow.IPv4), send)
+			c.add(tableAddressed, priorityException, dhcpReply(port, flow.IPv6), send)
+			c.add(TableArrival, priorityPortsOwnArrival, dhcpRequest(port, flow.IPv4), receive)
+			c.add(TableArrival, priorityPortsOwnArrival, dhcpRequest(port, flow.IPv6), receive)
 		}
 		if f.Port.Serves.RouterAdvertisements {
-			c.add(tableAddressed, 60, port.ICMP(flow.IPv6, routerAdvertisement), send)
-			c.add(tableAddressed, 60, port.ICMP(flow.IPv6, redirect), send)
-			c.add(TableArrival, 96, port.ICMP(flow.IPv6, routerSolicitation), receive)
+			c.add(tableAddressed, priorityException, port.ICMP(flow.IPv6, routerAdvertisement), send)
+			c.add(tableAddressed, priorityException, port.ICMP(flow.IPv6, redirect), send)
+			c.add(TableArrival, priorityPortsOwnArrival, port.ICMP(flow.IPv6, routerSolicitation), receive)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func logMeters(p *policy.Policy, layout Layout) map[uint32]uint32 {
 // when the set has been tried, the set has decided it.
 func (c *compiler) tryAndLog(set *ruleSet) flow.Actions {
 	id := c.id(policy.Remote{Name: set.name.Name + "\nlogged"})
-	c.add(tableGroupRemotes, 50, undecided.IsWide(groupReg, id), c.try(set, tableGroupRemotes), flow.Resubmit(tableLogRule))
+	c.add(tableGroupRemotes, priorityUsual, undecided.IsWide(groupReg, id), c.try(set, tableGroupRemotes), flow.Resubmit(tableLogRule))
 	return flow.Do(groupReg.Set(id), flow.Resubmit(tableGroupRemotes))
 }
 
@@ -69,16 +69,17 @@ func (c *compiler) tryAndLog(set *ruleSet) flow.Actions {
 func (c *compiler) log() {
 	for _, f := range c.Filtered {
 		if logsDrops(c.policy, f.Port) || f.Port.Audit || c.costs.search(f.Port).uses(logs) {
-			c.add(tableLog, 50, f.match().Is(loggedBit, 0), meterLog.copyTo(LogID, f.OFPort), loggedBit.Set(1))
+			c.add(tableLog, priorityUsual, f.match().Is(loggedBit, 0), meterLog.copyTo(LogID, f.OFPort), loggedBit.Set(1))
 		}
 	}
 	if !c.anyRule(logs) {
 		return
 	}
-	own, log := flow.Any.Is(floodingBit, 0), flow.Resubmit(tableLog)
+	own := flow.Any.Is(floodingBit, 0)
+	log := flow.Resubmit(tableLog)
 	opening := own.Is(allowedBit, 1).Is(roleField, asRequest)
 	for _, match := range []flow.Match{opening.State(flow.New, 0), opening.Is(zoneField, 0), opening.Is(turnedBit, 1), own.Is(deniedBit, 1)} {
-		c.add(tableLogRule, 50, match, log)
+		c.add(tableLogRule, priorityUsual, match, log)
 	}
 }
 
@@ -98,7 +99,7 @@ func (c *compiler) audit() {
 		opening       = when(flow.Any.State(flow.New, flow.Related).Is(roleField, asRequest), pass, flow.Resubmit(tableLog))
 		anyOther      = when(flow.Any, pass)
 	)
-	c.addInOrder(tableAudit, 50, allowedAnyway, stateless, refusal, answer, opening, anyOther)
+	c.addInOrder(tableAudit, priorityUsual, allowedAnyway, stateless, refusal, answer, opening, anyOther)
 }
 
 // Judged is what the registers say about a packet that the pipeline has copied to a controller.
@@ -121,18 +122,23 @@ func ReadJudged(registers [16]uint32) Judged {
 	if read(judgedBit) == 0 {
 		return j
 	}
-	j.IsReply, j.Direction = read(roleField) == asReply, policy.Egress
+	j.IsReply = read(roleField) == asReply
+	j.Direction = policy.Egress
 	if read(ingressRulesBit) == 1 {
 		j.Direction = policy.Ingress
 	}
-	j.Allowed, j.Audited, j.Answered, j.Rejected = read(allowedBit) == 1, read(auditedBit) == 1, read(answeredBit) == 1, read(rejectBit) == 1
+	j.Allowed = read(allowedBit) == 1
+	j.Audited = read(auditedBit) == 1
+	j.Answered = read(answeredBit) == 1
+	j.Rejected = read(rejectBit) == 1
 	switch {
 	case j.Allowed && read(droppedBit) == 0:
 		j.Reason = 0
 	case read(droppedBit) == 0: // The rule has logged it, before the verdict was carried out.
 		j.Reason = Denied
 	default:
-		j.Allowed, j.Audited = false, false
+		j.Allowed = false
+		j.Audited = false
 	}
 	return j
 }

@@ -40,17 +40,22 @@ type membership uint64
 // members writes a remote's flows.
 func (c *compiler) members(u use) membership {
 	remote := u.Remote
-	members, inRemote, found := c.index.Peers(remote), flow.Any.IsWide(remoteReg, idOf(remote)), flow.Resubmit(tableFindRule)
+	members := c.index.Peers(remote)
+	inRemote := flow.Any.IsWide(remoteReg, idOf(remote))
+	found := flow.Resubmit(tableFindRule)
 	byAddressAlone := true
 	for _, member := range members {
-		from, to := inRemote.From(member.Prefix), inRemote.To(member.Prefix)
+		from := inRemote.From(member.Prefix)
+		to := inRemote.To(member.Prefix)
 		if !member.MAC.IsZero() { // Errors about a connection come from any router on its way.
-			c.add(u.sources, 50, from.Is(roleField, asRelated), found)
-			c.add(u.destinations, 50, to.Is(roleField, asRelated), found)
-			from, to, byAddressAlone = from.FromMAC(member.MAC), to.ToMAC(member.MAC), false
+			c.add(u.sources, priorityUsual, from.Is(roleField, asRelated), found)
+			c.add(u.destinations, priorityUsual, to.Is(roleField, asRelated), found)
+			from = from.FromMAC(member.MAC)
+			to = to.ToMAC(member.MAC)
+			byAddressAlone = false
 		}
-		c.add(u.sources, 50, from, found)
-		c.add(u.destinations, 50, to, found)
+		c.add(u.sources, priorityUsual, from, found)
+		c.add(u.destinations, priorityUsual, to, found)
 	}
 	if !byAddressAlone || u.lookup == forDenying {
 		return 0
@@ -70,9 +75,10 @@ func (c *compiler) recall(remote policy.Remote, members membership, directions m
 	plainly := flow.Any.Is(turnedBit, 0).Is(senderField, senderUnsorted)
 	for direction := range directions {
 		ingress := bit(direction == policy.Ingress)
-		label, rules := uint64(members)&^1|uint64(ingress), plainly.Is(ingressRulesBit, ingress)
-		c.add(tableRecall, 50, rules.State(flow.Established, flow.Related).Labelled(label), remoteReg.Set(idOf(remote)))
-		c.add(tableLabel, 50, rules.Is(allowedBit, 1).IsWide(labelReg, idOf(remote)), labelReg.Set(label), relabelBit.Set(1))
+		label := uint64(members)&^1 | uint64(ingress)
+		rules := plainly.Is(ingressRulesBit, ingress)
+		c.add(tableRecall, priorityUsual, rules.State(flow.Established, flow.Related).Labelled(label), remoteReg.Set(idOf(remote)))
+		c.add(tableLabel, priorityUsual, rules.Is(allowedBit, 1).IsWide(labelReg, idOf(remote)), labelReg.Set(label), relabelBit.Set(1))
 	}
 }
 

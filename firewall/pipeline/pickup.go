@@ -25,7 +25,7 @@ const (
 	// HintLife is how long the flows remember who opened a connection that conntrack cannot be told of.
 	HintLife = time.Hour
 
-	leaseCookie = 0x6f76736678
+	timedCookie = 0x6f76736678
 )
 
 // sortSenders fills the table that says which side is speaking.
@@ -38,7 +38,8 @@ func (c *compiler) sortSenders() {
 		return b
 	}
 	needsBothRules := func(b branch) branch { return branch{b.when, senderField.Set(senderUnsure)} }
-	anyPort, inWindow := flow.Block{}, flow.Any.Is(windowBit, 1)
+	anyPort := flow.Block{}
+	inWindow := flow.Any.Is(windowBit, 1)
 	var (
 		betweenServices = between(flow.Any, 0, servicePorts, servicePorts, senderUnsure)
 		toService       = between(flow.Any, 0, anyPort, servicePorts, senderOpened)
@@ -54,14 +55,15 @@ func (c *compiler) sortSenders() {
 		betweenEphemeral = between(flow.Any, 0, ephemeralPorts, ephemeralPorts, senderUnsure)
 		anyOther         = when(flow.Any, senderField.Set(senderUnsure))
 	)
-	c.addInOrder(tableSender, 50,
+	c.addInOrder(tableSender, priorityUsual,
 		betweenServices, toService, fromEphemeral, toEphemeral, fromVMsService, fromService, toReserved, betweenFixed, betweenEphemeral, anyOther)
 }
 
 // readOtherWay is for the first visit to a side's table. A guess may be wrong, and then a rule that denies must
 // still cut the connection. So the segment is first judged as if the other side had the role that was guessed.
 func (c *compiler) readOtherWay(s side, unknown flow.Match) []branch {
-	guessed, anyDenies := unknown.Is(guessedBit, 1), c.anyRule(denies)
+	guessed := unknown.Is(guessedBit, 1)
+	anyDenies := c.anyRule(denies)
 	quietly := otherReadingBit.With(1) | loggedBit.With(1)
 	return []branch{
 		onlyIf(anyDenies, when(guessed.Is(senderField, senderOpened), s.judge(!s.arriving, asReply, quietly|senderField.With(senderOpened), tablePortGroups))),
@@ -71,7 +73,8 @@ func (c *compiler) readOtherWay(s side, unknown flow.Match) []branch {
 
 // obeyOtherReading is for the second visit. Unless a rule has denied the segment, it starts again under the guess.
 func (c *compiler) obeyOtherReading(s side) []branch {
-	read, anyDenies := judged.Is(otherReadingBit, 1), c.anyRule(denies)
+	read := judged.Is(otherReadingBit, 1)
+	anyDenies := c.anyRule(denies)
 	branches := []branch{onlyIf(anyDenies, when(read.Is(allowedBit, 0).Is(deniedBit, 1), loggedBit.Set(0), drop(Denied)))}
 	for _, sender := range []uint32{senderOpened, senderAnswers} {
 		afresh := verdictReg.Set(arrivingBit.With(bit(s.arriving)) | senderField.With(sender))
@@ -91,19 +94,19 @@ const UnsureMark uint32 = 1 << unsureMark
 // IsUnsure reports whether an entry with this mark is such a connection. Neutron's driver sets no such bit.
 func IsUnsure(mark uint32) bool { return mark&UnsureMark != 0 }
 
-func lease(table uint8, match flow.Match, actions flow.Actions, life time.Duration) flow.Lease {
-	key := flow.Key{Table: table, Priority: 100, Match: match}
-	return flow.Lease{Flow: flow.Flow{Key: key, Cookie: leaseCookie, Actions: actions}, Seconds: uint16(life.Seconds())}
+func timedFlow(table uint8, match flow.Match, actions flow.Actions, life time.Duration) flow.Timed {
+	key := flow.Key{Table: table, Priority: priorityFirst, Match: match}
+	return flow.Timed{Flow: flow.Flow{Key: key, Cookie: timedCookie, Actions: actions}, Seconds: uint16(life.Seconds())}
 }
 
-// OpenWindow returns the lease that lets a port's connections be picked up from either side.
-func OpenWindow(port uint16) flow.Lease {
-	return lease(tableWindow, flow.Any.Is(portReg, uint32(port)), windowBit.Set(1), Window)
+// OpenWindow returns the timed flow that lets a port's connections be picked up from either side.
+func OpenWindow(port uint16) flow.Timed {
+	return timedFlow(tableWindow, flow.Any.Is(portReg, uint32(port)), windowBit.Set(1), Window)
 }
 
-// Hints returns the leases that say who opened one TCP connection in a zone. The rules still judge it.
-func Hints(zone uint16, opener, answerer netip.AddrPort) []flow.Lease {
-	hint := func(from, to netip.AddrPort, sender uint32) flow.Lease {
+// Hints returns the timed flows that say who opened one TCP connection in a zone. The rules still judge it.
+func Hints(zone uint16, opener, answerer netip.AddrPort) []flow.Timed {
+	hint := func(from, to netip.AddrPort, sender uint32) flow.Timed {
 		ethertype := flow.IPv4
 		if from.Addr().Is6() {
 			ethertype = flow.IPv6
@@ -111,38 +114,38 @@ func Hints(zone uint16, opener, answerer netip.AddrPort) []flow.Lease {
 		match := flow.Any.Is(zoneField, uint32(zone)).Protocol(ethertype, policy.TCP).
 			From(policy.HostPrefix(from.Addr())).FromPorts(flow.One(from.Port())).
 			To(policy.HostPrefix(to.Addr())).ToPorts(flow.One(to.Port()))
-		return lease(tableSender, match, senderField.Set(sender), HintLife)
+		return timedFlow(tableSender, match, senderField.Set(sender), HintLife)
 	}
-	return []flow.Lease{hint(opener, answerer, senderOpened), hint(answerer, opener, senderAnswers)}
+	return []flow.Timed{hint(opener, answerer, senderOpened), hint(answerer, opener, senderAnswers)}
 }
 
 // HintsIn is what [flow.Bundle.Purge] needs to end the hints of a zone.
 func HintsIn(zone uint16) flow.Flow {
-	return flow.Flow{Key: flow.Key{Table: tableSender, Match: flow.Any.Is(zoneField, uint32(zone))}, Cookie: leaseCookie}
+	return flow.Flow{Key: flow.Key{Table: tableSender, Match: flow.Any.Is(zoneField, uint32(zone))}, Cookie: timedCookie}
 }
 
-// AllLeases is what [flow.Bundle.Purge] needs to end every window and every hint.
-func AllLeases() []flow.Flow {
-	return []flow.Flow{{Key: flow.Key{Table: tableWindow}, Cookie: leaseCookie}, {Key: flow.Key{Table: tableSender}, Cookie: leaseCookie}}
+// AllTimed is what [flow.Bundle.Purge] needs to end every window and every hint.
+func AllTimed() []flow.Flow {
+	return []flow.Flow{{Key: flow.Key{Table: tableWindow}, Cookie: timedCookie}, {Key: flow.Key{Table: tableSender}, Cookie: timedCookie}}
 }
 
-// IsLease reports whether a flow on the bridge is one of ours that ends by itself, and is no part of a policy.
-func IsLease(f flow.Flow) bool {
+// IsTimed reports whether a flow on the bridge is one of ours that ends by itself, and is no part of a policy.
+func IsTimed(f flow.Flow) bool {
 	switch {
 	case !f.Expires:
 		return false
 	case f.Table == tableWatch:
 		return f.Actions == watchActions
 	case f.Table == tableWindow:
-		return f.Cookie == leaseCookie && f.Actions == windowBit.Set(1)
+		return f.Cookie == timedCookie && f.Actions == windowBit.Set(1)
 	}
-	return f.Table == tableSender && f.Cookie == leaseCookie && (f.Actions == senderField.Set(senderOpened) || f.Actions == senderField.Set(senderAnswers))
+	return f.Table == tableSender && f.Cookie == timedCookie && (f.Actions == senderField.Set(senderOpened) || f.Actions == senderField.Set(senderAnswers))
 }
 
-// IsLeaseEvent is [IsLease] for the little that a flow monitor says about a flow.
-func IsLeaseEvent(table uint8, cookie uint64, hardTimeout uint16) bool {
+// IsTimedEvent is [IsTimed] for the little that a flow monitor says about a flow.
+func IsTimedEvent(table uint8, cookie uint64, hardTimeout uint16) bool {
 	if table == tableWatch {
-		return cookie == WatchID && hardTimeout == WatchLease
+		return cookie == WatchID && hardTimeout == WatchSeconds
 	}
-	return (table == tableWindow || table == tableSender) && cookie == leaseCookie && hardTimeout > 0
+	return (table == tableWindow || table == tableSender) && cookie == timedCookie && hardTimeout > 0
 }

@@ -83,5 +83,5 @@ func Zones(actions flow.Actions) (inUse, own uint16) {
 // PlainForwarding is the flow that a new bridge has.
 var PlainForwarding = flow.Flow{Key: flow.Key{Table: TableEntry}, Actions: flow.Normal}
 
-// TimedTables are those whose flows can have an end: the tables of rules and of blocks.
-var TimedTables = []uint8{tableRequests, tableReplies, TableSource, TableArrival, tableAsideSource, tableAsideArrival}
+// ExpiringTables are those whose flows can have an end: the tables of rules and of blocks.
+var ExpiringTables = []uint8{tableRequests, tableReplies, TableSource, TableArrival, tableAsideSource, tableAsideArrival}

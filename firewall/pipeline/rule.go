@@ -23,8 +23,8 @@ type portClause struct {
 func ruleFlows(set *ruleSet, yield func(key flow.Key, rule int) bool) {
 	group := set.group
 	emit := func(c clause, rule int) bool {
-		return yield(flow.Key{Table: tableRequests, Priority: 50, Match: c.request}, rule) &&
-			(c.reply == "" || group.Stateless || yield(flow.Key{Table: tableReplies, Priority: 50, Match: c.reply}, rule))
+		return yield(flow.Key{Table: tableRequests, Priority: priorityUsual, Match: c.request}, rule) &&
+			(c.reply == "" || group.Stateless || yield(flow.Key{Table: tableReplies, Priority: priorityUsual, Match: c.reply}, rule))
 	}
 	type scope struct {
 		direction policy.Direction
@@ -125,7 +125,8 @@ func headers(rule *policy.Rule, family policy.Family, scope flow.Match) clause {
 	if family == policy.IPv6 {
 		ethertype = flow.IPv6
 	}
-	match, protocol := scope.Ethertype(ethertype), rule.ProtocolIn(family)
+	match := scope.Ethertype(ethertype)
+	protocol := rule.ProtocolIn(family)
 	if protocol.Set {
 		match = match.Protocol(ethertype, protocol.Value)
 	}

@@ -9,7 +9,7 @@ import (
 
 // Before Open vSwitch 3.2, conntrack in userspace has one entry for all SCTP between two addresses. The peer of
 // one association could then reach every port as if it were answering. So there the flows keep track themselves:
-// each allowed packet of an opener leases a flow that knows the answers, as a hint does for TCP.
+// each allowed packet of an opener adds a timed flow that knows the answers, as a hint does for TCP.
 const (
 	// associationLife is renewed by each packet of the opener, and SCTP sends heartbeats every 30 s.
 	associationLife = 5 * time.Minute
@@ -36,7 +36,7 @@ func (c *compiler) chooseSCTPRules(s side) []branch {
 
 // obeySCTPVerdict is for the second. Conntrack still gets its entry, for the limit, the listing and ICMP errors.
 func (c *compiler) obeySCTPVerdict(s side) (branches []branch) {
-	answers := lease(tableSender, flow.Any, senderField.Set(senderAnswers), associationLife)
+	answers := timedFlow(tableSender, flow.Any, senderField.Set(senderAnswers), associationLife)
 	for _, ip := range ipFamilies {
 		branches = append(branches, onlyIf(c.SCTPByAddress, when(allowed.Is(senderField, senderOpened).Protocol(ip, policy.SCTP),
 			flow.LearnSCTPAnswers(answers, maxAssociations, zoneField, ip), flow.Commit(zoneField, flow.ClearMark), s.accept)))

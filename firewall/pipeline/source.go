@@ -45,48 +45,48 @@ func icmpv6(messageType uint8) flow.Match { return flow.Any.ICMP(flow.IPv6, mess
 func (c *compiler) checkSources() {
 	accept := flow.Resubmit(TableHandOver)
 
-	c.add(TableSource, 110, flow.Any.Tagged().VLAN(0), flow.PopVLAN, flow.Resubmit(TableSource)) // Priority tag only.
-	c.add(TableSource, 100, flow.Any.Tagged(), drop(Spoofed))
+	c.add(TableSource, priorityUntag, flow.Any.Tagged().VLAN(0), flow.PopVLAN, flow.Resubmit(TableSource)) // Priority tag only.
+	c.add(TableSource, priorityTagged, flow.Any.Tagged(), drop(Spoofed))
 	for _, f := range c.Filtered {
 		port := f.match()
 		for _, source := range f.Port.Sources() {
 			sender := port.FromMAC(source.MAC)
-			c.add(TableSource, 65, sender.From(source.Prefix), flow.Resubmit(tableAddressed))
+			c.add(TableSource, priorityOwnAddress, sender.From(source.Prefix), flow.Resubmit(tableAddressed))
 			if source.Prefix.Addr().Is4() {
-				c.add(TableSource, 65, sender.ARPFrom(source.Prefix), flow.Resubmit(tableARPSender))
+				c.add(TableSource, priorityOwnAddress, sender.ARPFrom(source.Prefix), flow.Resubmit(tableARPSender))
 			} else {
-				c.add(tableAdvertised, 50, port.Advertises(source.Prefix), accept)
+				c.add(tableAdvertised, priorityUsual, port.Advertises(source.Prefix), accept)
 			}
-			c.add(TableSource, 50, sender, flow.Resubmit(tableUnaddressed))
-			c.add(tableARPSender, 50, port.ARPFromMAC(source.MAC), accept)
+			c.add(TableSource, priorityOwnMAC, sender, flow.Resubmit(tableUnaddressed))
+			c.add(tableARPSender, priorityUsual, port.ARPFromMAC(source.MAC), accept)
 		}
 	}
 	for _, table := range []uint8{TableSource, tableARPSender, tableAdvertised} {
-		c.add(table, 0, flow.Any, drop(Spoofed))
+		c.add(table, priorityLast, flow.Any, drop(Spoofed))
 	}
 
-	c.add(tableAddressed, 50, dhcpRequest(flow.Any, flow.IPv4), accept)
-	c.add(tableAddressed, 50, dhcpRequest(flow.Any, flow.IPv6), accept)
-	c.add(tableAddressed, 50, igmp, accept)
+	c.add(tableAddressed, priorityUsual, dhcpRequest(flow.Any, flow.IPv4), accept)
+	c.add(tableAddressed, priorityUsual, dhcpRequest(flow.Any, flow.IPv6), accept)
+	c.add(tableAddressed, priorityUsual, igmp, accept)
 	for _, messageType := range []uint8{listenerQuery, listenerReport, listenerDone, listenerReportV2, routerSolicitation, neighbourSolicitation} {
-		c.add(tableAddressed, 50, icmpv6(messageType), accept)
+		c.add(tableAddressed, priorityUsual, icmpv6(messageType), accept)
 	}
-	c.add(tableAddressed, 50, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
-	c.add(tableAddressed, 0, flow.Any, verdictReg.Set(0), flow.Resubmit(tableTrack))
+	c.add(tableAddressed, priorityUsual, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
+	c.add(tableAddressed, priorityLast, flow.Any, verdictReg.Set(0), flow.Resubmit(tableTrack))
 
-	c.add(tableUnaddressed, 50, dhcpRequest(flow.Any, flow.IPv4).From(noIPv4), accept)
-	c.add(tableUnaddressed, 50, igmp.From(noIPv4), accept)
+	c.add(tableUnaddressed, priorityUsual, dhcpRequest(flow.Any, flow.IPv4).From(noIPv4), accept)
+	c.add(tableUnaddressed, priorityUsual, igmp.From(noIPv4), accept)
 	for _, messageType := range []uint8{listenerReport, listenerReportV2, routerSolicitation, neighbourSolicitation} {
-		c.add(tableUnaddressed, 50, icmpv6(messageType).From(noIPv6), accept)
+		c.add(tableUnaddressed, priorityUsual, icmpv6(messageType).From(noIPv6), accept)
 	}
-	c.add(tableUnaddressed, 50, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
-	c.add(tableUnaddressed, 50, flow.Any.ARPFrom(noIPv4), flow.Resubmit(tableARPSender))
-	c.add(tableUnaddressed, 50, flow.Any.Ethertype(flow.RARP), accept)
+	c.add(tableUnaddressed, priorityUsual, icmpv6(neighbourAdvertisement), flow.Resubmit(tableAdvertised))
+	c.add(tableUnaddressed, priorityUsual, flow.Any.ARPFrom(noIPv4), flow.Resubmit(tableARPSender))
+	c.add(tableUnaddressed, priorityUsual, flow.Any.Ethertype(flow.RARP), accept)
 	for _, ethertype := range c.policy.PermittedEthertypes {
-		c.add(tableUnaddressed, 50, flow.Any.Ethertype(ethertype), accept)
+		c.add(tableUnaddressed, priorityUsual, flow.Any.Ethertype(ethertype), accept)
 	}
 	for _, ethertype := range []uint16{flow.IPv4, flow.IPv6, flow.ARP} {
-		c.add(tableUnaddressed, 10, flow.Any.Ethertype(ethertype), drop(Spoofed))
+		c.add(tableUnaddressed, priorityUnaddressedIP, flow.Any.Ethertype(ethertype), drop(Spoofed))
 	}
-	c.add(tableUnaddressed, 0, flow.Any, drop(NoRule))
+	c.add(tableUnaddressed, priorityLast, flow.Any, drop(NoRule))
 }

@@ -18,13 +18,13 @@ func (c *compiler) turnRound() {
 	const dccp, udpLite = 33, 136
 	tryRules := flow.Resubmit(tablePortGroups)
 	for _, ip := range ipFamilies {
-		c.add(tableTurn, 60, flow.Any.TCP(ip, flow.SYN, flow.ACK), tryRules)
-		c.add(tableTurn, 50, flow.Any.Protocol(ip, policy.UDP), flow.CopyUDPPorts(sourcePortField, destinationPortField), flow.Resubmit(tableCompare))
+		c.add(tableTurn, priorityException, flow.Any.TCP(ip, flow.SYN, flow.ACK), tryRules)
+		c.add(tableTurn, priorityUsual, flow.Any.Protocol(ip, policy.UDP), flow.CopyUDPPorts(sourcePortField, destinationPortField), flow.Resubmit(tableCompare))
 		for _, protocol := range []uint8{policy.ICMP, policy.TCP, dccp, policy.ICMPv6, policy.SCTP, udpLite} {
-			c.add(tableTurn, 50, flow.Any.Protocol(ip, protocol), flow.Drop)
+			c.add(tableTurn, priorityUsual, flow.Any.Protocol(ip, protocol), flow.Drop)
 		}
 	}
-	c.add(tableTurn, 0, flow.Any, tryRules)
+	c.add(tableTurn, priorityLast, flow.Any, tryRules)
 	c.comparePorts(tryRules)
 }
 
@@ -32,8 +32,8 @@ func (c *compiler) turnRound() {
 // bits agree it shifts both numbers, and they were equal if nothing is left.
 func (c *compiler) comparePorts(ifEqual flow.Actions) {
 	next := flow.Do(sourcePortField.ShiftRight(), destinationPortField.ShiftRight(), flow.Resubmit(tableCompare))
-	c.add(tableCompare, 60, flow.Any.Is(reasonReg, 0), ifEqual)
+	c.add(tableCompare, priorityException, flow.Any.Is(reasonReg, 0), ifEqual)
 	for value := range uint32(2) {
-		c.add(tableCompare, 50, flow.Any.Is(sourcePortField.Lowest(), value).Is(destinationPortField.Lowest(), value), next)
+		c.add(tableCompare, priorityUsual, flow.Any.Is(sourcePortField.Lowest(), value).Is(destinationPortField.Lowest(), value), next)
 	}
 }

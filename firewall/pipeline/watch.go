@@ -10,8 +10,8 @@ import (
 const (
 	// WatchID is the controller ID, the meter and the cookie by which "fwctl watch" gets dropped packets.
 	WatchID = 0x6677
-	// WatchLease is how many seconds its flow lasts, so that it goes away even if the watcher is killed.
-	WatchLease = 10
+	// WatchSeconds is how many seconds its flow lasts, so that it goes away even if the watcher is killed.
+	WatchSeconds = 10
 )
 
 var watchActions = flow.Actions(fmt.Sprintf("meter:%d,controller(max_len=128,id=%d)", WatchID, WatchID))
@@ -23,7 +23,7 @@ func WatchFlow(port uint16) string {
 	if port != 0 {
 		match = fmt.Sprintf("reg%d=%d,", portReg.Register, port)
 	}
-	return fmt.Sprintf("table=%d,cookie=%#x,hard_timeout=%d,%sactions=%s", tableWatch, WatchID, WatchLease, match, watchActions)
+	return fmt.Sprintf("table=%d,cookie=%#x,hard_timeout=%d,%sactions=%s", tableWatch, WatchID, WatchSeconds, match, watchActions)
 }
 
 // Dropped reads the registers that came with a watched packet.

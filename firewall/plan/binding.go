@@ -140,7 +140,8 @@ func (b *binder) faultf(format string, args ...any) {
 }
 
 func (b *binder) findPorts() {
-	finder, owners := newFinder(b.view, b.policy, b.options.ManyHosts), map[*ovsdb.Interface]int{}
+	finder := newFinder(b.view, b.policy, b.options.ManyHosts)
+	owners := map[*ovsdb.Interface]int{}
 	for i := range b.policy.Ports {
 		port := &b.policy.Ports[i]
 		found := finder.find(port)
@@ -166,7 +167,8 @@ func (b *binder) findPorts() {
 }
 
 func (b *binder) refuse(port *Port, reason string) {
-	port.State, port.Reason = Closed, reason
+	port.State = Closed
+	port.Reason = reason
 	b.faultf("port %q: %s", port.Label(), reason)
 }
 
@@ -230,7 +232,8 @@ func (b *binder) layOut() {
 				Zone: port.Zone, OwnZone: port.OwnZone, InheritedZone: port.InheritedZone,
 			}
 			if id, onProvider := ProviderVLAN(port.Interface); onProvider && b.BesideAgent {
-				f.Provider, f.ProviderVLAN = true, id
+				f.Provider = true
+				f.ProviderVLAN = id
 			}
 			b.Layout.Filtered = append(b.Layout.Filtered, f)
 			b.NoFlood[f.OFPort] = !b.policy.PassFloods

@@ -94,7 +94,7 @@ func (b Bridge) compile(c *Change) (*Change, error) {
 	}
 	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
 	for _, f := range c.Arrivals() {
-		c.Bundle.Leases = append(c.Bundle.Leases, pipeline.OpenWindow(f.OFPort))
+		c.Bundle.Timed = append(c.Bundle.Timed, pipeline.OpenWindow(f.OFPort))
 	}
 	for zone := range c.Binding.Zones.Released {
 		c.Bundle.Purge = append(c.Bundle.Purge, pipeline.HintsIn(zone))

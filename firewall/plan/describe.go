@@ -23,8 +23,11 @@ func (c *Change) Describe(status *report.Status) {
 	if c.View.Userspace {
 		status.Datapath = "userspace"
 	}
-	status.Source, status.Flows = c.Record.Source, c.Flows.Len()
-	status.Ports, status.Learned, status.Warnings = c.Ports(), c.learned(), c.Warnings()
+	status.Source = c.Record.Source
+	status.Flows = c.Flows.Len()
+	status.Ports = c.Ports()
+	status.Learned = c.learned()
+	status.Warnings = c.Warnings()
 	status.Problems = append(status.Problems, c.Problems()...)
 }
 
@@ -40,10 +43,12 @@ func (c *Change) Ports() []report.PortStatus {
 			VLAN: p.VLAN, Zone: p.Zone, ConntrackLimit: c.Binding.Zones.Limits[p.Zone],
 		}
 		if p.Interface != nil {
-			port.Interface, port.OFPort = p.Interface.Name, p.Interface.OFPort
+			port.Interface = p.Interface.Name
+			port.OFPort = p.Interface.OFPort
 		}
 		if p.State == Filtered && p.Policy.Audit {
-			port.State, port.Reason = report.Audit, "what its rules deny passes, and is logged"
+			port.State = report.Audit
+			port.Reason = "what its rules deny passes, and is logged"
 		}
 		if blocked := c.blockedAddresses(p); blocked != "" {
 			port.Reason = "a block cuts it off at " + blocked
@@ -78,7 +83,8 @@ func (c *Change) blockedAddresses(p Port) string {
 
 // learned lists the addresses that ports have learned. Of a fleet's, it has those of this host.
 func (c *Change) learned() []report.LearnedAddress {
-	list, byMAC := []report.LearnedAddress{}, map[policy.MAC]*policy.Port{}
+	list := []report.LearnedAddress{}
+	byMAC := map[policy.MAC]*policy.Port{}
 	for _, p := range c.Binding.Ports {
 		if p.Policy != nil && (p.Interface != nil || !c.Record.IsShared()) {
 			byMAC[p.Policy.MAC] = p.Policy

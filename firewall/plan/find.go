@@ -45,7 +45,8 @@ func newFinder(view *ovsdb.View, p *policy.Policy, manyHosts bool) finder {
 	f := finder{map[string]*ovsdb.Interface{}, map[label][]*ovsdb.Interface{}, map[policy.MAC]bool{}, map[string]*policy.Port{}, manyHosts}
 	for i := range p.Ports {
 		if port := &p.Ports[i]; !port.FromTemplate { // The template takes only what the others leave.
-			f.portMACs[port.MAC], f.namers[port.Interface] = true, port
+			f.portMACs[port.MAC] = true
+			f.namers[port.Interface] = port
 		}
 	}
 	for i := range view.Interfaces {

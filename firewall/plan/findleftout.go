@@ -15,7 +15,8 @@ func LeftOut(last, next *policy.Policy, view *ovsdb.View, options BindOptions) (
 	if !closesUnknown && len(last.Ports) <= len(next.Ports) && slices.EqualFunc(last.Ports, next.Ports[:len(last.Ports)], isFoundAlike) {
 		return nil
 	}
-	before, after := portsByInterface(last, view, options), portsByInterface(next, view, options)
+	before := portsByInterface(last, view, options)
+	after := portsByInterface(next, view, options)
 	for i := range view.Interfaces {
 		iface := &view.Interfaces[i]
 		port := before[iface]
@@ -31,7 +32,8 @@ func isFoundAlike(a, b policy.Port) bool {
 }
 
 func portsByInterface(p *policy.Policy, view *ovsdb.View, options BindOptions) map[*ovsdb.Interface]*policy.Port {
-	finder, ports := newFinder(view, p, options.ManyHosts), map[*ovsdb.Interface]*policy.Port{}
+	finder := newFinder(view, p, options.ManyHosts)
+	ports := map[*ovsdb.Interface]*policy.Port{}
 	for i := range p.Ports {
 		for _, iface := range finder.find(&p.Ports[i]) {
 			ports[iface] = &p.Ports[i]

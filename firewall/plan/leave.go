@@ -56,9 +56,10 @@ func (b Bridge) Removal(last *state.Record) (*Change, error) {
 	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
 	if b.Survey.Charge != ByOvsfw {
 		// Its agent cleans only the tables that it knows, so the others are left to us.
-		c.Bundle.Delete, c.Bundle.Purge = slices.DeleteFunc(c.Bundle.Delete, func(key flow.Key) bool { return !b.isOurs(key) }), nil
+		c.Bundle.Delete = slices.DeleteFunc(c.Bundle.Delete, func(key flow.Key) bool { return !b.isOurs(key) })
+		c.Bundle.Purge = nil
 	}
-	c.Bundle.Purge = append(c.Bundle.Purge, pipeline.AllLeases()...)
+	c.Bundle.Purge = append(c.Bundle.Purge, pipeline.AllTimed()...)
 	if b.Survey.Installed && b.Survey.CatchAll == nil && !b.Survey.Agent && !b.View.HasController {
 		c.Bundle.Add = append(c.Bundle.Add, pipeline.PlainForwarding)
 	}

@@ -16,7 +16,7 @@ func (c *Change) TakesOver() bool { return c.Before.Replaced != nil && c.Flows.L
 func (b Bridge) Undo(replaced []flow.Flow) flow.Bundle {
 	undo := flow.Diff(b.Survey.Held, flow.NewSet(replaced, 0))
 	undo.Add = replaced // With their own cookies, by which the agent knows them.
-	undo.Purge = append(undo.Purge, pipeline.AllLeases()...)
+	undo.Purge = append(undo.Purge, pipeline.AllTimed()...)
 	return undo
 }
 

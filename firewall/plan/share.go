@@ -68,7 +68,8 @@ func (b *binder) shareZones(zones map[string]uint16, taken map[uint16]bool) {
 		}
 	}
 	for _, vlan := range slices.Sorted(maps.Keys(shares)) {
-		s, zone := shares[vlan], zoneOf[vlan]
+		s := shares[vlan]
+		zone := zoneOf[vlan]
 		if zone == 0 {
 			zone = b.claimZone(fmt.Sprint("shared ", vlan), s.String(), taken)
 		} else if recorded[zone] != s.String() {
@@ -87,7 +88,8 @@ func (b *binder) shareZones(zones map[string]uint16, taken map[uint16]bool) {
 // that is running stays although it shares nothing now, for its connections are there. So does one that
 // is away, whose connections may yet be exported.
 func (b *binder) keepShares(recorded map[uint16]string, zones map[string]uint16) (shares map[uint16]share, zoneOf map[uint16]uint16) {
-	shares, zoneOf = map[uint16]share{}, map[uint16]uint16{}
+	shares = map[uint16]share{}
+	zoneOf = map[uint16]uint16{}
 	var portOf map[uint16]*Port
 	var mayShare map[*Port]bool
 	for _, zone := range slices.Sorted(maps.Keys(recorded)) {
@@ -104,7 +106,8 @@ func (b *binder) keepShares(recorded map[uint16]string, zones map[string]uint16)
 			return port == nil || port.State == Filtered && (port.VLAN != s.vlan || b.held.ZonesInUse[own] == 0 && !mayShare[port])
 		})
 		if len(s.members) > 0 {
-			shares[s.vlan], zoneOf[s.vlan] = s, zone
+			shares[s.vlan] = s
+			zoneOf[s.vlan] = zone
 		}
 	}
 	return shares, zoneOf
@@ -179,7 +182,8 @@ func sharers(ports []*Port) map[*Port]bool {
 			if !outer.prefix.Overlaps(c.prefix) {
 				outer = c
 			} else if outer.port.Policy != c.port.Policy {
-				sharing[outer.port], sharing[c.port] = true, true
+				sharing[outer.port] = true
+				sharing[c.port] = true
 			}
 		}
 	}

@@ -42,15 +42,17 @@ type Survey struct {
 
 // NewSurvey sorts out a dump of a bridge's flows.
 func NewSurvey(dump []flow.Flow) *Survey {
-	s, predecessor := &Survey{}, predecessorCookies(dump)
+	s := &Survey{}
+	predecessor := predecessorCookies(dump)
 	held := make([]flow.Flow, 0, len(dump))
 	var ourCookie uint64
 	for _, f := range dump {
 		s.Forwards = s.Forwards || f.Table == pipeline.TableEntry
 		switch {
-		case pipeline.IsLease(f):
+		case pipeline.IsTimed(f):
 		case pipeline.OwnsSharedFlow(f.Key):
-			held, ourCookie = append(held, f), f.Cookie
+			held = append(held, f)
+			ourCookie = f.Cookie
 		case pipeline.OwnsTable(f.Table), entersPredecessor(f), servesPredecessor(f, predecessor):
 			held = append(held, f)
 		default:
@@ -58,7 +60,8 @@ func NewSurvey(dump []flow.Flow) *Survey {
 		}
 	}
 	s.Held = flow.NewSet(held, ourCookie)
-	s.Held.Planted, s.Timed = map[flow.Key]uint64{}, map[flow.Key]bool{}
+	s.Held.Planted = map[flow.Key]uint64{}
+	s.Timed = map[flow.Key]bool{}
 	for _, f := range held {
 		if f.Expires {
 			s.Timed[f.Key] = true
@@ -82,7 +85,8 @@ func (s *Survey) addForeign(f flow.Flow) {
 	switch {
 	case f.Match != flow.Any:
 	case f.Table == TableCanary:
-		s.Agent, s.AgentCookie = true, f.Cookie
+		s.Agent = true
+		s.AgentCookie = f.Cookie
 	case f.Table == pipeline.TableEntry && (s.CatchAll == nil || f.Priority > s.CatchAll.Priority):
 		s.CatchAll = &f
 	}
@@ -91,7 +95,9 @@ func (s *Survey) addForeign(f flow.Flow) {
 // After returns what a survey would find once a bundle has left these flows.
 func (s *Survey) After(flows flow.Set, bundle flow.Bundle, hasEntry bool) *Survey {
 	next := *s
-	next.Held, next.Forwards, next.Replaced = flows, s.Forwards || hasEntry, nil
+	next.Held = flows
+	next.Forwards = s.Forwards || hasEntry
+	next.Replaced = nil
 	next.Timed = maps.Clone(s.Timed)
 	for _, key := range bundle.Delete {
 		delete(next.Timed, key)

@@ -52,7 +52,8 @@ func portsOf(held flow.Set) Holdings {
 		case pipeline.TableClassify:
 			f := flow.Flow{Key: key, Actions: actions.AsPrinted()}
 			p.addClassifier(f)
-			aside, neutron = aside || pipeline.HasSteppedAside(key), neutron || entersPredecessor(f)
+			aside = aside || pipeline.HasSteppedAside(key)
+			neutron = neutron || entersPredecessor(f)
 		}
 	}
 	switch {
@@ -72,9 +73,11 @@ func (p *Holdings) addClassifier(f flow.Flow) {
 	if pipeline.OwnsSharedFlow(f.Key) {
 		p.Installed = true
 		if port, filtered, found := pipeline.ManagedPort(f.Key); found {
-			p.Managed[port], p.Filtered[port] = true, filtered
+			p.Managed[port] = true
+			p.Filtered[port] = filtered
 			inUse, own := pipeline.Zones(f.Actions)
-			p.OwnZones[port], p.ZonesInUse[own] = own, inUse
+			p.OwnZones[port] = own
+			p.ZonesInUse[own] = inUse
 		}
 		return
 	}
@@ -86,10 +89,12 @@ func (p *Holdings) addClassifier(f flow.Flow) {
 // Sources returns the addresses that each filtered port may send from, according to the flows
 // of ovsfw or of Neutron's driver. A port whose flows name no address has an empty list.
 func Sources(dump []flow.Flow) map[uint16][]policy.Address {
-	sources, portOf := map[uint16][]policy.Address{}, map[uint32]uint16{}
+	sources := map[uint16][]policy.Address{}
+	portOf := map[uint32]uint16{}
 	for _, f := range dump {
 		if port, ok := f.Match.MatchedInPort(); ok && leadsTo(f, filteringTables) {
-			sources[port], portOf[f.Actions.Loads(pipeline.PortReg)] = nil, port
+			sources[port] = nil
+			portOf[f.Actions.Loads(pipeline.PortReg)] = port
 		}
 	}
 	for _, f := range dump {

@@ -34,7 +34,7 @@ func (c *Change) SetTimeouts(now time.Time) {
 		f.Timeout = timeout(f.Actions)
 		added[f.Key] = true
 	}
-	for key, actions := range c.Flows.All(pipeline.TimedTables...) {
+	for key, actions := range c.Flows.All(pipeline.ExpiringTables...) {
 		if seconds := timeout(actions); seconds > 0 && !added[key] && !c.Before.Timed[key] {
 			c.Bundle.Add = append(c.Bundle.Add, flow.Flow{Key: key, Cookie: c.Flows.Cookie, Actions: actions, Timeout: seconds})
 		}
@@ -49,7 +49,7 @@ func HasEnded(actions flow.Actions, now time.Time) bool {
 // IsOverdue reports whether the bridge holds a flow that should have ended by itself.
 func (b Bridge) IsOverdue(now time.Time) bool {
 	const lateness = timeoutMargin + 3*time.Second
-	for _, actions := range b.Survey.Held.All(pipeline.TimedTables...) {
+	for _, actions := range b.Survey.Held.All(pipeline.ExpiringTables...) {
 		if HasEnded(actions, now.Add(-lateness)) {
 			return true
 		}

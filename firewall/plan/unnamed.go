@@ -32,8 +32,10 @@ func IsVM(iface *ovsdb.Interface) bool {
 // Strangers returns the MACs of the VMs that the policy's own ports do not name. Taken are the MACs that
 // a port from the template cannot have: it would find an interface that is not a stranger's.
 func Strangers(p *policy.Policy, view *ovsdb.View, options BindOptions) (strangers, taken map[policy.MAC]bool) {
-	strangers, taken = map[policy.MAC]bool{}, map[policy.MAC]bool{}
-	finder, named := newFinder(view, p, options.ManyHosts), map[*ovsdb.Interface]bool{}
+	strangers = map[policy.MAC]bool{}
+	taken = map[policy.MAC]bool{}
+	finder := newFinder(view, p, options.ManyHosts)
+	named := map[*ovsdb.Interface]bool{}
 	for i := range p.Ports {
 		taken[p.Ports[i].MAC] = true
 		for _, iface := range finder.find(&p.Ports[i]) {
@@ -58,18 +60,21 @@ func Strangers(p *policy.Policy, view *ovsdb.View, options BindOptions) (strange
 
 // bindUnnamed sees to an interface that is none of the policy's ports.
 func (b *binder) bindUnnamed(iface *ovsdb.Interface) {
-	port, template := Port{Interface: iface, State: Closed}, b.policy.UnknownPorts
+	port := Port{Interface: iface, State: Closed}
+	template := b.policy.UnknownPorts
 	if iface.VLANMode == "access" {
 		port.VLAN = iface.Tag
 	}
 	switch {
 	// No VM is behind an internal port: those are the agent's DHCP servers and routers.
 	case b.options.CoversAllPorts && iface.ExternalIDs["iface-id"] != "" && iface.Type != "internal" && iface.OFPort != 0:
-		port.Reason, port.VLAN = "its policy is not known", iface.Tag
+		port.Reason = "its policy is not known"
+		port.VLAN = iface.Tag
 	case !IsVM(iface):
 		return
 	case template == nil:
-		port.State, port.Reason = Unfiltered, "the policy does not name it"
+		port.State = Unfiltered
+		port.Reason = "the policy does not name it"
 		b.Unnamed = append(b.Unnamed, port)
 		return
 	case template.Closed:
@@ -87,7 +92,8 @@ func (b *binder) bindUnnamed(iface *ovsdb.Interface) {
 // With many hosts most ports are waiting, so only a near miss counts.
 func (b *Binding) NearestWaiting(iface *ovsdb.Interface, manyHosts bool) string {
 	var nearest *policy.Port
-	least, mac := 1<<10, AttachedMAC(iface)
+	least := 1 << 10
+	mac := AttachedMAC(iface)
 	if manyHosts {
 		least = 2
 	}
@@ -100,7 +106,8 @@ func (b *Binding) NearestWaiting(iface *ovsdb.Interface, manyHosts bool) string 
 			distance = levenshtein.ComputeDistance(iface.Name, port.Policy.Interface)
 		}
 		if distance < least {
-			nearest, least = port.Policy, distance
+			nearest = port.Policy
+			least = distance
 		}
 	}
 	switch {

@@ -66,7 +66,8 @@ func (b *binder) assignZones() {
 			continue
 		}
 		port.OwnZone = zones[ownerOf(port.Policy)]
-		if port.Zone = port.OwnZone; port.Zone == 0 {
+		port.Zone = port.OwnZone
+		if port.Zone == 0 {
 			b.refuse(port, b.noZoneIsFree())
 			continue
 		}
@@ -99,7 +100,8 @@ func (b *binder) claimZone(seed, record string, taken map[uint16]bool) uint16 {
 	start := crc32.ChecksumIEEE([]byte(seed)) % size
 	for step := range size {
 		if zone := b.options.FirstZone + 1 + uint16((start+step)%size); !taken[zone] {
-			taken[zone], b.Zones.Claimed[zone] = true, record
+			taken[zone] = true
+			b.Zones.Claimed[zone] = record
 			return zone
 		}
 	}
@@ -140,7 +142,8 @@ func ZonesOf(view *ovsdb.View, port *policy.Port) (own, shared uint16) {
 
 // keepZones leaves a port its zone for as long as it is in the policy, plugged or not.
 func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
-	zones, taken = map[string]uint16{}, map[uint16]bool{}
+	zones = map[string]uint16{}
+	taken = map[uint16]bool{}
 	for _, neighbour := range b.view.Neighbours {
 		for zone := range RecordedZones(neighbour) {
 			taken[zone] = true
@@ -156,12 +159,15 @@ func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
 	for _, zone := range slices.Sorted(maps.Keys(recorded)) {
 		owner := recorded[zone]
 		if successor := renamed[owner]; successor != "" {
-			owner, b.Zones.Renamed[zone] = successor, successor
+			owner = successor
+			b.Zones.Renamed[zone] = successor
 		}
 		if wanted[owner] && zones[owner] == 0 && b.inRange(zone) {
 			zones[owner] = zone
 		} else {
-			b.Zones.Released[zone], b.Zones.Limits[zone] = true, 0 // A shared one may yet be kept.
+			// A shared one may yet be kept.
+			b.Zones.Released[zone] = true
+			b.Zones.Limits[zone] = 0
 		}
 		taken[zone] = true
 	}
@@ -178,7 +184,9 @@ func (b *binder) renamedOwners(recorded map[uint16]string, wanted map[string]boo
 	if b.options.CoversAllPorts {
 		return nil
 	}
-	known, departed, renamed := map[string]bool{}, map[string]string{}, map[string]string{}
+	known := map[string]bool{}
+	departed := map[string]string{}
+	renamed := map[string]string{}
 	for _, zone := range slices.Sorted(maps.Keys(recorded)) {
 		owner := recorded[zone]
 		known[owner] = true

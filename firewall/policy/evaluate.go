@@ -97,7 +97,8 @@ func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
 	}
 	verdict := x.byRules(port, direction, packet)
 	if port.Audit && !verdict.Allow {
-		verdict.Allow, verdict.Audited = true, true
+		verdict.Allow = true
+		verdict.Audited = true
 	}
 	return verdict
 }
@@ -123,11 +124,14 @@ func (x *Index) decidingRule(port *Port, direction Direction, packet Packet) (*S
 	var best *Rule
 	least := math.MaxInt
 	for _, name := range port.SecurityGroups {
-		group, logged := x.groups[name], slices.Contains(port.LoggedGroups, name)
+		group := x.groups[name]
+		logged := slices.Contains(port.LoggedGroups, name)
 		for i := range group.Rules {
 			rule := &group.Rules[i]
 			if rank := rule.precedence(logged); rank < least && !rule.hasExpired(x.now) && x.mismatch(rule, direction, packet) == 0 {
-				bestGroup, best, least = group, rule, rank
+				bestGroup = group
+				best = rule
+				least = rank
 			}
 		}
 	}
@@ -151,7 +155,8 @@ func (x *Index) Nearest(port *Port, direction Direction, packet Packet) Verdict 
 				continue
 			}
 			if m := x.mismatch(&group.Rules[i], direction, packet); nearest.Rule == nil || m < least {
-				least, nearest = m, Verdict{Group: group, Rule: &group.Rules[i]}
+				least = m
+				nearest = Verdict{Group: group, Rule: &group.Rules[i]}
 			}
 		}
 	}
@@ -191,7 +196,8 @@ func (m mismatch) String() string {
 
 func (x *Index) mismatch(rule *Rule, direction Direction, packet Packet) mismatch {
 	var m mismatch
-	family, peer := FamilyOf(packet.Source), packet.peer(direction)
+	family := FamilyOf(packet.Source)
+	peer := packet.peer(direction)
 	if rule.Direction != direction {
 		m |= wrongDirection
 	}

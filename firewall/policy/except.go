@@ -45,7 +45,8 @@ func appendWithout(parts []netip.Prefix, prefix netip.Prefix, holes []netipx.IPR
 	if len(holes) == 0 {
 		return append(parts, prefix)
 	}
-	from, to := prefix.Addr(), netipx.PrefixLastIP(prefix)
+	from := prefix.Addr()
+	to := netipx.PrefixLastIP(prefix)
 	first := sort.Search(len(holes), func(i int) bool { return !holes[i].To().Less(from) })
 	if first == len(holes) || to.Less(holes[first].From()) {
 		return append(parts, prefix)

@@ -226,7 +226,9 @@ func claimOf(a Address) claim { return claim{a.MAC, a.Prefix.Addr().Is4()} }
 
 // wideClaims finds the MACs whose prefixes add up to twice an IPv4 /8 or an IPv6 /16, or more.
 func wideClaims(members []Address) map[claim]bool {
-	shares, seen, wide := map[claim]float64{}, map[Address]bool{}, map[claim]bool{}
+	shares := map[claim]float64{}
+	seen := map[Address]bool{}
+	wide := map[claim]bool{}
 	for _, member := range members {
 		if member.Prefix.IsSingleIP() || seen[member] {
 			continue

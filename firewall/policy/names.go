@@ -24,7 +24,8 @@ func (p *Port) Names() []string {
 func (p *Policy) FindPort(text string) (*Port, error) {
 	ports := make([]*Port, len(p.Ports))
 	for i := range p.Ports {
-		if ports[i] = &p.Ports[i]; ports[i].Name == text {
+		ports[i] = &p.Ports[i]
+		if ports[i].Name == text {
 			return ports[i], nil
 		}
 	}

@@ -119,9 +119,11 @@ func (o *Octet) UnmarshalJSON(data []byte) error {
 
 // ParseEthertype reads an ethertype in hexadecimal, as Neutron takes it, or in decimal.
 func ParseEthertype(text string) (uint16, error) {
-	base, digits := 10, strings.ToLower(strings.TrimSpace(text))
+	base := 10
+	digits := strings.ToLower(strings.TrimSpace(text))
 	if rest, isHex := strings.CutPrefix(digits, "0x"); isHex {
-		base, digits = 16, rest
+		base = 16
+		digits = rest
 	}
 	value, err := strconv.ParseUint(digits, base, 16)
 	if err != nil {

@@ -94,15 +94,19 @@ func isGroupAddress(ip netip.Addr) bool {
 func packetOf(q Test, source, destination netip.Addr) Packet {
 	packet := Packet{Protocol: q.Protocol, Source: source, Destination: destination}
 	if IsICMP(q.Protocol) {
-		packet.Protocol, packet.ICMPType, packet.ICMPCode = ICMP, 8, q.ICMPCode
+		packet.Protocol = ICMP
+		packet.ICMPType = 8
+		packet.ICMPCode = q.ICMPCode
 		if source.Is6() {
-			packet.Protocol, packet.ICMPType = ICMPv6, 128
+			packet.Protocol = ICMPv6
+			packet.ICMPType = 128
 		}
 		if q.ICMPType.Set {
 			packet.ICMPType = q.ICMPType.Value
 		}
 	} else if HasPorts(q.Protocol) {
-		packet.SourcePort, packet.DestinationPort = cmp.Or(q.SourcePort, 49152), q.Port
+		packet.SourcePort = cmp.Or(q.SourcePort, 49152)
+		packet.DestinationPort = q.Port
 	}
 	return packet
 }

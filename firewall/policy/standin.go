@@ -23,10 +23,12 @@ func WithStandIns(policies ...*Policy) []*Policy {
 		twin   int
 		family Family
 	}
-	free, given := map[Family]*supply{}, map[holder]netip.Addr{}
+	free := map[Family]*supply{}
+	given := map[holder]netip.Addr{}
 	copies := make([]*Policy, len(policies))
 	for n, p := range policies {
-		changed, twins := *p, map[MAC]int{}
+		changed := *p
+		twins := map[MAC]int{}
 		changed.Ports = slices.Clone(p.Ports)
 		for i := range changed.Ports {
 			port := &changed.Ports[i]

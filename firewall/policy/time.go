@@ -18,7 +18,8 @@ func ParseTime(text string) (time.Time, error) {
 	plain = strings.NewReplacer(" ", "", "UTC", "Z").Replace(plain)
 	for _, layout := range timeLayouts {
 		t, err := time.Parse(layout, plain)
-		if t = t.UTC(); err == nil && t.Year() >= 1970 && t.Year() <= 9999 { // The zero time would mean never, and JSON has no year 10000.
+		t = t.UTC()
+		if err == nil && t.Year() >= 1970 && t.Year() <= 9999 { // The zero time would mean never, and JSON has no year 10000.
 			return t, nil
 		}
 	}

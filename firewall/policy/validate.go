@@ -62,7 +62,9 @@ func (p *Policy) Problems() []Problem {
 	for i, ethertype := range p.PermittedEthertypes {
 		c.ethertype(at("permitted_ethertypes", i), ethertype)
 	}
-	groups, addressGroups, ports := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	groups := map[string]bool{}
+	addressGroups := map[string]bool{}
+	ports := map[string]bool{}
 	for i := range p.SecurityGroups {
 		c.name(at("security_groups", i, "name"), "security group", p.SecurityGroups[i].Name, groups)
 		c.members(i, &p.SecurityGroups[i])
@@ -356,7 +358,9 @@ func (c *checker) port(position int, port *Port) {
 
 // clashes finds what two ports share. Only the switch knows whether they share a network too.
 func (c *checker) clashes(ports []Port) {
-	byInterface, byMAC, byIP := map[string]*Port{}, map[MAC]*Port{}, map[netip.Addr]*Port{}
+	byInterface := map[string]*Port{}
+	byMAC := map[MAC]*Port{}
+	byIP := map[netip.Addr]*Port{}
 	foundByMAC := func(p *Port) bool { return p.Interface == "" && len(p.ExternalIDs) == 0 }
 	for i := range ports {
 		port := &ports[i]
@@ -365,14 +369,17 @@ func (c *checker) clashes(ports []Port) {
 				"ports %.255q and %.255q both name interface %.255q", other.Label(), port.Label(), port.Interface)
 		}
 		if other := byMAC[port.MAC]; other != nil && !port.MAC.IsZero() {
-			report, consequence := c.warnf, "they must be on different VLANs"
+			report := c.warnf
+			consequence := "they must be on different VLANs"
 			if foundByMAC(port) || foundByMAC(other) {
-				report, consequence = c.failf, "change one, or give each its interface"
+				report = c.failf
+				consequence = "change one, or give each its interface"
 			}
 			report(at("ports", i, "mac_address"),
 				"ports %.255q and %.255q have the same MAC %s; %s", other.Label(), port.Label(), port.MAC, consequence)
 		}
-		byInterface[port.Interface], byMAC[port.MAC] = port, port
+		byInterface[port.Interface] = port
+		byMAC[port.MAC] = port
 		for j, ip := range port.FixedIPs {
 			if other := byIP[ip]; other != nil && other != port && ip.IsValid() {
 				c.warnf(at("ports", i, "fixed_ips", j),

@@ -152,7 +152,8 @@ func (f *follower) followLists() {
 	f.listPaths = nil
 	for path, list := range f.lists.named {
 		if _, isPolicyFile := f.seen[path]; !isPolicyFile {
-			f.seen[path], f.listPaths = list.stamp, append(f.listPaths, path)
+			f.seen[path] = list.stamp
+			f.listPaths = append(f.listPaths, path)
 		}
 	}
 	if len(f.listPaths) > 0 {
@@ -206,7 +207,8 @@ func (f *follower) load(ctx context.Context) {
 	if f.loadAt.IsZero() {
 		f.firstChange = time.Now()
 	}
-	f.loadAt, f.holdEnds = time.Time{}, time.Time{}
+	f.loadAt = time.Time{}
+	f.holdEnds = time.Time{}
 	f.seen = f.stamps()
 	f.watch()
 	next, err := f.read(ctx)
@@ -221,7 +223,9 @@ func (f *follower) load(ctx context.Context) {
 		}
 		return
 	}
-	f.loaded, f.lastLoad, f.failure = f.seen, time.Now(), err
+	f.loaded = f.seen
+	f.lastLoad = time.Now()
+	f.failure = err
 	if err != nil {
 		f.hold.restart()
 		f.sink.Report(err)

@@ -103,7 +103,8 @@ type namer struct {
 
 func (n *namer) add(id, label string) string {
 	if n.names == nil {
-		n.names, n.taken = map[string]string{}, map[string]bool{}
+		n.names = map[string]string{}
+		n.taken = map[string]bool{}
 	}
 	label = cmp.Or(strings.TrimSpace(fmt.Sprintf("%.50s", printable(label))), id)
 	if label != id && n.taken[label] {
@@ -112,7 +113,8 @@ func (n *namer) add(id, label string) string {
 	for n.taken[label] {
 		label += "_"
 	}
-	n.names[id], n.taken[label] = label, true
+	n.names[id] = label
+	n.taken[label] = true
 	return label
 }
 

@@ -105,7 +105,8 @@ func (l *lists) read(path string) *list {
 	if named := l.named[path]; named != nil {
 		return named
 	}
-	found, earlier := l.good[path], l.good[path]
+	found := l.good[path]
+	earlier := l.good[path]
 	if now := stampOf(path); earlier == nil || earlier.stamp != now {
 		found = readList(path, now)
 	}

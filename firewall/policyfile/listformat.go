@@ -31,7 +31,8 @@ func parseList(name string, data []byte) *list {
 	if len(data) > yamltree.MaxBytes {
 		return &list{faults: []*yamltree.Error{yamltree.TooLarge(name)}}
 	}
-	result, number := &list{}, 0
+	result := &list{}
+	number := 0
 	for line := range strings.Lines(lineEnds.Replace(string(text.Decode(data)))) {
 		number++
 		entry := withoutComment(line)

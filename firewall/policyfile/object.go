@@ -78,7 +78,8 @@ func (o object[T]) value() value[T] {
 }
 
 func (o object[T]) read(p *parser, node *yaml.Node, _ string) T {
-	item, faults := o.defaults, len(p.faults)
+	item := o.defaults
+	faults := len(p.faults)
 	o.readInto(p, node, &item)
 	if len(p.faults) == faults && o.complete != nil {
 		o.complete(p, node, &item)
@@ -96,7 +97,8 @@ func (o object[T]) readInto(p *parser, node *yaml.Node, into *T) {
 	}
 	seen := make([]bool, len(o.keys))
 	for _, pair := range yamltree.Pairs(node) {
-		name, given := strings.ToLower(pair.Name), yamltree.Resolve(pair.Value)
+		name := strings.ToLower(pair.Name)
+		given := yamltree.Resolve(pair.Value)
 		position := o.position(name)
 		switch {
 		case p.gaveUp():

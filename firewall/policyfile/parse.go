@@ -120,7 +120,8 @@ func (p *parser) validate() {
 func (p *parser) limitPortPairs() {
 	for i, group := range p.policy.SecurityGroups {
 		for j, rule := range group.Rules {
-			ports, sourcePorts := len(rule.Ports), len(rule.SourcePorts)
+			ports := len(rule.Ports)
+			sourcePorts := len(rule.SourcePorts)
 			if int64(ports)*int64(sourcePorts) > maxPortPairs {
 				p.failAt([]any{"security_groups", i, "rules", j}, fmt.Sprintf(
 					"group %.255q: %d ports times %d source_ports is more than the limit of %d flows; use ranges",

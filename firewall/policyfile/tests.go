@@ -15,7 +15,8 @@ func (p *parser) runTests() {
 	}
 	asker := policy.NewAsker(p.policy.WithoutExpired(time.Now()))
 	for i, test := range p.policy.Tests {
-		at, name := p.places["tests"][i], "the test"
+		at := p.places["tests"][i]
+		name := "the test"
 		if test.Description != "" {
 			name = fmt.Sprintf("test %.64q", test.Description)
 		}

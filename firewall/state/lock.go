@@ -52,7 +52,8 @@ func awaitLock(ctx context.Context, file *os.File) error {
 		}
 		name, _ := os.ReadFile(file.Name())
 		if now := cmp.Or(strings.TrimSpace(string(name)), "another fwctl"); now != holder {
-			holder, since = now, time.Now()
+			holder = now
+			since = time.Now()
 		}
 		patience := 30 * time.Second
 		if strings.HasPrefix(holder, Daemon) {

@@ -42,7 +42,8 @@ var ErrNoPolicy = errors.New("no policy has been applied to this bridge")
 
 // With returns a record of the same choices for a policy that is accepted now.
 func (r Record) With(p *policy.Policy) *Record {
-	r.Accepted, r.Policy = time.Now().UTC(), p
+	r.Accepted = time.Now().UTC()
+	r.Policy = p
 	return &r
 }
 

@@ -156,7 +156,9 @@ func (s *Store) Keep(record *Record) error {
 		err = syncFile(s.dir)
 	}
 	if err != nil {
-		s.kept, s.staged = nil, nil // So the next call writes it anew.
+		// So the next call writes it anew.
+		s.kept = nil
+		s.staged = nil
 		return fmt.Errorf("cannot store the policy: %w", err)
 	}
 	s.kept = record
@@ -176,7 +178,9 @@ func (s *Store) Verify() {
 
 // Forget removes every stored policy.
 func (s *Store) Forget() error {
-	s.kept, s.staged, s.notes = nil, nil, nil
+	s.kept = nil
+	s.staged = nil
+	s.notes = nil
 	for _, suffix := range []string{stagedFile, keptFile, outdatedFile, spareFile, string(Fallback), string(Aside), string(Zones), string(Takeover)} {
 		if err := os.Remove(s.path(suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -30,10 +30,11 @@ type Flows struct {
 // ByFlows finds the filtered ports in a dump that has the flows for [plan.Holdings] and
 // [plan.Sources].
 func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flow.Flow) (*Flows, error) {
-	if err := b.MonitorFlows(ctx, pipeline.IsLeaseEvent); err != nil {
+	if err := b.MonitorFlows(ctx, pipeline.IsTimedEvent); err != nil {
 		return nil, err
 	}
-	sources, receivers := plan.Sources(dump), plan.Receivers(dump)
+	sources := plan.Sources(dump)
+	receivers := plan.Receivers(dump)
 	held := plan.NewSurvey(dump).Holdings
 	owners := plan.RecordedZones(view.ExternalIDs)
 	f := &Flows{bridge: b, probes: map[*Port]*Probe{}, asked: map[ctmark.Tuple]bool{}}
@@ -53,7 +54,8 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 			addresses[i].MAC = cmp.Or(addresses[i].MAC, receivers[iface.OFPort], plan.AttachedMAC(iface))
 		}
 		// Under Neutron's driver a network's ports share a zone, so one trace confirms it for all.
-		probe, zone := NewProbe(b, iface, Established), stock
+		probe := NewProbe(b, iface, Established)
+		zone := stock
 		if !confirmed[stock] {
 			var err error
 			if zone, err = probe.zone(ctx, addresses); err != nil {
@@ -68,7 +70,8 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 		}
 		port.Names = append(port.Names, plan.InterfaceNames(iface)...)
 		port.Label = port.Names[0]
-		f.Ports, f.probes[port] = append(f.Ports, port), probe
+		f.Ports = append(f.Ports, port)
+		f.probes[port] = probe
 	}
 	return f, nil
 }

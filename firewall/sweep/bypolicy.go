@@ -36,12 +36,15 @@ func Survives(index *policy.Index, port plan.Port, direction policy.Direction, p
 		return policy.Verdict{Reason: "the port is closed: " + port.Reason}
 	}
 	verdict := index.Judge(port.Policy, direction, packet)
-	reply, back := packet, policy.Egress
+	reply := packet
+	back := policy.Egress
 	if direction == policy.Egress {
 		back = policy.Ingress
 	}
-	reply.Source, reply.Destination = packet.Destination, packet.Source
-	reply.SourcePort, reply.DestinationPort = packet.DestinationPort, packet.SourcePort
+	reply.Source = packet.Destination
+	reply.Destination = packet.Source
+	reply.SourcePort = packet.DestinationPort
+	reply.DestinationPort = packet.SourcePort
 	reply.ICMPType, _ = policy.ICMPReply(packet.Protocol, packet.ICMPType)
 	switch {
 	case !verdict.Allow || port.State != plan.Filtered:

@@ -111,7 +111,8 @@ func (j *Judge) Ends(entry ctmark.Entry) []End {
 	if zone == nil {
 		return nil
 	}
-	senders, receivers := zone.owners(entry.Source, policy.Egress), zone.owners(entry.Destination, policy.Ingress)
+	senders := zone.owners(entry.Source, policy.Egress)
+	receivers := zone.owners(entry.Destination, policy.Ingress)
 	// A port with a wide address pair covers both addresses, but is at one end only.
 	outranked := func(others []End) func(End) bool {
 		return func(end End) bool {
@@ -163,7 +164,8 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 		if verdict.Allow {
 			allows = verdict.Reason
 		} else {
-			denial, certain = verdict.Reason, certain && end.Address.Prefix.IsSingleIP()
+			denial = verdict.Reason
+			certain = certain && end.Address.Prefix.IsSingleIP()
 			if len(ends) > 1 {
 				denial = fmt.Sprintf("at %s: %s", end.Label, denial)
 			}
@@ -172,9 +174,11 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 	judgement := ctmark.Judgement{Verdict: ctmark.Denied, Port: strings.Join(slices.Compact(names), ","), Reason: denial}
 	switch {
 	case denial == "":
-		judgement.Verdict, judgement.Reason = ctmark.Allowed, allows
+		judgement.Verdict = ctmark.Allowed
+		judgement.Reason = allows
 	case allows != "" && !certain:
-		judgement.Verdict, judgement.Reason = ctmark.Unknown, "several ports may own it, and they disagree; "+denial
+		judgement.Verdict = ctmark.Unknown
+		judgement.Reason = "several ports may own it, and they disagree; " + denial
 	}
 	return judgement, nil
 }

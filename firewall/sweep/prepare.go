@@ -45,7 +45,8 @@ func (f *Flows) forgetIfChanged(ctx context.Context) (changed bool, err error) {
 	if !changes.AnyFlow() || err != nil {
 		return false, err
 	}
-	f.classes, f.asked = nil, map[ctmark.Tuple]bool{}
+	f.classes = nil
+	f.asked = map[ctmark.Tuple]bool{}
 	for _, probe := range f.probes {
 		probe.forget()
 	}
@@ -58,7 +59,8 @@ func (f *Flows) classifyIfCheaper(ctx context.Context, cases []Case) error {
 		return nil
 	}
 	for _, c := range cases {
-		c.SourcePort, c.ICMPID = 0, 0
+		c.SourcePort = 0
+		c.ICMPID = 0
 		if len(c.Ends) > 0 {
 			f.asked[c.Tuple] = true
 		}
@@ -122,7 +124,9 @@ func traceOneOfEach[Kind comparable](ctx context.Context, b *bridge.Bridge, quer
 		if seen[k] {
 			return false
 		}
-		seen[k], first, frames = true, append(first, q), append(frames, q.frame(q.question))
+		seen[k] = true
+		first = append(first, q)
+		frames = append(frames, q.frame(q.question))
 		return true
 	})
 	return others, b.Trace(ctx, Established, frames, func(i int, trace string) { first[i].learn(first[i].question, trace) })

@@ -21,7 +21,8 @@ type path struct {
 
 // readPath takes a packet for allowed once it is output or, on its way out, handed over.
 func readPath(trace string, direction policy.Direction) path {
-	p, where := path{blind: true}, ""
+	p := path{blind: true}
+	where := ""
 	for line := range strings.Lines(trace) {
 		line = strings.TrimSpace(line)
 		table, priority, isLookup := readLookup(line)

@@ -93,9 +93,11 @@ func (d Doctor) readPolicy(ctx context.Context, r *Report, portIDs func() ([]str
 		}
 		return last
 	}
-	check, mend := "policy", `mend it; "fwctl check" needs no switch`
+	check := "policy"
+	mend := `mend it; "fwctl check" needs no switch`
 	if d.Source.Kind() == state.Neutron {
-		check, mend = "credentials", `give ovsfw a cloud with the admin role, in which "openstack port list" shows this host's ports`
+		check = "credentials"
+		mend = `give ovsfw a cloud with the admin role, in which "openstack port list" shows this host's ports`
 	}
 	p, err := d.Source.Read(ctx, portIDs)
 	if err != nil {

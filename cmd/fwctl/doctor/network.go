@@ -36,7 +36,8 @@ func (r *Report) examineNetworkTools(etc fs.FS, bridge string, isSecure bool) {
 			for _, path := range paths {
 				text, _ := fs.ReadFile(etc, path) // The tool could not read it either.
 				hasBridge, makesSecure := tool.read(text, bridge)
-				manages, secure = manages || hasBridge, secure || makesSecure
+				manages = manages || hasBridge
+				secure = secure || makesSecure
 			}
 		}
 		switch {

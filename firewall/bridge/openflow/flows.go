@@ -26,7 +26,7 @@ const (
 // CountFlows returns how many flows the bridge has. It costs the same for any number.
 func (s *Session) CountFlows(ctx context.Context) (int, error) {
 	const statsTables, statsHeaderSize, tableSize, activeOffset = 3, 4, 64, 44
-	replies, err := s.ask(ctx, message{typeStatsRequest, []byte{0, statsTables, 0, 0}})
+	replies, err := s.ask(ctx, message{typeStatsRequest, pack(statsRequest{Kind: statsTables})})
 	count := 0
 	for _, reply := range replies {
 		for at := statsHeaderSize; at+tableSize <= len(reply.body); at += tableSize {
@@ -57,10 +57,7 @@ func (s *Session) EachFlow(ctx context.Context, table uint8, visit func(*flow.Wi
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	// Any output port and group, any cookie, and an empty match.
-	request := []byte{0, multipartFlows, 0, 0, 0, 0, 0, 0, table, 0, 0, 0}
-	request = append(wire.AppendUint64(request, 1<<64-1), make([]byte, 20)...)
-	request = append(request, 0, 1, 0, 4, 0, 0, 0, 0)
+	request := pack(flowsRequest{multipartRequest: multipartRequest{Kind: multipartFlows}, Table: table, OutPort: anyPort, OutGroup: anyGroup, Match: matchAll})
 	if err = conn.SetDeadline(time.Now().Add(socket.WorkTimeout)); err == nil {
 		_, err = conn.Write(encode(openFlow14, 1, message{kind: typeHello}, message{typeMultipartRequest, request}))
 	}
@@ -74,7 +71,8 @@ func (s *Session) EachFlow(ctx context.Context, table uint8, visit func(*flow.Wi
 }
 
 func readFlows(conn io.Reader, visit func(*flow.Wire)) error {
-	in, buffer := bufio.NewReader(conn), make([]byte, 1<<16)
+	in := bufio.NewReader(conn)
+	buffer := make([]byte, 1<<16)
 	var f flow.Wire
 	for {
 		m, _, err := readMessage(in, buffer)

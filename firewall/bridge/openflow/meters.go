@@ -62,7 +62,7 @@ func (s *Session) MeterDrops(ctx context.Context) (map[uint32]uint64, error) {
 
 // eachMeter visits the entries of a listing, each of which has its length at lengthOffset.
 func (s *Session) eachMeter(ctx context.Context, listing byte, lengthOffset, fixedSize int, visit func(entry []byte)) error {
-	request := append(wire.AppendUint32([]byte{0, listing, 0, 0, 0, 0, 0, 0}, allMeters), 0, 0, 0, 0)
+	request := pack(meterRequest{multipartRequest: multipartRequest{Kind: uint16(listing)}, Meter: allMeters})
 	replies, err := s.askAside(ctx, message{typeMultipartRequest, request})
 	if err != nil {
 		return fmt.Errorf("cannot read the meters: %w", err)
@@ -85,13 +85,14 @@ func (s *Session) ChangeMeters(ctx context.Context, changes MeterChanges) error 
 	var messages []message
 	for command, meters := range []map[uint32]Meter{meterAdd: changes.Add, meterModify: changes.Modify} {
 		for id, meter := range meters {
-			body := append(wire.AppendUint32([]byte{0, byte(command), 0, meterFlags}, id), 0, dropBand, 0, bandSize)
-			body = wire.AppendUint32(wire.AppendUint32(body, meter.Rate), meter.Burst)
-			messages = append(messages, message{typeMeterMod, append(body, 0, 0, 0, 0)})
+			messages = append(messages, message{typeMeterMod, pack(meterModWithBand{
+				meterMod: meterMod{Command: uint16(command), Flags: meterFlags, Meter: id},
+				BandType: dropBand, BandLength: bandSize, Rate: meter.Rate, Burst: meter.Burst,
+			})})
 		}
 	}
 	for _, id := range changes.Delete {
-		messages = append(messages, message{typeMeterMod, wire.AppendUint32([]byte{0, meterDelete, 0, 0}, id)})
+		messages = append(messages, message{typeMeterMod, pack(meterMod{Command: meterDelete, Meter: id})})
 	}
 	if len(messages) == 0 {
 		return nil

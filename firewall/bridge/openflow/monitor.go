@@ -28,11 +28,11 @@ func (s *Session) MonitorFlows(ctx context.Context, ignore Ignore) error {
 	if !s.ignore.CompareAndSwap(nil, &ignore) {
 		return nil
 	}
-	const flowMonitor, addDeleteModify = 2, 0b1110
-	request := wire.AppendUint32([]byte{0xff, 0xff, 0, 0}, nicira)
-	request = append(wire.AppendUint32(request, flowMonitor), 0, 0, 0, 0)
-	// The monitor's ID, its events, any output port, an empty match, and every table.
-	request = append(request, 0, 0, 0, 1, 0, addDeleteModify, 0xff, 0xff, 0, 0, 0xff, 0, 0, 0, 0, 0)
+	const statsVendor, flowMonitor, addDeleteModify = 0xffff, 2, 0b1110
+	request := pack(monitorRequest{
+		statsRequest: statsRequest{Kind: statsVendor}, Vendor: nicira, Subtype: flowMonitor,
+		ID: 1, Events: addDeleteModify, OutPort: anyPort10, Table: allTables,
+	})
 	_, err := s.ask(ctx, message{typeStatsRequest, request})
 	if err != nil {
 		s.ignore.Store(nil)

@@ -37,7 +37,8 @@ func parsePacketIn(body []byte) (packet PacketIn, ok bool) {
 	}
 	const fieldHeaderSize = 4
 	for match := body[fixedSize : fixedSize+length]; len(match) >= fieldHeaderSize; {
-		number, size := int(match[2]>>1), int(match[3])
+		number := int(match[2] >> 1)
+		size := int(match[3])
 		if len(match) < fieldHeaderSize+size {
 			break
 		}
@@ -60,7 +61,6 @@ func (s *Session) SendFrame(port uint16, frame []byte) error {
 	if len(frame) > longest {
 		return errMalformed
 	}
-	body := wire.AppendUint16(wire.AppendUint16([]byte{0xff, 0xff, 0xff, 0xff}, fromController), outputSize)
-	body = append(wire.AppendUint16(append(body, 0, 0, 0, outputSize), port), 0, 0)
+	body := pack(packetOut{Buffer: noBuffer, InPort: fromController, ActionsLength: outputSize, ActionLength: outputSize, Port: port})
 	return s.send(unasked, message{typePacketOut, append(body, frame...)})
 }

@@ -46,7 +46,7 @@ type PortState struct {
 
 // Ports returns the bridge's ports by number.
 func (s *Session) Ports(ctx context.Context) (map[uint16]PortState, error) {
-	replies, err := s.ask(ctx, message{typeStatsRequest, []byte{0, statsPortDescription, 0, 0}}, message{kind: typeConfigRequest})
+	replies, err := s.ask(ctx, message{typeStatsRequest, pack(statsRequest{Kind: statsPortDescription})}, message{kind: typeConfigRequest})
 	ports := map[uint16]PortState{}
 	fragments := fragmentMode(replies)
 	for _, reply := range replies {
@@ -77,7 +77,7 @@ func fragmentMode(replies []message) Fragments {
 // SetFragments changes the whole bridge's setting. It lasts until the switch restarts.
 func (s *Session) SetFragments(ctx context.Context, mode Fragments) error {
 	const missLength = 128 // Any above 0 turns this connection's events on.
-	_, err := s.ask(ctx, message{typeSetConfig, []byte{0, byte(mode), 0, missLength}})
+	_, err := s.ask(ctx, message{typeSetConfig, pack(switchConfig{Flags: uint16(mode), MissLength: missLength})})
 	return err
 }
 

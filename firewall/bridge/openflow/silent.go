@@ -8,7 +8,7 @@ import (
 // SilentPorts returns the ports from which the switch has never had a frame.
 func (s *Session) SilentPorts(ctx context.Context) (map[uint16]bool, error) {
 	const statsPorts, statsHeaderSize, portStatsSize, receivedOffset = 4, 4, 104, 8
-	everyPort := []byte{0, statsPorts, 0, 0, 0xff, 0xff, 0, 0, 0, 0, 0, 0}
+	everyPort := pack(portStatsRequest{statsRequest: statsRequest{Kind: statsPorts}, Port: anyPort10})
 	replies, err := s.ask(ctx, message{typeStatsRequest, everyPort})
 	silent := map[uint16]bool{}
 	for _, reply := range replies {

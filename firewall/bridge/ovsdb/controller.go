@@ -43,9 +43,11 @@ func (db *Database) ParkControllers(ctx context.Context, park bool) error {
 			continue
 		}
 		this := wire.NewCondition("_uuid", wire.ConditionEqual, wire.UUID{GoUUID: row.UUID})
-		target, remember := row.ExternalIDs[ownTargetKey], editMap("Controller", this, "external_ids", nil, []string{ownTargetKey})
+		target := row.ExternalIDs[ownTargetKey]
+		remember := editMap("Controller", this, "external_ids", nil, []string{ownTargetKey})
 		if park {
-			target, remember = parkedTarget, editMap("Controller", this, "external_ids", map[string]string{ownTargetKey: row.Target}, nil)
+			target = parkedTarget
+			remember = editMap("Controller", this, "external_ids", map[string]string{ownTargetKey: row.Target}, nil)
 		}
 		operations = append(operations, remember,
 			wire.Operation{Op: wire.OperationUpdate, Table: "Controller", Where: []wire.Condition{this}, Row: wire.Row{"target": target}})

@@ -105,7 +105,12 @@ func Open(ctx context.Context, path, bridge string, version Version, wake func()
 		return nil, err
 	}
 	_ = probe.Close()
-	root, br, port, iface, mirror, controller := &rootRow{}, &bridgeRow{}, &portRow{}, &interfaceRow{}, &mirrorRow{}, &controllerRow{}
+	root := &rootRow{}
+	br := &bridgeRow{}
+	port := &portRow{}
+	iface := &interfaceRow{}
+	mirror := &mirrorRow{}
+	controller := &controllerRow{}
 	schema, err := model.NewClientDBModel("Open_vSwitch", map[string]model.Model{
 		"Open_vSwitch": root, "Bridge": br, "Port": port, "Interface": iface, "Mirror": mirror, "Controller": controller,
 	})
@@ -182,7 +187,8 @@ func (db *Database) View() (*View, error) {
 		if latest.equal(&db.snapshot) {
 			break
 		}
-		db.snapshot, db.current = latest, nil
+		db.snapshot = latest
+		db.current = nil
 	}
 	var err error
 	if db.current == nil {

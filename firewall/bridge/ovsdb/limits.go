@@ -23,7 +23,8 @@ func (db *Database) RecordLimits(ctx context.Context, view *View, limits map[uin
 		return fmt.Errorf("OVSDB has no record of the %s datapath", view.DatapathType)
 	}
 	var operations []wire.Operation
-	replaced, added := wire.OvsSet{}, wire.OvsMap{GoMap: map[any]any{}}
+	replaced := wire.OvsSet{}
+	added := wire.OvsMap{GoMap: map[any]any{}}
 	for zone, limit := range limits {
 		replaced.GoSet = append(replaced.GoSet, int(zone))
 		if name := fmt.Sprint("zone", zone); limit > 0 {

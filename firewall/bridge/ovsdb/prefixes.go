@@ -22,7 +22,8 @@ func (db *Database) SetPrefixFields(ctx context.Context, view *View, fields map[
 		if view.FlowTables[int(table)] != "" {
 			continue
 		}
-		row, prefixes := fmt.Sprint("table", table), wire.OvsSet{}
+		row := fmt.Sprint("table", table)
+		prefixes := wire.OvsSet{}
 		for _, name := range names {
 			prefixes.GoSet = append(prefixes.GoSet, name)
 		}

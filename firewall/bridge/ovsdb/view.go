@@ -109,10 +109,16 @@ func (t *tables) view(name string, version Version) (*View, error) {
 		return nil, socket.Absent(fmt.Sprintf("there is no bridge %q; name yours with --bridge", name))
 	}
 	datapath := cmp.Or(row.DatapathType, "system")
-	v.Userspace, v.DatapathType, v.Datapath = datapath != "system", datapath, datapath+"@ovs-"+datapath
-	v.Secure, v.HasController = valueOf(row.FailMode) == "secure", len(row.Controller) > 0
-	v.MulticastSnooping, v.Protocols, v.ExternalIDs = row.McastSnooping, row.Protocols, row.ExternalIDs
-	v.UnlearnedVLANs, v.IptablesCleaned = vlans(row.FloodVLANs), row.OtherConfig["iptables_cleaned"] == "true"
+	v.Userspace = datapath != "system"
+	v.DatapathType = datapath
+	v.Datapath = datapath + "@ovs-" + datapath
+	v.Secure = valueOf(row.FailMode) == "secure"
+	v.HasController = len(row.Controller) > 0
+	v.MulticastSnooping = row.McastSnooping
+	v.Protocols = row.Protocols
+	v.ExternalIDs = row.ExternalIDs
+	v.UnlearnedVLANs = vlans(row.FloodVLANs)
+	v.IptablesCleaned = row.OtherConfig["iptables_cleaned"] == "true"
 	v.FlowTables = row.FlowTables
 	v.ControllerParked = slices.ContainsFunc(t.controllersOf(v.Bridge), (*controllerRow).isParked)
 	v.FailsOpen = !v.Secure && t.lacksItsControllers(row)
@@ -122,7 +128,8 @@ func (t *tables) view(name string, version Version) (*View, error) {
 		}
 	}
 	for _, root := range t.roots {
-		v.RestoreWait, v.SystemID = root.OtherConfig[restoreWaitKey] == "true", root.ExternalIDs["system-id"]
+		v.RestoreWait = root.OtherConfig[restoreWaitKey] == "true"
+		v.SystemID = root.ExternalIDs["system-id"]
 		v.Guarded = root.ExternalIDs[guardedKey] == "true"
 		v.HeldByPackage = root.ExternalIDs[holdKey] == "true"
 	}
@@ -160,7 +167,10 @@ func (t *tables) interfacesOf(port *portRow) []Interface {
 			continue
 		}
 		member := common
-		member.Name, member.Type, member.Driver, member.ExternalIDs = row.Name, row.Type, row.Status["driver_name"], row.ExternalIDs
+		member.Name = row.Name
+		member.Type = row.Type
+		member.Driver = row.Status["driver_name"]
+		member.ExternalIDs = row.ExternalIDs
 		member.OFPort = uint16(max(valueOf(row.OFPort), 0))
 		members = append(members, member)
 		if member.OFPort != 0 && valueOf(row.MACInUse) == valueOf(port.ActiveMember) {

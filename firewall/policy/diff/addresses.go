@@ -119,7 +119,8 @@ func split(family policy.Family, lists [][]netipx.IPRange) []*class {
 		list int
 	}
 	all := netipx.RangeOfPrefix(everywhere[family])
-	lists, last := append([][]netipx.IPRange{{all}}, lists...), all.To()
+	lists = append([][]netipx.IPRange{{all}}, lists...)
+	last := all.To()
 	var edges []edge
 	for i, list := range lists {
 		for _, r := range list {
@@ -132,7 +133,8 @@ func split(family policy.Family, lists [][]netipx.IPRange) []*class {
 	}
 	slices.SortFunc(edges, func(a, b edge) int { return a.at.Compare(b.at) })
 	var classes []*class
-	inside, byLists := make([]byte, len(lists)/8+1), map[string]*class{}
+	inside := make([]byte, len(lists)/8+1)
+	byLists := map[string]*class{}
 	for i, e := range edges {
 		inside[e.list/8] ^= 1 << (e.list % 8)
 		end := last
@@ -145,7 +147,8 @@ func split(family policy.Family, lists [][]netipx.IPRange) []*class {
 		part := byLists[string(inside)]
 		if part == nil {
 			part = &class{}
-			byLists[string(inside)], classes = part, append(classes, part)
+			byLists[string(inside)] = part
+			classes = append(classes, part)
 		}
 		part.ranges = append(part.ranges, netipx.IPRangeFrom(e.at, end))
 	}

@@ -81,7 +81,8 @@ func canonical(p *policy.Policy, scope Scope) form {
 
 // labels returns what to call each item, by its ID. Tenants may use the same label, and then the ID goes with it.
 func labels[T any](items []T, names func(*T) (id, label string)) map[string]string {
-	uses, byID := map[string]int{}, make(map[string]string, len(items))
+	uses := map[string]int{}
+	byID := make(map[string]string, len(items))
 	for i := range items {
 		id, label := names(&items[i])
 		byID[id] = label
@@ -157,8 +158,10 @@ func (b *formBuilder) addSecurityGroup(group policy.SecurityGroup) {
 		b.addMember(name, member)
 	}
 	b.addDescription(name, &group.Description)
-	group.Name, group.Alias = "", ""
-	group.Rules, group.Members = nil, nil
+	group.Name = ""
+	group.Alias = ""
+	group.Rules = nil
+	group.Members = nil
 	group.Kept = false
 	b.add("group", name, &group, func() string {
 		if group.Stateless {
@@ -182,7 +185,8 @@ func (b *formBuilder) addRule(group string, rule policy.Rule) {
 	if b.Notes && rule.Description != "" {
 		b.addText("description", group, words()+": "+rule.Description)
 	}
-	rule.ID, rule.Description = "", ""
+	rule.ID = ""
+	rule.Description = ""
 	rule.RemoteGroup = b.groups[rule.RemoteGroup]
 	rule.RemoteAddressGroup = b.addressGroups[rule.RemoteAddressGroup]
 	rule.Ports = policy.JoinRanges(rule.Ports)
@@ -216,9 +220,13 @@ func (b *formBuilder) addAddressGroup(group policy.AddressGroup) {
 		state("a list", func() string { return "the list " + listed.File })
 	}
 	b.addDescription(name, &group.Description)
-	group.Name, group.Alias = "", ""
-	group.Addresses, group.Except, group.Listed = nil, nil, nil
-	group.File, group.Stale = "", ""
+	group.Name = ""
+	group.Alias = ""
+	group.Addresses = nil
+	group.Except = nil
+	group.Listed = nil
+	group.File = ""
+	group.Stale = ""
 	group.Kept = false
 	if !reflect.ValueOf(group).IsZero() {
 		b.add("group", name, &group, func() string { return "address group" })
@@ -245,8 +253,10 @@ func (b *formBuilder) addPort(name string, port policy.Port) {
 			b.form[fact{"member", group, "port: " + address.Prefix.String()}] = func() string { return policy.FormatPrefix(address.Prefix) }
 		}
 	}
-	port.Name, port.Alias = "", ""
-	port.Kept, port.FromTemplate = false, false
+	port.Name = ""
+	port.Alias = ""
+	port.Kept = false
+	port.FromTemplate = false
 	port.FixedIPs = sortedSet(port.FixedIPs, netip.Addr.Compare)
 	port.LearnedIPs = sortedSet(port.LearnedIPs, netip.Addr.Compare)
 	pairs := make([]policy.Address, len(port.AddressPairs))

@@ -25,7 +25,8 @@ type Change struct {
 
 // Changes lists what it takes to get from one policy to another. Nil counts as an empty policy.
 func Changes(from, to *policy.Policy, scope Scope) []Change {
-	before, after := canonical(from, scope), canonical(to, scope)
+	before := canonical(from, scope)
+	after := canonical(to, scope)
 	changes := append(before.without(after, "remove"), after.without(before, "add")...)
 	slices.SortFunc(changes, func(a, b Change) int {
 		return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.Name, b.Name),

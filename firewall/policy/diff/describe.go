@@ -41,7 +41,8 @@ func (e extent) describe(family policy.Family) string {
 	}
 	var parts []string
 	for _, protocol := range slices.Sorted(maps.Keys(e)) {
-		text, ranges := policy.ProtocolName(protocol), e.ranges(protocol)
+		text := policy.ProtocolName(protocol)
+		ranges := e.ranges(protocol)
 		switch {
 		case policy.HasPorts(protocol) && ranges[0] != allPorts:
 			text += " " + list(ranges, ",", policy.PortRange.String)
@@ -104,7 +105,8 @@ func describeClasses(classes []*class, family policy.Family) string {
 	out.AddPrefix(everywhere[family])
 	out.RemoveSet(inside)
 	outside, _ := out.IPSet()
-	has, lacks := inside.Ranges(), outside.Ranges()
+	has := inside.Ranges()
+	lacks := outside.Ranges()
 	switch {
 	case len(lacks) == 0:
 		return "anywhere"

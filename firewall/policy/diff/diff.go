@@ -134,7 +134,8 @@ func newComparison(old, next *policy.Policy, now time.Time) *comparison {
 
 // pairs matches the ports by name, and those that are left by MAC: a new name changes nothing.
 func (c *comparison) pairs() []pair {
-	old, next := c.sides[0], c.sides[1]
+	old := c.sides[0]
+	next := c.sides[1]
 	left := map[string]*policy.Port{}
 	for i := range old.Ports {
 		left[old.Ports[i].Name] = &old.Ports[i]

@@ -121,14 +121,17 @@ type cause struct {
 }
 
 func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, met meeting) (differences []*Difference) {
-	seen, services := map[*Difference]bool{}, met.services(v.family)
+	seen := map[*Difference]bool{}
+	services := met.services(v.family)
 	for _, local := range v.locals {
 		for _, s := range services {
 			packet := s.example()
 			packet.PeerMAC = mac
-			packet.Source, packet.Destination = far.peer, local
+			packet.Source = far.peer
+			packet.Destination = local
 			if v.direction == policy.Egress {
-				packet.Source, packet.Destination = local, far.peer
+				packet.Source = local
+				packet.Destination = far.peer
 			}
 			for _, d := range c.comparePacket(v, packet) {
 				d.services.add(s)
@@ -149,7 +152,8 @@ func (c *comparison) comparePacket(v *view, packet policy.Packet) (differences [
 	for {
 		before := c.sides[0].index.At(from).Judge(v.ports[0], v.direction, packet)
 		after := c.sides[1].index.At(from).Judge(v.ports[1], v.direction, packet)
-		old, next := outcomeOf(before), outcomeOf(after)
+		old := outcomeOf(before)
+		next := outcomeOf(after)
 		effects := [2]string{old.Verdict + old.Helper, next.Verdict + next.Helper}
 		if effects[0] != effects[1] && effects != last {
 			why := cause{v.direction, v.family, [2]string{old.Verdict, next.Verdict}, [2]*policy.Rule{before.Rule, after.Rule}, from}
@@ -160,7 +164,8 @@ func (c *comparison) comparePacket(v *view, packet policy.Packet) (differences [
 			differences = append(differences, c.found[why])
 		}
 		last = effects
-		if from = policy.NextExpiryOf(before, after); from.IsZero() {
+		from = policy.NextExpiryOf(before, after)
+		if from.IsZero() {
 			return differences
 		}
 	}

@@ -41,8 +41,12 @@ func (c *comparison) effectOf(r *policy.Rule, family policy.Family) string {
 	key := ruleIn{r, family}
 	if c.effects[key] == "" {
 		plain := *r
-		plain.ID, plain.Description, plain.Log = "", "", false
-		plain.RemotePrefix, plain.RemoteGroup, plain.RemoteAddressGroup = netip.Prefix{}, "", ""
+		plain.ID = ""
+		plain.Description = ""
+		plain.Log = false
+		plain.RemotePrefix = netip.Prefix{}
+		plain.RemoteGroup = ""
+		plain.RemoteAddressGroup = ""
 		plain.Family = family
 		plain.Protocol = r.ProtocolIn(family)
 		encoded, _ := json.Marshal(&plain) // The model holds no type whose encoding can fail.
@@ -112,7 +116,8 @@ func (c *comparison) comparePort(p pair, direction policy.Direction, family poli
 	for i, s := range c.sides {
 		sources, own := addressesOf(p.ports[i])
 		v.addresses = append(v.addresses, sources, own)
-		v.rules[i], frames[i] = c.rulesOf(s, p.ports[i], direction, family), s.frameOf(p.ports[i])
+		v.rules[i] = c.rulesOf(s, p.ports[i], direction, family)
+		frames[i] = s.frameOf(p.ports[i])
 		slices.SortStableFunc(v.rules[i], func(a, b rule) int { return strings.Compare(a.effect, b.effect) })
 		for _, r := range v.rules[i] {
 			for mac := range *r.peers {

@@ -64,7 +64,8 @@ func overlap(a, b []policy.PortRange) bool {
 // divide divides all packets by the rules. Those that make good examples come first.
 func divide(rules []*policy.Rule, family policy.Family) (services []service) {
 	icmp, _ := ownICMP(family)
-	protocols, byProtocol := []uint8{policy.TCP, policy.UDP, icmp, policy.SCTP, igmp}, map[uint8][]*policy.Rule{}
+	protocols := []uint8{policy.TCP, policy.UDP, icmp, policy.SCTP, igmp}
+	byProtocol := map[uint8][]*policy.Rule{}
 	for _, rule := range rules {
 		if protocol := rule.ProtocolIn(family); protocol.Set {
 			byProtocol[protocol.Value] = append(byProtocol[protocol.Value], rule)
@@ -91,12 +92,16 @@ func divide(rules []*policy.Rule, family policy.Family) (services []service) {
 // divideProtocol cuts by destination port or ICMP type, and then each part by what its own rules say of the rest.
 func divideProtocol(protocol uint8, rules []*policy.Rule, family policy.Family) (services []service) {
 	var firsts, always []policy.PortRange
-	last, usualFirst, usualSecond := allPorts.Last, uint16(http), uint16(ephemeralPort)
+	last := allPorts.Last
+	usualFirst := uint16(http)
+	usualSecond := uint16(ephemeralPort)
 	switch icmp, echo := ownICMP(family); protocol {
 	case policy.UDP:
 		always = dhcpPorts
 	case icmp:
-		last, usualFirst, usualSecond = math.MaxUint8, echo, 0
+		last = math.MaxUint8
+		usualFirst = echo
+		usualSecond = 0
 		for icmpType := range last + 1 {
 			firsts = append(firsts, policy.PortRange{First: icmpType, Last: icmpType})
 		}
@@ -151,9 +156,11 @@ func (s service) example() policy.Packet {
 	}
 	switch {
 	case policy.HasPorts(packet.Protocol):
-		packet.DestinationPort, packet.SourcePort = pick(s.first, http), pick(s.second, ephemeralPort)
+		packet.DestinationPort = pick(s.first, http)
+		packet.SourcePort = pick(s.second, ephemeralPort)
 	case policy.IsICMP(packet.Protocol):
-		packet.ICMPType, packet.ICMPCode = uint8(s.first.First), uint8(s.second.First)
+		packet.ICMPType = uint8(s.first.First)
+		packet.ICMPCode = uint8(s.second.First)
 	}
 	return packet
 }

@@ -79,7 +79,8 @@ func (s *side) portSettings(port *policy.Port) map[string]string {
 		for key, value := range port.ExternalIDs {
 			ids = append(ids, key+"="+value)
 		}
-		settings["interface"], settings["external_ids"] = port.Interface, sorted(ids)
+		settings["interface"] = port.Interface
+		settings["external_ids"] = sorted(ids)
 	}
 	return settings
 }

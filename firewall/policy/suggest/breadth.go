@@ -30,7 +30,8 @@ func notesOnBreadth(index *policy.Index, rules []policy.Rule, needs map[service]
 
 // seenFor counts the ports and the peers of the needs that a rule meets.
 func seenFor(index *policy.Index, rule *policy.Rule, needs map[service]map[netip.Addr]bool) (ports, peers int) {
-	seenPorts, seenPeers := map[uint16]bool{}, map[netip.Addr]bool{}
+	seenPorts := map[uint16]bool{}
+	seenPeers := map[netip.Addr]bool{}
 	for s, users := range needs {
 		hasPort := len(rule.Ports) == 0 || slices.ContainsFunc(rule.Ports, func(r policy.PortRange) bool { return r.First <= s.number && s.number <= r.Last })
 		if s.direction != rule.Direction || s.protocol != rule.Protocol.Value || !hasPort {

@@ -79,7 +79,8 @@ func NewLog(port *policy.Port) *Log { return &Log{port: port, flows: map[flow]*t
 func (l *Log) Read(name string, file io.Reader) error {
 	reader := bufio.NewReaderSize(text.NewReader(file), maxLineBytes)
 	var firstFault error
-	good, bad := 0, 0
+	good := 0
+	bad := 0
 	for number := 1; ; number++ {
 		text, err := reader.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
@@ -93,7 +94,8 @@ func (l *Log) Read(name string, file io.Reader) error {
 			case fault == nil:
 				good++
 			case bad == 0:
-				bad, firstFault = 1, fmt.Errorf("%s:%d: not a line of the packet log: %.200s", name, number, fault.Error())
+				bad = 1
+				firstFault = fmt.Errorf("%s:%d: not a line of the packet log: %.200s", name, number, fault.Error())
 			default:
 				bad++
 			}

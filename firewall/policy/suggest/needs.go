@@ -41,7 +41,8 @@ func selectNeeds(index *policy.Index, l *Log) *selection {
 		index: index, port: l.port, needs: map[service]map[netip.Addr]bool{}, sendsTo: map[group]bool{},
 		omitted: map[string][]policy.Packet{}, doubted: map[string][]policy.Packet{},
 	}
-	scanners, served := scannersIn(l.flows), map[service]bool{}
+	scanners := scannersIn(l.flows)
+	served := map[service]bool{}
 	for f, t := range l.flows {
 		served[f.service] = served[f.service] || t.answered && f.serverPort == 0
 		if f.direction == policy.Egress && f.protocol != policy.UDP {
@@ -53,7 +54,8 @@ func selectNeeds(index *policy.Index, l *Log) *selection {
 		if t.answered && f.serverPort != 0 {
 			f, packet = s.rightWayRound(f, packet, served)
 		}
-		verdict, isScanner := s.judge(f, packet), scanners[party{f.direction, f.peer}]
+		verdict := s.judge(f, packet)
+		isScanner := scanners[party{f.direction, f.peer}]
 		if verdict.Allow {
 			continue
 		}
@@ -76,19 +78,24 @@ func selectNeeds(index *policy.Index, l *Log) *selection {
 // judge takes the port to enforce, and to have the address that the log shows, which it may have learned.
 func (s *selection) judge(f flow, packet policy.Packet) policy.Verdict {
 	port := *s.port
-	port.Audit, port.Closed, port.LearnedIPs = false, "", []netip.Addr{f.local}
+	port.Audit = false
+	port.Closed = ""
+	port.LearnedIPs = []netip.Addr{f.local}
 	return s.index.Judge(&port, f.direction, packet)
 }
 
 // rightWayRound turns a connection round if it was running when audit began, and the server was heard first.
 // Its "destination port" is then a client's, for which nobody wants a rule.
 func (s *selection) rightWayRound(f flow, packet policy.Packet, served map[service]bool) (flow, policy.Packet) {
-	turned, back := packet, policy.Ingress
+	turned := packet
+	back := policy.Ingress
 	if f.direction == policy.Ingress {
 		back = policy.Egress
 	}
-	turned.Source, turned.Destination = packet.Destination, packet.Source
-	turned.SourcePort, turned.DestinationPort = packet.DestinationPort, packet.SourcePort
+	turned.Source = packet.Destination
+	turned.Destination = packet.Source
+	turned.SourcePort = packet.DestinationPort
+	turned.DestinationPort = packet.SourcePort
 	other := flowOf(back, turned)
 	rule := s.judge(other, turned).Rule
 	const ftpData = 20 // An FTP server really opens connections from this port.
@@ -138,7 +145,8 @@ type party struct {
 }
 
 func scannersIn(flows map[flow]*tally) map[party]bool {
-	tried, scanners := map[party]map[service]bool{}, map[party]bool{}
+	tried := map[party]map[service]bool{}
+	scanners := map[party]bool{}
 	for f, t := range flows {
 		p := party{f.direction, f.peer}
 		if t.answered || scanners[p] {
@@ -160,7 +168,8 @@ func (s *selection) notes() (notes []string) {
 		packets map[string][]policy.Packet
 	}{{"no rule for %s%s: %s", s.omitted}, {"check the rule for %s%s: %s", s.doubted}} {
 		for _, reason := range slices.Sorted(maps.Keys(group.packets)) {
-			packets, more := group.packets[reason], ""
+			packets := group.packets[reason]
+			more := ""
 			first := slices.MinFunc(packets, func(a, b policy.Packet) int { return strings.Compare(a.String(), b.String()) })
 			if len(packets) > 1 {
 				more = fmt.Sprintf(" and %d more", len(packets)-1)

@@ -40,7 +40,8 @@ func rulesFor(p *policy.Policy, index *policy.Index, needs map[service]map[netip
 		icmpType  policy.Octet
 		remote
 	}
-	groups, ports := namedSets(p, index), map[scope][]policy.PortRange{}
+	groups := namedSets(p, index)
+	ports := map[scope][]policy.PortRange{}
 	for s, peers := range spansOf(needs) {
 		for _, r := range remotesFor(peers, groups) {
 			key := scope{direction: s.direction, protocol: s.protocol, remote: r}

@@ -35,12 +35,15 @@ func Policy(p *policy.Policy, l *Log, now time.Time) *policy.Policy {
 	selected := selectNeeds(index, l)
 
 	next := *p
-	next.Ports, next.SecurityGroups = slices.Clone(p.Ports), slices.Clone(p.SecurityGroups)
+	next.Ports = slices.Clone(p.Ports)
+	next.SecurityGroups = slices.Clone(p.SecurityGroups)
 	port := &next.Ports[slices.IndexFunc(next.Ports, func(port policy.Port) bool { return port.Name == l.port.Name })]
 	if port.FromTemplate && !port.MAC.IsZero() { // Its interface may be another at its next start.
-		port.Interface, port.ExternalIDs = "", nil
+		port.Interface = ""
+		port.ExternalIDs = nil
 	}
-	port.Audit, port.FromTemplate = false, false
+	port.Audit = false
+	port.FromTemplate = false
 	rules := rulesFor(current, index, selected.needs)
 	if len(rules) > 0 {
 		group := ownGroup(&next, port)

@@ -35,7 +35,8 @@ func Pairs(mapping *yaml.Node) []Pair {
 	pairs := make([]Pair, 0, len(content)/2)
 	var merged []*yaml.Node
 	for entry := range slices.Chunk(content, 2) {
-		key, value := Resolve(entry[0]), Resolve(entry[1])
+		key := Resolve(entry[0])
+		value := Resolve(entry[1])
 		sources := []*yaml.Node{value}
 		if value.Kind == yaml.SequenceNode {
 			sources = value.Content
@@ -56,7 +57,8 @@ func Pairs(mapping *yaml.Node) []Pair {
 	for _, source := range merged {
 		for _, pair := range Pairs(source) {
 			if !taken[pair.Name] {
-				pairs, taken[pair.Name] = append(pairs, pair), true
+				pairs = append(pairs, pair)
+				taken[pair.Name] = true
 			}
 		}
 	}
@@ -67,7 +69,8 @@ func isNotMapping(node *yaml.Node) bool { return Resolve(node).Kind != yaml.Mapp
 
 // Nearest returns the known word that word is likely a slip for, or "".
 func Nearest(word string, known []string) string {
-	nearest, least := "", min(len(word)/3, 2)+1
+	nearest := ""
+	least := min(len(word)/3, 2) + 1
 	for _, candidate := range known {
 		if len(word) > 2*len(candidate) {
 			continue
@@ -77,7 +80,8 @@ func Nearest(word string, known []string) string {
 			distance = 1 // Most likely two letters swapped.
 		}
 		if distance < least {
-			nearest, least = candidate, distance
+			nearest = candidate
+			least = distance
 		}
 	}
 	return nearest

@@ -6,20 +6,20 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// A home is the daemon's lock and socket in the state directory. A disk that takes no new file is
+// A stateDirHold is the daemon's lock and socket in the state directory. A disk that takes no new file is
 // no reason to leave the bridge unfiltered, so the daemon runs without them, and keeps trying.
-type home struct {
+type stateDirHold struct {
 	// Each is nil until the daemon has what it undoes.
 	unlock, stopServing func()
 }
 
 func (d *Daemon) lockStateDir(ctx context.Context) error {
-	if d.home.unlock != nil {
+	if d.stateDir.unlock != nil {
 		return nil
 	}
 	unlock, err := state.Lock(ctx, d.config.Place.StateLock(), state.Daemon)
 	if err == nil {
-		d.home.unlock = unlock
+		d.stateDir.unlock = unlock
 	}
 	return err
 }
@@ -27,19 +27,19 @@ func (d *Daemon) lockStateDir(ctx context.Context) error {
 // occupyStateDir takes what the daemon still lacks there, and notes how that went.
 func (d *Daemon) occupyStateDir(ctx context.Context) error {
 	err := d.lockStateDir(ctx)
-	if err == nil && d.home.stopServing == nil {
-		d.home.stopServing, err = d.config.Serve(d.config.Place.Socket(), d)
+	if err == nil && d.stateDir.stopServing == nil {
+		d.stateDir.stopServing, err = d.config.Serve(d.config.Place.Socket(), d)
 	}
 	if err == nil || state.IsDiskFault(err) {
-		d.note(homeTrouble, err)
+		d.note(stateDirTrouble, err)
 	}
 	return err
 }
 
-// serveSpare lets "fwctl status" find a daemon that has no home. The spare socket is in the switch's
+// serveSpare lets "fwctl status" find a daemon that has no socket in the state directory. The spare socket is in the switch's
 // directory, so it lasts for one connection.
 func (d *Daemon) serveSpare() (stop func()) {
-	if d.home.stopServing == nil {
+	if d.stateDir.stopServing == nil {
 		stop, err := d.config.Serve(d.config.Place.SpareSocket(), d)
 		if err == nil {
 			return stop
@@ -49,8 +49,8 @@ func (d *Daemon) serveSpare() (stop func()) {
 	return func() {}
 }
 
-func (d *Daemon) leaveHome() {
-	for _, undo := range []func(){d.home.stopServing, d.home.unlock} {
+func (d *Daemon) releaseStateDir() {
+	for _, undo := range []func(){d.stateDir.stopServing, d.stateDir.unlock} {
 		if undo != nil {
 			undo()
 		}

@@ -1,0 +1,68 @@
+package daemon
+
+import (
+	"log/slog"
+	"net/netip"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
+)
+
+// logForgotten warns of the ports that a file has lost. A VM that is only restarting looks like one that is retired.
+func logForgotten(log *slog.Logger, before, after *state.Record) {
+	if before == nil || before.Policy == after.Policy || after.Source != state.File || after.Policy.SpeaksOfUnknownPorts() {
+		return
+	}
+	named := map[policy.MAC]bool{}
+	for _, port := range after.Policy.Ports {
+		named[port.MAC] = true
+	}
+	for _, port := range before.Policy.Ports {
+		if !port.Unfiltered && !named[port.MAC] {
+			log.Warn("the policy no longer names a port; if its VM is plugged again, it is open", "port", port.Label())
+		}
+	}
+}
+
+// logAdditions tells of a rollback, and of the blocks and the learned addresses that have come or gone.
+func logAdditions(log *slog.Logger, before, after *state.Record) {
+	if before == nil || before == after {
+		return
+	}
+	switch {
+	case after.RolledBackFrom != "" && (before.RolledBackFrom == "" || before.Restored != after.Restored):
+		log.Warn("rolled back", "policy", after.Restored)
+	case after.RolledBackFrom == "" && before.RolledBackFrom != "":
+		log.Warn("the rollback has ended, and the source's policy is in force")
+	}
+	logNewBlocks(log, "unblocked", after.Policy, before.Policy)
+	logNewBlocks(log, "blocked", before.Policy, after.Policy)
+	if !after.IsShared() { // Or else every host would tell of every VM.
+		logNewAddresses(log, "forgot", after.Policy, before.Policy)
+		logNewAddresses(log, "learned", before.Policy, after.Policy)
+	}
+}
+
+func logNewBlocks(log *slog.Logger, message string, from, to *policy.Policy) {
+	known := map[netip.Prefix]bool{}
+	for _, block := range from.Blocks {
+		known[block.Prefix] = true
+	}
+	for _, block := range to.Blocks {
+		if !known[block.Prefix] {
+			log.Info(message, "address", policy.FormatPrefix(block.Prefix))
+		}
+	}
+}
+
+func logNewAddresses(log *slog.Logger, message string, from, to *policy.Policy) {
+	known := map[policy.Learned]bool{}
+	for _, l := range from.Learned {
+		known[policy.Learned{MAC: l.MAC, Address: l.Address}] = true
+	}
+	for _, l := range to.Learned {
+		if !known[policy.Learned{MAC: l.MAC, Address: l.Address}] {
+			log.Info(message, "address", l.Address, "mac", l.MAC, "by", l.By)
+		}
+	}
+}
