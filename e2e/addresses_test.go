@@ -52,7 +52,6 @@ func from(ip string, p lab.Packet) lab.Packet {
 	return p
 }
 
-// Case 84.
 func TestAddressesComeFromARealServerInAFilteredVM(t *testing.T) {
 	h := newHost(t)
 	gateway, guest := h.PlugGuest("gateway", 1, "tag=5"), h.PlugGuest("vnet0", 2, "tag=5")
@@ -145,7 +144,6 @@ func TestAddressesCannotBeTakenOrHandedOut(t *testing.T) {
 	}
 }
 
-// Case 85.
 func TestServersAndIGMPNeedNoRule(t *testing.T) {
 	w := newWorld(t)
 	w.apply(strings.ReplaceAll(spec{portB: "serves: [dhcp]"}.String(), "security_groups: [b]", "security_groups: [a]"))
@@ -162,7 +160,6 @@ func TestServersAndIGMPNeedNoRule(t *testing.T) {
 	w.drops(w.b, w.a, lab.Discovery(w.b.Address, w.a.Address, 134, w.b.IPv6))
 }
 
-// Cases 81 and 82.
 func TestNoVMGoesUnseen(t *testing.T) {
 	h := newHost(t)
 	up, vm := h.NewVM("up", lab.Numbered(100)), h.NewVM("vnet3", lab.Numbered(1))

@@ -27,7 +27,6 @@ func (h *host) reaches(from *lab.VM, p lab.Packet, some []*lab.VM, others ...*la
 	lab.Drain()
 }
 
-// Case 36.
 func TestFloodReachesOnlyThoseWhoAllowIt(t *testing.T) {
 	w := newWorld(t)
 	c, open, trunk, elsewhere := w.Plug("c", 3, "tag=5"), w.Plug("open", 4, "tag=5"), w.Plug("trunk", 101, ""), w.Plug("elsewhere", 102, "tag=6")
@@ -51,7 +50,6 @@ func TestFloodReachesOnlyThoseWhoAllowIt(t *testing.T) {
 	w.reaches(w.out, vrrp(w.out), []*lab.VM{w.a, w.b, c, open, trunk}, elsewhere)
 }
 
-// Case 18.
 func TestNoKindOfPortIsAWayRound(t *testing.T) {
 	for _, vlan := range []uint16{0, 5} {
 		t.Run(fmt.Sprint("vlan", vlan), func(t *testing.T) {
@@ -111,7 +109,6 @@ func TestFloodNeedsOneBondMember(t *testing.T) {
 	}
 }
 
-// Case 18.
 func TestVLANModesThatCannotBeFilteredAreRefused(t *testing.T) {
 	w := newWorld(t)
 	path := w.file(spec{})
@@ -122,7 +119,6 @@ func TestVLANModesThatCannotBeFilteredAreRefused(t *testing.T) {
 	w.sameFlows(nil)
 }
 
-// Case 42.
 func TestLearningOutlivesMACAgeing(t *testing.T) {
 	w := newWorld(t)
 	third := w.Plug("third", 101, "tag=5")

@@ -12,7 +12,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
-// Case 87.
 func TestReloadAndRollbackSayWhatTheDaemonDid(t *testing.T) {
 	w, daemon, path := running(t, spec{a: in("udp", 53)}, "")
 	w.file(spec{a: in("udq", 54)})

@@ -116,7 +116,6 @@ var cloudConfigs = map[string]cloudConfig{
 	"no Keystone":            {cloud: "auth_type: none, auth: {endpoint: 'URL/networking'}", refused: "auth_type must be"},
 }
 
-// Cases 66, 67 and 70.
 func TestCloudConfigGivesTheLoginAndEndpointOfTheRealClient(t *testing.T) {
 	h := newHost(t)
 	h.Plug("a", 1, "tag=5 "+lab.AsPort("a", "p1"))
@@ -203,7 +202,6 @@ func startClient(h *host, prefix []string) func(env []string, args string) (stat
 	}
 }
 
-// Case 70.
 func TestCloudConfigAccessRulesMatchUnderAnyPath(t *testing.T) {
 	t.Parallel()
 	var allowed, refused []string
@@ -219,7 +217,6 @@ func TestCloudConfigAccessRulesMatchUnderAnyPath(t *testing.T) {
 	equal(t, "the paths allowed", strings.TrimSpace(string(output)), strings.Join(allowed, "\n"))
 }
 
-// Cases 66 and 69.
 func TestCloudConfigTroubleIsShownAndEnforcementGoesOn(t *testing.T) {
 	h := newHost(t)
 	h.Plug("a", 1, "tag=5 "+lab.AsPort("a", "p1"))

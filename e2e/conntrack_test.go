@@ -22,7 +22,6 @@ func (h *host) mark(from *lab.VM, p lab.Packet, zone string, bits int) {
 	h.Settle()
 }
 
-// Case 3.
 func TestConntrackRevocationCutsBothDirections(t *testing.T) {
 	w := newWorld(t)
 	kept := anyOut + in("udp", 53)
@@ -48,7 +47,6 @@ func TestConntrackRevocationCutsBothDirections(t *testing.T) {
 	}
 }
 
-// Case 4.
 func TestConntrackMarksHealWithoutASweep(t *testing.T) {
 	w := newWorld(t)
 	allowed := spec{a: in("tcp", 22) + in("udp", 53)}
@@ -69,7 +67,6 @@ func TestConntrackMarksHealWithoutASweep(t *testing.T) {
 	w.passes(w.a, w.out, ssh.Reply())
 }
 
-// Case 5.
 func TestConntrackLeavesNoMarkUnderAFlood(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: in("udp", 53)})
@@ -109,7 +106,6 @@ func TestConntrackPortlessProtocolsTurnRound(t *testing.T) {
 	w.drops(w.out, w.a, ipip(w.out, w.a))
 }
 
-// Case 19.
 func TestConntrackZoneIsEmptiedForItsNextPort(t *testing.T) {
 	w := newWorld(t)
 	// With one zone to give, the successor must get the same one.
@@ -142,7 +138,6 @@ func TestConntrackZonesOfTwoBridgesAreApart(t *testing.T) {
 	}
 }
 
-// Case 20.
 func TestConntrackBetweenPortsOfOneHost(t *testing.T) {
 	w := newWorld(t)
 	w.AddFlows("priority=0,actions=resubmit(,60)\npriority=9,ip,ct_state=-trk,actions=ct(commit,zone=7,table=0)")
@@ -158,7 +153,6 @@ func TestConntrackBetweenPortsOfOneHost(t *testing.T) {
 	equal(t, "entries in the foreign zone", len(w.Conntrack("udp,", "zone=7")), 1)
 }
 
-// Case 40.
 func TestConntrackLimitHoldsOnlyItsOwnPort(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut, b: anyOut, top: "conntrack_limit: 5"})
@@ -177,7 +171,6 @@ func TestConntrackLimitHoldsOnlyItsOwnPort(t *testing.T) {
 	w.open(w.a, w.out, udp(w.a, w.out, 200))
 }
 
-// Case 39.
 func TestConntrackIsBypassedByStatelessPorts(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: in("tcp", 80), groupA: "stateful: false", b: in("tcp", 80)})

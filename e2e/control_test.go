@@ -52,7 +52,6 @@ func dhcp6(from, to *lab.VM, sourcePort, port uint16) lab.Packet {
 	return lab.Between(from.V6(), to.V6(), policy.UDP, sourcePort, port)
 }
 
-// Cases 32 and 37.
 func TestSpoofingIsDroppedUnderAllowAll(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut + anyIn, portA: virtualPair})
@@ -74,7 +73,6 @@ func TestSpoofingIsDroppedUnderAllowAll(t *testing.T) {
 	w.open(a, out, fromMAC(sourced(udp(a, out, 1), "10.0.0.250"), virtualMAC))
 }
 
-// Cases 21 and 33 to 35.
 func TestAddressSetUpNeedsNoRule(t *testing.T) {
 	w := newWorld(t)
 	p := spec{b: anyOut + anyIn}.policy(t)
@@ -105,7 +103,6 @@ func TestAddressSetUpNeedsNoRule(t *testing.T) {
 	w.drops(a, out, fromMAC(rarp(a, out), w.b.MAC))
 }
 
-// Case 38.
 func TestPermittedEthertypesPassBothWays(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut + anyIn, top: "permitted_ethertypes: [0x4008]"})

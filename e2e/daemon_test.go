@@ -24,7 +24,6 @@ func running(t *testing.T, s spec, flags string) (w *world, daemon *lab.Process,
 	return w, daemon, path
 }
 
-// Case 8.
 func TestDaemonKeepsThePolicyWhenAnUpdateIsRefused(t *testing.T) {
 	good := spec{a: in("udp", 53)}
 	w, _, path := running(t, good, "")
@@ -49,7 +48,6 @@ func TestDaemonKeepsThePolicyWhenAnUpdateIsRefused(t *testing.T) {
 	}
 }
 
-// Case 9.
 func TestDaemonRereadsTheSwitchWhenAReplyIsLost(t *testing.T) {
 	w := newWorld(t)
 	ofctl, err := exec.LookPath("ovs-ofctl")
@@ -71,7 +69,6 @@ func TestDaemonRereadsTheSwitchWhenAReplyIsLost(t *testing.T) {
 	w.passes(w.out, w.a, udp(w.out, w.a, 54))
 }
 
-// Cases 10 and 12.
 func TestDaemonRestoresASwitchThatRestarts(t *testing.T) {
 	w, daemon, path := running(t, spec{a: in("udp", 53)}, "--end-restore-wait")
 	flows := w.Flows()
@@ -109,7 +106,6 @@ func TestDaemonRestoresASwitchThatRestarts(t *testing.T) {
 	w.awaitHealth(false, "flow-restore-wait is set")
 }
 
-// Case 11.
 func TestDaemonStartsFromTheLastGoodPolicy(t *testing.T) {
 	w, daemon, path := running(t, spec{a: in("udp", 53)}, "")
 	flows, stream := w.Flows(), w.out.Stream(w.a, udp(w.out, w.a, 53))
@@ -136,7 +132,6 @@ func TestDaemonStartsFromTheLastGoodPolicy(t *testing.T) {
 	w.fails(2, path+":", w.command("daemon -f %s", path))
 }
 
-// Cases 14 to 17.
 func TestDaemonFollowsPorts(t *testing.T) {
 	w, _, path := running(t, spec{a: in("udp", 1), b: in("udp", 2)}, "--new-ports closed")
 	converge := func() { w.converge(path + " --new-ports closed") }

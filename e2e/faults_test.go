@@ -14,7 +14,6 @@ import (
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
-// Case 48.
 func TestAPortThatAsksTooMuchIsClosedAloneAlsoAfterARestart(t *testing.T) {
 	w := newWorld(t)
 	w.b.Unplug()
@@ -36,7 +35,7 @@ func TestAPortThatAsksTooMuchIsClosedAloneAlsoAfterARestart(t *testing.T) {
 	w.drops(w.out, w.b, udp(w.out, w.b, 53))
 }
 
-// Case 50: the ports have one name and one MAC, so each would start from the same zone.
+// The ports have one name and one MAC, so each would start from the same zone.
 func TestAppliesAtOnceNeverShareAZone(t *testing.T) {
 	first := newHost(t)
 	hosts := []*host{first}
@@ -65,7 +64,6 @@ func TestAppliesAtOnceNeverShareAZone(t *testing.T) {
 	}
 }
 
-// Case 51.
 func TestDaemonEnforcesWithoutAFreeInode(t *testing.T) {
 	w := newWorld(t)
 	w.mountDisk("nr_inodes=2")
@@ -82,7 +80,6 @@ func TestDaemonEnforcesWithoutAFreeInode(t *testing.T) {
 	w.awaitHealth(true, "")
 }
 
-// Case 55.
 func TestAPairsMACIsDeliveredToAllHoldersWithinTheLimit(t *testing.T) {
 	const limit = 325
 	w := newWorld(t)
@@ -107,7 +104,7 @@ func TestAPairsMACIsDeliveredToAllHoldersWithinTheLimit(t *testing.T) {
 	w.fails(2, virtual.MAC.String(), w.command("apply -f %s", w.file(text+oneMore)))
 }
 
-// Case 57: docs/limits.md states this edge.
+// docs/limits.md states this edge.
 func TestConntrackLimitCountsFromWhenItIsSet(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut})
@@ -126,7 +123,7 @@ func TestConntrackLimitCountsFromWhenItIsSet(t *testing.T) {
 	}
 }
 
-// Case 73. From Open vSwitch 3.3 on, one limit in the database locks the commands for all zones.
+// From Open vSwitch 3.3 on, one limit in the database locks the commands for all zones.
 func TestConntrackLimitHoldsBesideOneInTheDatabase(t *testing.T) {
 	w := newWorld(t)
 	if strings.Contains(w.Run("ovsdb-client list-columns CT_Zone"), "\nlimit ") {

@@ -8,7 +8,7 @@ import (
 	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
-// Case 43: each flow really does harm, and the daemon says so without being asked for a status.
+// Each flow really does harm, and the daemon says so without being asked for a status.
 func TestAForeignFlowThatTakesPacketsIsNamedEverywhere(t *testing.T) {
 	w := newWorld(t)
 	path := w.file(spec{a: anyOut + in("udp", 53)})

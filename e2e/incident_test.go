@@ -70,7 +70,6 @@ func TestIncident(t *testing.T) {
 	equal(t, "marked entries", len(hosts[0].Conntrack("mark="))+len(hosts[1].Conntrack("mark=")), 0)
 }
 
-// Case 41.
 func TestConntrackJoinsFragments(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut + in("udp", 5000)})

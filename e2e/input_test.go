@@ -8,7 +8,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// Case 56.
 func TestARuleForAnIPv6ExtensionHeaderIsNamedAndHasNoFlow(t *testing.T) {
 	const ah = 51
 	rule := func(ethertype, protocol string) string {

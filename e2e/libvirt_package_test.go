@@ -15,7 +15,6 @@ ports: [{name: ct, interface: %s, mac_address: %q, fixed_ips: [192.0.2.50], secu
 
 const daemonPID = "systemctl show -P MainPID ovsfw"
 
-// Cases 83, 86 and 87.
 func liveThePackagesLife(s *libvirtSite) {
 	t, old := s.t, lab.TempDir(s.t)
 	lab.OnThisMachine(t, "git", "-c", "safe.directory=*", "-C", lab.Source(t, "."), "archive", "--output", old+"/source.tar", "b01d085")

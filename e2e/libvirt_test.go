@@ -129,7 +129,7 @@ func manualSteps(t *testing.T, heading string) (blocks []string) {
 	return blocks
 }
 
-// Cases 81, 84 and 86. No address is typed here.
+// No address is typed here.
 func followTheManual(s *libvirtSite) {
 	t, h := s.t, s.boot(11)[0]
 	guest := h.StartDomain("web1", guestMAC)

@@ -1,7 +1,5 @@
 // Package e2e tests fwctl with real packets on real switches, and against real Neutron. The tests
 // need root, and the packages that "make test" installs. A missing tool is a failure.
-//
-// "Case N" in a comment is a row of docs/testing.md.
 package e2e
 
 import (

@@ -156,7 +156,7 @@ func (c *cloud) plugBystanders() {
 	c.Run("ovs-vsctl --timeout=60 add-port br-int hosts-own tag=%s", c.Run("ovs-vsctl get Port a tag"))
 }
 
-// Cases 13 and 62. The agent is stopped already, and ran with explicitly_egress_direct.
+// The agent is stopped already, and ran with explicitly_egress_direct.
 func (c *cloud) takeOver() {
 	toUnfiltered := c.open(c.b, c.unfiltered, udp(c.b, c.unfiltered, 53))
 	bystanders := map[string]*lab.Stream{
@@ -313,7 +313,6 @@ func (c *cloud) goBack() {
 	c.fwctl("remove")
 }
 
-// Case 63.
 func (h *host) hasNoFlowOfOurs() {
 	h.t.Helper()
 	ours := regexp.MustCompile(`(table[=:]|resubmit\(\w*,)(1[789]\d|20\d|21[0-5])\b|(?i:reg12)`)

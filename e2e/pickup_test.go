@@ -40,7 +40,6 @@ func (h *host) endWindows() {
 	h.Settle()
 }
 
-// Cases 75 and 76.
 func TestConntrackPicksUpWhatIsAllowedWhoeverSpeaksFirst(t *testing.T) {
 	w := newWorld(t)
 	rules := spec{a: anyOut + in("tcp", 22), b: anyOut}
@@ -128,7 +127,6 @@ func TestConntrackWantsBothRulesWherePortsCannotTell(t *testing.T) {
 	contains(t, w.fwctl("sweep"), "0 cleared, 1 kept")
 }
 
-// Case 79.
 func TestConntrackLetsAVMComeBack(t *testing.T) {
 	w := newWorld(t)
 	rules := spec{a: anyOut + in("tcp", 22)}
@@ -145,7 +143,6 @@ func TestConntrackLetsAVMComeBack(t *testing.T) {
 	w.passes(w.out, w.a, dns.Reply())
 }
 
-// Case 80.
 func TestConntrackTurnsFixedPortsRound(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut + anyIn})
@@ -178,7 +175,6 @@ func TestConntrackTurnsFixedPortsRound(t *testing.T) {
 
 func through(p lab.Packet, nic *lab.VM) lab.Packet { return fromMAC(p, nic.MAC) }
 
-// Case 77.
 func TestConntrackFollowsAConnectionAcrossTwoPorts(t *testing.T) {
 	w := newWorld(t)
 	apart := spec{a: anyOut + in("tcp", "[22, 80]"), b: anyOut + in("tcp", "[22, 443]")}
@@ -213,7 +209,7 @@ func TestConntrackFollowsAConnectionAcrossTwoPorts(t *testing.T) {
 	w.passes(w.b, w.out, ssh.Reply())
 }
 
-// Case 77, as direct server return: a passes the client's packets on to b, which answers the client.
+// As direct server return: a passes the client's packets on to b, which answers the client.
 func TestConntrackServesDirectServerReturn(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{
@@ -244,7 +240,6 @@ func TestConntrackKeepsRoutersAndTenantsApart(t *testing.T) {
 	}
 }
 
-// Case 78.
 func TestConntrackServesAUnicastAddressAtAMulticastMAC(t *testing.T) {
 	w := newWorld(t)
 	member := w.Plug("elsewhere", 101, "tag=5")

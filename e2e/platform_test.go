@@ -11,7 +11,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// Case 90. Proxmox tells the switch no MAC, so all of this port is heard.
+// Proxmox tells the switch no MAC, so all of this port is heard.
 func TestTheStarterKeepsRunningVMsAtTheirAddresses(t *testing.T) {
 	h := newHost(t)
 	a, b, out := h.Plug("a", 1, ""), h.NewVM("tap100i0", lab.Numbered(2)), h.NewVM("eth0", lab.Numbered(100))
@@ -35,7 +35,7 @@ func TestTheStarterKeepsRunningVMsAtTheirAddresses(t *testing.T) {
 	h.drops(out, b, tcp(out, b, 22))
 }
 
-// Case 91. The flows have the shapes that XCP-ng gives a locked VIF, and OpenNebula every NIC.
+// The flows have the shapes that XCP-ng gives a locked VIF, and OpenNebula every NIC.
 func TestStatusNamesThePlatformsOwnFlows(t *testing.T) {
 	for platform, shape := range map[string]struct{ name, flows, named, mend string }{
 		"xcp-ng": {"vif3.0", "cookie=1,priority=6000,in_port=%[1]d,ip,nw_src=192.0.2.10,actions=normal\n" +
@@ -97,7 +97,6 @@ func TestProxmoxsHookScriptFetchesTheConnections(t *testing.T) {
 	h.passes(out, a, flow.Reply())
 }
 
-// Case 88.
 func TestWatchGoesOnWhateverChanges(t *testing.T) {
 	w := newWorld(t)
 	path := w.file(spec{})

@@ -15,7 +15,6 @@ func (h *host) edit(daemon *lab.Process, write func()) {
 	lab.Until(h.t, "the edit is committed", func() bool { return daemon.Commits() > before })
 }
 
-// Cases 1 and 2.
 func TestThousandEditsLoseNothing(t *testing.T) {
 	h := newHost(t)
 	tunnel := lab.NewTunnel(h.Switch)

@@ -238,7 +238,6 @@ func sharesAZone(p *policy.Policy, a, b int) bool {
 	return p.Ports[a].Owns(shared) && p.Ports[b].Owns(shared)
 }
 
-// Case 23.
 func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 	w := newRandomWorld(t, 2)
 	w.loadHelpers()

@@ -13,7 +13,6 @@ func sshFrom(group string) string {
 	return fmt.Sprintf("{direction: ingress, protocol: tcp, ports: 22, remote_group: %s},", group)
 }
 
-// Cases 22 and 24 to 26.
 func TestRemoteGroupsFollowTheirMembers(t *testing.T) {
 	w := newWorld(t)
 	source := uint16(40000)
@@ -50,7 +49,6 @@ func TestRemoteGroupsFollowTheirMembers(t *testing.T) {
 	w.sameFlows(edited)
 }
 
-// Cases 27 to 29.
 func TestPortsAndICMPTypesAreExact(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{groupA: "stateful: false", a: in("sctp", "1000-1999") + in(`"6"`, "0-2") +
@@ -69,7 +67,6 @@ func TestPortsAndICMPTypesAreExact(t *testing.T) {
 	w.passes(w.out, w.a, tcp(w.out, w.a, 2).With(func(p *lab.Packet) { p.SourcePort, p.Padding = 40001, 2000 }))
 }
 
-// Case 30.
 func TestWidePairMakesNobodyElseAMember(t *testing.T) {
 	w := newWorld(t)
 	for _, pairs := range []string{"0.0.0.0/0", "0.0.0.0/1, 128.0.0.0/1"} {

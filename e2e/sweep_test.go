@@ -17,7 +17,6 @@ type sweepReport struct {
 	Summary struct{ Marked, Cleared, Kept, Unknown int }
 }
 
-// Cases 6 and 7.
 func TestSweepCoversEveryAddressAndNoOtherZone(t *testing.T) {
 	w := newWorld(t)
 	path := w.file(spec{a: anyIn + anyOut, portA: `allowed_address_pairs: [10.8.0.9, 10.9.0.0/24, "fd08::9", "fd09::/64"]`})
@@ -110,7 +109,6 @@ func TestSweepRescuesNeutronsDriver(t *testing.T) {
 	h.fails(2, "No such file", []string{"ls", h.StateDir()})
 }
 
-// Case 13.
 func TestTakeoverKeepsConnections(t *testing.T) {
 	w := newWorld(t)
 	node, peer := w.a, w.Plug("uplink", 35, "")

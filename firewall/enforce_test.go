@@ -87,7 +87,6 @@ func TestAFailureAfterTheBundleSaysThatItIsIn(t *testing.T) {
 	}
 }
 
-// Case 52.
 func TestALostReplyIsNoSuccessButIsSettledAndSwept(t *testing.T) {
 	for loss, arrives := range map[fakeswitch.Loss]bool{fakeswitch.Arrives: true, fakeswitch.NeverArrives: false} {
 		h := newHost(t)
@@ -132,7 +131,6 @@ func TestWithoutADiskARestartCannotUndoAChange(t *testing.T) {
 	want.Equal(t, "the policy on disk, written another way", h.stored(), 54)
 }
 
-// Cases 19 and 50.
 func TestAZoneIsReservedThenEmptiedThenRecorded(t *testing.T) {
 	probe := newHost(t)
 	probe.apply(policytest.TwoVMs(53))
@@ -221,7 +219,6 @@ func TestAMACThatAPortLosesIsForgottenOnBothSidesOfTheBundle(t *testing.T) {
 	want.Equal(t, "MACs and a stale cache after the sweep", fmt.Sprint(h.State().MACs, h.State().CacheIsStale), "map[] false")
 }
 
-// Case 73.
 func TestALimitThatCannotBeSetStopsNothingElse(t *testing.T) {
 	h := newHost(t)
 	h.Fail("LimitZones", errBroken)
@@ -244,7 +241,6 @@ func states(result firewall.Result) string {
 	return strings.Join(words, ", ")
 }
 
-// Case 48.
 func TestAPortThatTheSwitchHasNoRoomForIsClosedAlone(t *testing.T) {
 	h, heavy := newHost(t), record(policytest.TwoVMs(53))
 	heavy.Policy.SecurityGroups[0].Rules[0] = policytest.OddPorts(10)
@@ -325,7 +321,7 @@ func TestRemoveLeavesAPlainBridge(t *testing.T) {
 		h.apply(policytest.TwoVMs(53))
 		h.track(h.zoneOf("a"), 53, 0)
 		left := []string{"table=0,priority=0,actions=NORMAL", "table=90,priority=1,actions=drop"}
-		if wiped { // Case 63: Neutron's agent deletes ours from the tables that it knows.
+		if wiped { // Neutron's agent deletes ours from the tables that it knows.
 			h.DeleteFlows(func(f flow.Flow) bool { return f.Table < 90 })
 			h.AddFlows("table=71,priority=1,actions=drop")
 			left[0] = "table=71,priority=1,actions=drop"
@@ -362,7 +358,6 @@ func TestASecondWriterIsTurnedAway(t *testing.T) {
 	h.apply(policytest.TwoVMs(53))
 }
 
-// Cases 13 and 62.
 func TestATakeoverInheritsZonesUntilTheyHaveDrained(t *testing.T) {
 	h := newHost(t)
 	h.AddFlows(`cookie=0x9,table=0,priority=0,actions=resubmit(,60)

@@ -43,7 +43,6 @@ func stream(zone, sourcePort uint16) ctmark.Entry {
 	}}
 }
 
-// Case 79.
 func TestOnlyAPortThatComesBackLosesItsTCPEntries(t *testing.T) {
 	h := newHost(t)
 	h.apply(policytest.TwoVMs(53))

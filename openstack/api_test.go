@@ -25,7 +25,6 @@ func (b *endlessBody) Read(p []byte) (int, error) {
 	return copy(p, bytes.Repeat([]byte(" "), len(p))), nil
 }
 
-// Case 58.
 func TestAReplyThatNeverEndsMeetsTheCap(t *testing.T) {
 	for _, test := range []struct {
 		path   string
@@ -57,7 +56,6 @@ func TestAReplyThatNeverEndsMeetsTheCap(t *testing.T) {
 	}
 }
 
-// Case 58.
 func TestPagesThatNeverEndMeetTheCap(t *testing.T) {
 	f, c := newCloud(t)
 	c.maxReplyBytes = 1 << 18

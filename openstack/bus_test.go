@@ -13,7 +13,6 @@ import (
 	"testing"
 )
 
-// Case 69.
 func TestTransportURLs(t *testing.T) {
 	const (
 		rabbit     = "[DEFAULT]\ntransport_url = rabbit://a\n[oslo_messaging_rabbit]\n"

@@ -191,7 +191,7 @@ func TestFaultsGiveAnErrorAndNeverAnotherPolicy(t *testing.T) {
 	expect("listing ports", "ports", 200, `{"ports": [{"id"`)
 	expect("no list of ports", "ports", 200, `{}`)
 	expect("cannot see other projects", "", 200, `{"ports": [], "agents": []}`)
-	expect("knows none of the bridge's ports", "ports", 200, `{"ports": []}`) // Case 66.
+	expect("knows none of the bridge's ports", "ports", 200, `{"ports": []}`)
 	expect("link to the next page is broken", "ports", 200, `{"ports": [], "ports_links": [{"rel": "next"}]}`)
 	expect("leaves out group g", "security-groups", 200, `{"security_groups": []}`)
 	expect("without its rules", "security-groups", 200, `{"security_groups": [{"id": "g"}]}`)

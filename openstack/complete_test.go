@@ -6,7 +6,6 @@ import (
 	"testing"
 )
 
-// Case 72.
 func TestAReplyThatLacksAKeyIsRefused(t *testing.T) {
 	f, c := newCloud(t)
 	f.ids, f.resources["ports"] = f.ids[:1], f.resources["ports"][:2]

@@ -5,7 +5,6 @@ import (
 	"testing"
 )
 
-// Case 54.
 func TestManyFaultyRulesAreSkippedInOnePass(t *testing.T) {
 	group := neutronGroup{ID: "g"}
 	for range 1500 {

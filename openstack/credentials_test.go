@@ -41,7 +41,6 @@ func credentialsFrom(t *testing.T, cloud, env string) (credentials, error) {
 
 const soundAuth = "auth: {auth_url: 'https://k/v3', username: u, password: hunter2}"
 
-// Cases 67 and 68.
 func TestABadCloudIsAnErrorThatNamesTheKey(t *testing.T) {
 	for _, test := range []struct{ cloud, env, want string }{
 		{"{region_name: a}", "", "auth_url"},

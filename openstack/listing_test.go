@@ -7,7 +7,6 @@ import (
 	"testing"
 )
 
-// Case 71.
 func TestAnEmptyPageWithALinkIsNotTheEnd(t *testing.T) {
 	f, c := newCloud(t)
 	f.fault = func(w http.ResponseWriter, r *http.Request) bool {

@@ -199,7 +199,6 @@ func TestWithTheBusUpOnlyMessagesThatMatterEndTheWait(t *testing.T) {
 	}
 }
 
-// Case 66.
 func TestAKnownPortEndsTheWaitAfterOnlyUnknownOnes(t *testing.T) {
 	withoutNetwork(t, func(t *testing.T, _ *fakeCloud, c *Cloud, sink *fakeSink) {
 		sink.plug("stranger")

@@ -36,6 +36,7 @@ contents:
   - {src: packaging/alerts.yaml, dst: /usr/share/ovsfw/alerts.yaml}
   - {src: packaging/examples/*, dst: /usr/share/ovsfw/examples/}
   - {src: docs/*.md, dst: /usr/share/doc/ovsfw/}
+  - {src: docs/*.svg, dst: /usr/share/doc/ovsfw/}
   - {src: CHANGELOG.md, dst: /usr/share/doc/ovsfw/CHANGELOG.md}
   - {src: LICENSE, dst: /usr/share/doc/ovsfw/copyright}
 scripts:

@@ -25,7 +25,6 @@ security_groups:
 
 func (h *host) flows() string { return h.Run("ovs-ofctl --no-stats --sort dump-flows br-int") }
 
-// Case 45.
 func TestAFileThatIsCutShortUnfiltersNothing(t *testing.T) {
 	h := newHost(t)
 	h.expect("apply -f "+h.write("p.yaml", groups+"ports: []"), 0, "0 ports filtered")
@@ -40,7 +39,7 @@ func TestAFileThatIsCutShortUnfiltersNothing(t *testing.T) {
 	h.expect("apply -f "+h.write("p.yaml", groups+"ports: []\nunknown_ports: open"), 0, "0 ports filtered")
 }
 
-// Case 44: the release guessed at encodings, and its state has what it read.
+// The release guessed at encodings, and its state has what it read.
 func TestTheLastGoodPolicyIsTheWayOverFromAGuessedEncoding(t *testing.T) {
 	h := newHost(t)
 	h.Run("ovs-vsctl set Interface a external_ids:vm-name=büro")
@@ -59,7 +58,6 @@ func oddPorts(count int) string {
 	return fmt.Sprintf("ethertype: both, protocol: tcp, ports: %s, source_ports: %[1]s", list)
 }
 
-// Case 49.
 func TestCheckRefusesWhatPlanWould(t *testing.T) {
 	h := newHost(t)
 	for _, count := range []int{550, 20_000} {
@@ -71,7 +69,6 @@ func TestCheckRefusesWhatPlanWould(t *testing.T) {
 	h.expect("check -f "+h.write("p.yaml", whole), 0)
 }
 
-// Case 59.
 func TestTheOwnerOfAnAddressAnswers(t *testing.T) {
 	h := newHost(t)
 	path := h.write("p.yaml", strings.Replace(whole, "security_groups: [dns]", "security_groups: [dns], allowed_address_pairs: [10.0.0.2]", 1))
@@ -110,7 +107,7 @@ func TestAStarterFiltersTheBridgesPorts(t *testing.T) {
 	h.expect("apply -f "+h.write("p.yaml", h.expect("export --listen 0", 0, "fa:16:3e:00:00:64")), 0, "3 ports filtered")
 }
 
-// Case 43, without a daemon.
+// Without a daemon.
 func TestStatusNamesAForeignFlow(t *testing.T) {
 	h := newHost(t)
 	h.expect("apply -f "+h.write("p.yaml", whole), 0)
@@ -119,7 +116,6 @@ func TestStatusNamesAForeignFlow(t *testing.T) {
 	h.expect("status", 1, "before the firewall sees them", "table=60,priority=200")
 }
 
-// Case 60.
 func TestWatchingGivesTheDaemonNoWork(t *testing.T) {
 	h := newHost(t)
 	path := h.write("p.yaml", whole)
@@ -192,7 +188,7 @@ func TestRemoveSparesTheFlowsOfADriverThatStartedTooEarly(t *testing.T) {
 	want.Equal(t, "its flows, and one that forwards", []int{strings.Count(h.flows(), "cookie=0x8"), strings.Count(h.flows(), "\n")}, []int{2, 3})
 }
 
-// Case 43: these take packets, and no dump of the flows shows them.
+// These take packets, and no dump of the flows shows them.
 func TestStatusNamesASettingThatTakesPackets(t *testing.T) {
 	h := newHost(t)
 	path := h.write("p.yaml", whole)

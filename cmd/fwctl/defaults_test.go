@@ -14,7 +14,6 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// Case 86.
 func TestCommandsFindTheServicesBridgeAndPolicy(t *testing.T) {
 	h := newHost(t)
 	t.Setenv("FWCTL_CONFIG_DIR", h.Dir)
@@ -57,7 +56,6 @@ func TestDoctorSaysThatItHasNotTriedTheServicesSource(t *testing.T) {
 	want.Equal(t, "it says so with a source", strings.Contains(h.expect("doctor -f "+h.write("p.yaml", whole), 0), "not tried"), false)
 }
 
-// Case 83.
 func TestRestoreAndUninstallLeaveAWorkingBridge(t *testing.T) {
 	h := newHost(t)
 	h.AddBridge("br-other")

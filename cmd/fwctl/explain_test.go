@@ -27,7 +27,6 @@ ports:
   - {name: bare, mac_address: 020000000003, fixed_ips: [10.0.0.3]}
 `
 
-// Case 90 is among these.
 func TestExplainKnowsDenialsAuditLearningAndMulticast(t *testing.T) {
 	path := tempFile(t, denyingPolicy)
 	for question, words := range map[string][]string{

@@ -38,7 +38,6 @@ func (h *host) agentConfig(text string) string {
 	return " --agent-config " + h.write("agent.ini", text)
 }
 
-// Case 64.
 func TestEachExtensionThatDoesNotWorkIsRefusedByName(t *testing.T) {
 	h, policy := underStock(t)
 	blocks := strings.Split(readFixture(t, "../../fixtures/flows", "extensions.txt"), "\n[")[1:]
@@ -88,7 +87,6 @@ func TestATakeoverThatCutsAnUnfilteredPortOffIsUndone(t *testing.T) {
 	h.expect("export --last-good", 1, "no policy")
 }
 
-// Case 62.
 func TestAFlowThatLeadsToThePredecessorsLastTableGoesWhateverItsCookie(t *testing.T) {
 	h, policy := underStock(t)
 	h.AddFlows("cookie=9,table=60,priority=2,actions=resubmit(,94)")
@@ -97,7 +95,6 @@ func TestAFlowThatLeadsToThePredecessorsLastTableGoesWhateverItsCookie(t *testin
 	want.Equal(t, "table 94 is in use", strings.Contains(h.flows(), "resubmit(,94)"), false)
 }
 
-// Case 65.
 func TestHybridPlugsAreNamedUntilNeutronHasCleanedThem(t *testing.T) {
 	h, policy := underStock(t)
 	h.Plug("qvo03cc0613-8d", 3)

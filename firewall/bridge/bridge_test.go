@@ -57,7 +57,6 @@ func TestTheViewHasEachKindOfPort(t *testing.T) {
 	want.Equal(t, "flow-restore-wait after its end", want.Got(b.View())(t).RestoreWait, false)
 }
 
-// Case 73.
 func TestManyZonesAreLimitedAndLifted(t *testing.T) {
 	s, b := open(t)
 	view, limits := want.Got(b.View())(t), map[uint16]uint32{}

@@ -8,7 +8,7 @@ import (
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
-// Case 91. The switch here has no database, so one that is new enough fails on that.
+// The switch here has no database, so one that is new enough fails on that.
 func TestASwitchThatIsTooOldIsRefusedByName(t *testing.T) {
 	for version, words := range map[string]string{
 		"2.5.3": "Open vSwitch 2.5.3, and ovsfw needs 2.17", "2.15.0": "needs 2.17", "2.17.0": "db.sock", "3.0.1": "db.sock", "custom": "db.sock",

@@ -139,7 +139,6 @@ func TestAnIdleDaemonOnlyChecksThatTheSwitchIsThere(t *testing.T) {
 	})
 }
 
-// Cases 9 and 52.
 func TestALostReplyIsSettledAndSweptLikeACommit(t *testing.T) {
 	for _, userspace := range []bool{true, false} {
 		for _, loss := range []fakeswitch.Loss{fakeswitch.Arrives, fakeswitch.NeverArrives, fakeswitch.ArrivesLate} {
@@ -203,7 +202,6 @@ func TestASwitchThatIsAwayOrFrozenIsAProblem(t *testing.T) {
 	})
 }
 
-// Case 11.
 func TestANewDaemonStartsFromTheLastGoodPolicy(t *testing.T) {
 	running(t, func(h *host) {
 		h.calls()
@@ -259,7 +257,7 @@ func TestAnOutdatedPolicyOnlyClosesThePortsOfABareBridge(t *testing.T) {
 	})
 }
 
-// Case 51. The end-to-end test has a disk that is really out of inodes.
+// The end-to-end test has a disk that is really out of inodes.
 func TestAStateDirectoryThatTakesNoFileStopsNothing(t *testing.T) {
 	bubble(t, func(h *host) {
 		var mu sync.Mutex
@@ -286,7 +284,6 @@ func TestAStateDirectoryThatTakesNoFileStopsNothing(t *testing.T) {
 	})
 }
 
-// Case 48.
 func TestAWaitingPortThatAsksTooMuchIsClosedAlone(t *testing.T) {
 	running(t, func(h *host) {
 		p := policytest.TwoVMs(53)
@@ -319,7 +316,6 @@ func TestAFaultyFileIsRefusedOnlyIfThereIsSomethingToKeep(t *testing.T) {
 	})
 }
 
-// Case 43.
 func TestAForeignFlowIsNamedUntilItGoes(t *testing.T) {
 	running(t, func(h *host) {
 		const bypass = "table=60,priority=200,actions=NORMAL"

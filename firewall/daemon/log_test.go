@@ -11,7 +11,6 @@ import (
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
-// Case 87.
 func TestEachLineHasItsPriority(t *testing.T) {
 	var out strings.Builder
 	log := slog.New(byPriority(func(p journal.Priority) slog.Handler { return slog.NewTextHandler(WithPriority(&out, p), nil) })).With("bridge", "br0")

@@ -38,7 +38,6 @@ func get(server *http.Server, path string) string {
 	return fmt.Sprint(reply.Code, "\n", reply.Body)
 }
 
-// Case 58.
 func TestNamesStayText(t *testing.T) {
 	const name = "web\x1b[2J\n\"\xff"
 	server := serverOf(
@@ -80,7 +79,6 @@ func (l pipeListener) Accept() (net.Conn, error) {
 func (l pipeListener) Close() error { close(l); return nil }
 func (pipeListener) Addr() net.Addr { return &net.UnixAddr{} }
 
-// Case 58.
 func TestAClientThatStallsIsLetGo(t *testing.T) {
 	const request = "GET /healthz HTTP/1.1\r\nHost: a\r\n"
 	for stall, sent := range map[string]string{

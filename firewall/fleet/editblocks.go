@@ -66,11 +66,11 @@ func (a *Admin) Unblock(ctx context.Context, request policy.BlockID) error {
 		known := map[policy.BlockID]bool{}
 		for _, host := range hosts {
 			for _, id := range host.Lost {
-				known[id] = true
+				isLiftedSince := func(l lifted) bool { return l.BlockID == id && l.Serial > host.BlocksSerial }
+				if !slices.ContainsFunc(list.Lifted, isLiftedSince) { // Or else its report is out of date.
+					known[id] = true
+				}
 			}
-		}
-		for _, l := range list.Lifted { // A host's report may be older than that.
-			delete(known, l.BlockID)
 		}
 		for _, block := range list.Blocks {
 			known[block.ID()] = true

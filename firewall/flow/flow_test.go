@@ -11,7 +11,6 @@ import (
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
-// Case 27.
 func TestBlocksCoverExactlyTheirRange(t *testing.T) {
 	r := rand.New(rand.NewPCG(27, 0))
 	ranges := [][2]uint16{{0, 0}, {0, 1}, {0, 65535}, {0, 65534}, {1, 65535}, {65535, 65535}, {32767, 32768}, {0, 1023}, {0, 1024}}

@@ -48,7 +48,6 @@ func effectOf(t *testing.T, flows string) string {
 	return fmt.Sprint("something else: ", found)
 }
 
-// Case 43.
 func TestEveryWayToTakePacketsIsNamed(t *testing.T) {
 	for effect, cases := range map[string][]string{
 		report.Bypass: {

@@ -12,7 +12,6 @@ import (
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
-// Cases 81 and 90.
 func TestTheStarterKnowsEachPlatform(t *testing.T) {
 	mac := func(n byte) policy.MAC { return policy.MAC{2, 0, 0, 0, 0, n} }
 	marked := func(name string, n byte) ovsdb.Interface {

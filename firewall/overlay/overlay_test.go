@@ -84,7 +84,6 @@ func TestATemplatesPortOutlastsItsInterfaceForAWhile(t *testing.T) {
 	want.Equal(t, "gone", gone.Policy, withTemplate("").Policy)
 }
 
-// Case 82.
 func TestEveryVMAndNoOtherPortGetsWhatUnknownPortsSays(t *testing.T) {
 	internal := tap("router", 8)
 	internal.Type = "internal"

@@ -63,7 +63,6 @@ func shuffle[T any](r *rand.Rand, items []T) {
 	r.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 }
 
-// Cases 22 to 24.
 func TestOrderChangesNoFlow(t *testing.T) {
 	r := rand.New(rand.NewPCG(23, 0))
 	for n := range 200 {
@@ -85,7 +84,7 @@ func TestOrderChangesNoFlow(t *testing.T) {
 	}
 }
 
-// Case 25. The real switch takes each bundle, and what it then prints must be a fresh compile.
+// The real switch takes each bundle, and what it then prints must be a fresh compile.
 func TestEditsEndInAFreshCompile(t *testing.T) {
 	s, r, held := ovstest.Start(t), rand.New(rand.NewPCG(25, 0)), flow.Set{}
 	for n := range 40 {
@@ -113,7 +112,6 @@ func TestABudgetNeverCountsTooFewFlows(t *testing.T) {
 	}
 }
 
-// Case 31.
 func TestFlowsGrowWithTheSumAndNotTheProduct(t *testing.T) {
 	for name, most := range map[string]int{"typical": 2600, "k8s": 6100, "wide": 4000, "ranges": 8000} {
 		w := policytest.NewWorkload(name)

@@ -106,7 +106,6 @@ func TestPortsAreFound(t *testing.T) {
 	}
 }
 
-// Case 48.
 func TestOfPortsThatFitOnlyAloneTheRunningOneStays(t *testing.T) {
 	s := newScene()
 	s.SecurityGroups[0].Rules = []policy.Rule{policytest.OddPorts(400)}
@@ -131,7 +130,6 @@ func crowd(count int, change func(*policy.Port)) *scene {
 	return s
 }
 
-// Case 55.
 func TestPortsPastASharedLimitAreClosedByName(t *testing.T) {
 	holdMAC := func(port *policy.Port) {
 		port.AddressPairs = []policy.Address{{Prefix: netip.MustParsePrefix("10.0.0.250/32"), MAC: policy.MAC{0, 0, 0x5e, 0, 1, 1}}}
@@ -146,7 +144,6 @@ func TestPortsPastASharedLimitAreClosedByName(t *testing.T) {
 	}
 }
 
-// Case 49.
 func TestFaultsThatNoBridgeCouldMendAreKnownWithoutOne(t *testing.T) {
 	s := newScene()
 	want.Equal(t, "of a good policy", Faults(s.Policy, s.options), nil)

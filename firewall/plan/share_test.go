@@ -33,7 +33,6 @@ func (s *scene) commit() *Binding {
 
 func shares(b *Binding) bool { return b.Ports[0].Zone == b.Ports[1].Zone }
 
-// Case 77.
 func TestWhichPortsShareAZone(t *testing.T) {
 	for name, c := range map[string]struct {
 		a, b   string

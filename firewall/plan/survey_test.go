@@ -29,7 +29,7 @@ func surveyOf(t *testing.T, flows string) *Survey {
 	return NewSurvey(want.Got(flow.ParseDump(flows))(t))
 }
 
-// Case 62: a flow that leads to the predecessor's last tables goes with them.
+// A flow that leads to the predecessor's last tables goes with them.
 func TestThePredecessorsFlowsAreHeldAndTheAgentsAreNot(t *testing.T) {
 	s := surveyOf(t, agent+stockDriver)
 	want.Equal(t, "held and foreign", fmt.Sprint(len(s.Held.Flows), len(s.Foreign)), "5 4")

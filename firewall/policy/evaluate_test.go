@@ -144,7 +144,6 @@ func TestSomeTrafficIsDroppedWhateverTheRules(t *testing.T) {
 	}
 }
 
-// Case 56.
 func TestARuleForAnExtensionHeaderMatchesOnlyInIPv4(t *testing.T) {
 	for _, protocol := range []uint8{0, 43, 44, 51, 60} {
 		p, name := withRules(ingress(Both, protocol)), ProtocolName(protocol)

@@ -92,7 +92,6 @@ func TestProblemsOutsideRules(t *testing.T) {
 	}
 }
 
-// Case 53.
 func TestInvalidAddressesAreRefusedEverywhere(t *testing.T) {
 	tooLong := netip.PrefixFrom(ip("10.0.0.0"), 33)
 	for _, bad := range []netip.Prefix{{}, tooLong} {
@@ -116,7 +115,6 @@ func TestInvalidAddressesAreRefusedEverywhere(t *testing.T) {
 	expectProblem(t, withRules(rule), false, "security_groups 0 rules 0 remote_ip_prefix", "not a valid")
 }
 
-// Case 53.
 func TestOddAddressesThatTheParsersGiveAreValid(t *testing.T) {
 	for _, text := range []string{"0.0.0.0", "::", "::ffff:10.0.0.1", "224.0.0.1", "::/0", "::ffff:0:0/96"} {
 		parsed, err := ParsePrefix(text)
@@ -134,7 +132,6 @@ func TestOddAddressesThatTheParsersGiveAreValid(t *testing.T) {
 	}
 }
 
-// Case 54.
 func TestAFloodOfProblemsStaysSmallButNamesEveryFaultyPort(t *testing.T) {
 	p := &Policy{}
 	unknown := slices.Repeat([]string{"unknown"}, 2000)
@@ -152,7 +149,6 @@ func TestAFloodOfProblemsStaysSmallButNamesEveryFaultyPort(t *testing.T) {
 	}
 }
 
-// Case 53.
 func TestANilPolicyIsInvalidAndEmpty(t *testing.T) {
 	var none *Policy
 	if problems := none.Problems(); none.Validate() == nil || len(problems[0].Path) < 2 {

@@ -14,7 +14,6 @@ import (
 
 const office = "version: 1\nports:\n  - {name: p, mac_address: 020000000001, external_ids: {vm-name: \"büro\"}}\n"
 
-// Case 44.
 func TestABadByteInACommentChangesNothing(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(office)
 	if err != nil {
@@ -27,7 +26,6 @@ func TestABadByteInACommentChangesNothing(t *testing.T) {
 	}
 }
 
-// Case 44.
 func TestABadByteInAValueIsAnError(t *testing.T) {
 	_, err := Parse("f", []byte(strings.Replace(office, "ü", "\xfc", 1)))
 	for _, words := range []string{"f:3:66: ", "not UTF-8", "save the file as UTF-8", "fwctl export --last-good"} {
@@ -35,7 +33,6 @@ func TestABadByteInAValueIsAnError(t *testing.T) {
 	}
 }
 
-// Case 44.
 func TestAStoredPolicyWithWindows1252NamesIsExportedAsItIs(t *testing.T) {
 	for b := 0x80; b <= 0xff; b++ {
 		name := "b" + string(charmap.Windows1252.DecodeByte(byte(b))) + "ro"
@@ -55,7 +52,6 @@ func TestAStoredPolicyWithWindows1252NamesIsExportedAsItIs(t *testing.T) {
 	}
 }
 
-// Case 53.
 func TestANilPolicyIsNotWritten(t *testing.T) {
 	for _, marshal := range []func(*policy.Policy) ([]byte, error){Marshal, MarshalJSON} {
 		_, err := marshal(nil)

@@ -206,7 +206,6 @@ func TestPollsAndReloadsNeedNoEvent(t *testing.T) {
 	})
 }
 
-// Case 46.
 func TestNoStreamOfEditsStarvesACommit(t *testing.T) {
 	for name, edit := range map[string]func(d *directory, n int){
 		"renames": func(d *directory, n int) { d.replace("groups.yaml", groupsFile(n+2)) },
@@ -235,7 +234,6 @@ func TestNoStreamOfEditsStarvesACommit(t *testing.T) {
 	}
 }
 
-// Case 46.
 func TestAStreamOfDeletionsIsCommittedAsItGoes(t *testing.T) {
 	following(t, func(t *testing.T, d *directory) {
 		const count, step = 30, 200 * time.Millisecond
@@ -259,7 +257,6 @@ func TestAStreamOfDeletionsIsCommittedAsItGoes(t *testing.T) {
 	})
 }
 
-// Case 47.
 func TestAMomentaryStateUnfiltersNothingButALastingOneDoes(t *testing.T) {
 	for name, test := range map[string]struct{ text, lasting string }{
 		"port gone":         {"version: 1\nports: []", "1 a"},
@@ -286,7 +283,6 @@ func TestAMomentaryStateUnfiltersNothingButALastingOneDoes(t *testing.T) {
 	}
 }
 
-// Case 47.
 func TestAPortThatMovesBetweenFilesIsNeverMissing(t *testing.T) {
 	following(t, func(_ *testing.T, d *directory) {
 		d.replace("a.yaml", "version: 1\nports: []")
@@ -297,7 +293,6 @@ func TestAPortThatMovesBetweenFilesIsNeverMissing(t *testing.T) {
 	})
 }
 
-// Case 47.
 func TestASlowRewriteUnfiltersNothing(t *testing.T) {
 	following(t, func(_ *testing.T, d *directory) {
 		names := strings.Fields("b c d e f g h i j")
@@ -313,7 +308,6 @@ func TestASlowRewriteUnfiltersNothing(t *testing.T) {
 	})
 }
 
-// Case 47.
 func TestAStartInTheMiddleOfACopyWaitsForItsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDirectory(t)
@@ -326,7 +320,6 @@ func TestAStartInTheMiddleOfACopyWaitsForItsEnd(t *testing.T) {
 	})
 }
 
-// Case 45.
 func TestADamagedFileIsReportedAndUnfiltersNothing(t *testing.T) {
 	for words, damage := range map[string]func(*directory){
 		`b.yaml has no "ports" and may be cut short`: func(d *directory) { d.replace("b.yaml", "version: 1\nflood: filter\n") },
@@ -356,7 +349,6 @@ func TestADamagedFileIsReportedAndUnfiltersNothing(t *testing.T) {
 	}
 }
 
-// Case 45.
 func TestANewDanglingLinkIsReported(t *testing.T) {
 	following(t, func(t *testing.T, d *directory) {
 		must(t, os.Symlink("nowhere", d.file("c.yaml")))

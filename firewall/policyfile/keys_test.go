@@ -69,7 +69,6 @@ func TestEveryKeyIsReadWrittenAndInTheSchema(t *testing.T) {
 	}
 }
 
-// Cases 89 and 90 are among these.
 func TestSlipsInTheseKeysAreNamedAtTheirPlaces(t *testing.T) {
 	for _, c := range []struct{ old, slip, want string }{
 		{"action: drop", "action: deny", `f:10:38: action: unknown value "deny"; did you mean "drop"?`},

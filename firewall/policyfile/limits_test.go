@@ -31,7 +31,6 @@ func oddPorts(count int) string {
 	return "[" + list.String() + "]"
 }
 
-// Case 49.
 func TestARuleWithTooManyPortPairsIsRefused(t *testing.T) {
 	rule := func(ports, sourcePorts int) string {
 		return withRule("protocol: tcp, ports: " + oddPorts(ports) + ", source_ports: " + oddPorts(sourcePorts))
@@ -45,7 +44,6 @@ func TestARuleWithTooManyPortPairsIsRefused(t *testing.T) {
 	}
 }
 
-// Case 54.
 func TestAliasesCountAcrossFiles(t *testing.T) {
 	var files []file
 	for n := range 3 {
@@ -62,7 +60,6 @@ func TestAliasesCountAcrossFiles(t *testing.T) {
 	}
 }
 
-// Case 54.
 func TestARefusalIsSmall(t *testing.T) {
 	const port = "version: 1\nports:\n- "
 	for name, text := range map[string]string{
@@ -81,7 +78,6 @@ func TestARefusalIsSmall(t *testing.T) {
 	}
 }
 
-// Case 54.
 func TestWarningsAreBounded(t *testing.T) {
 	rules := "&r {direction: ingress, protocol: 0}" + strings.Repeat(", *r", 5000)
 	notices := mustParse(t, "version: 1\nsecurity_groups: [{name: g, rules: ["+rules+"]}]").Notices

@@ -10,7 +10,6 @@ import (
 	"time"
 )
 
-// Case 47.
 func TestLoadWaitsForACopyToEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDirectory(t)
@@ -24,7 +23,6 @@ func TestLoadWaitsForACopyToEnd(t *testing.T) {
 	})
 }
 
-// Case 47.
 func TestLoadDoesNotTakeAPortsMomentaryAbsence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDirectory(t)
@@ -51,7 +49,6 @@ func TestLoadReadsAPipeOnce(t *testing.T) {
 	}
 }
 
-// Case 45.
 func TestLoadSkipsNothingThatItCannotRead(t *testing.T) {
 	for words, create := range map[string]func(name string) error{
 		"c.yaml: no such file":          func(name string) error { return os.Symlink("nowhere", name) },
@@ -68,7 +65,6 @@ func TestLoadSkipsNothingThatItCannotRead(t *testing.T) {
 	expectError(t, err, "has no .yaml")
 }
 
-// Case 45.
 func TestPortsAreNilOnlyWithoutAPortsKey(t *testing.T) {
 	if without := strings.TrimSuffix(groupsFile(1), "ports: []\n"); mustParse(t, without).Ports != nil {
 		t.Error("a file without the key has ports")

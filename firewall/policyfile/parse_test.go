@@ -33,7 +33,6 @@ func withRule(keys string) string {
 	return "version: 1\nsecurity_groups:\n  - name: g\n    rules:\n      - {direction: ingress, " + keys + "}\n"
 }
 
-// Case 28.
 func TestOtherSpellingsGiveTheSamePolicy(t *testing.T) {
 	plain := withRule("protocol: tcp, ports: 22-80, remote_ip_prefix: 10.0.0.0/8") + "ports: [{name: p, mac_address: 'fa:16:3e:00:00:01'}]\n"
 	for _, change := range [][]string{
@@ -169,7 +168,6 @@ func FuzzParse(f *testing.F) {
 	})
 }
 
-// Case 53.
 func TestABadAddressIsReportedOnce(t *testing.T) {
 	for _, keys := range []string{"fixed_ips: [x]", "allowed_address_pairs: [x]", "allowed_address_pairs: [{ip: x}]"} {
 		_, err := Parse("f", []byte("version: 1\nports: [{name: a, mac_address: 020000000001, "+keys+"}]"))

@@ -26,7 +26,6 @@ func readWhileEditing(d *directory, edit func(name string)) (string, error) {
 	return summary(result.policy), nil
 }
 
-// Case 47.
 func TestASnapshotNeverMixesTwoMoments(t *testing.T) {
 	for _, target := range []string{"a.yaml", "0-new.yaml"} {
 		d, moved := newDirectory(t), false
@@ -44,7 +43,6 @@ func TestASnapshotNeverMixesTwoMoments(t *testing.T) {
 	}
 }
 
-// Case 46.
 func TestASnapshotRereadsOnlyWhatChanged(t *testing.T) {
 	d, reads := newDirectory(t), 0
 	got, err := readWhileEditing(d, func(name string) {
@@ -65,7 +63,6 @@ func TestASnapshotGivesUpOnAFileThatChangesUnderEveryRead(t *testing.T) {
 	}
 }
 
-// Case 54.
 func TestADirectorysFilesAreLimitedInNumberAndSize(t *testing.T) {
 	entries, err := fs.ReadDir(fstest.MapFS{"a.yaml": {}}, ".")
 	must(t, err)

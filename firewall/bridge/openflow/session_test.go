@@ -61,7 +61,7 @@ func TestEventsAreCountedBeforeTheAnswer(t *testing.T) {
 			return want.Got(s.Changes(t.Context()))(t)
 		}
 		want.Equal(t, "an ignored flow", changesAfter(flowUpdate(189, 9)).AnyFlow(), false)
-		want.Equal(t, "wakes by it", p.wakes, 0) // Case 60.
+		want.Equal(t, "wakes by it", p.wakes, 0)
 		want.Equal(t, "flows and a port", changesAfter(flowUpdate(60, 1), flowUpdate(60, 2), message{kind: typePortStatus}),
 			Changes{Flows: map[uint8]int{60: 2}, Ports: true})
 		want.Equal(t, "a pause", changesAfter(vendor(niciraMonitorPaused)).Overflowed, true)

@@ -2,8 +2,10 @@ package diff
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -53,7 +55,11 @@ func (s *side) settings() map[string]string {
 	if s.PassFloods {
 		flood = "pass"
 	}
-	return map[string]string{"flood": flood, "permitted_ethertypes": sorted(ethertypes), "remote groups of unknown ports": sorted(joined)}
+	settings := otherFields(&s.Settings, knownSettings)
+	settings["flood"] = flood
+	settings["permitted_ethertypes"] = sorted(ethertypes)
+	settings["remote groups of unknown ports"] = sorted(joined)
+	return settings
 }
 
 // portSettings has only those that apply to the port.
@@ -71,6 +77,7 @@ func (s *side) portSettings(port *policy.Port) map[string]string {
 		"mac_address": port.MAC.String(), "address pairs at other MACs": sorted(macs), "learn": sorted(port.Learn.Words()),
 		"stateful": fmt.Sprint(!s.index.Stateless(port)), "conntrack_limit": "",
 	}
+	maps.Copy(settings, otherFields(port, knownPortFields))
 	if limit := cmp.Or(port.ConntrackLimit, s.ConntrackLimit); limit > 0 {
 		settings["conntrack_limit"] = fmt.Sprint(limit)
 	}
@@ -83,4 +90,28 @@ func (s *side) portSettings(port *policy.Port) map[string]string {
 		settings["external_ids"] = sorted(ids)
 	}
 	return settings
+}
+
+// The fields that the comparison has dealt with in its own way, or that change no verdict.
+var (
+	knownSettings   = strings.Fields("permitted_ethertypes conntrack_limit pass_floods log_drops unknown_ports opens_unknown_ports")
+	knownPortFields = strings.Fields(`name alias description interface external_ids mac fixed_ips address_pairs security_groups
+		conntrack_limit learn serves learned_ips from_template kept audit log_drops logged_groups unfiltered closed`)
+)
+
+// otherFields returns the JSON of each field of a struct that is not among the known ones, or "" if it is unset.
+// So a new key is a difference until someone decides otherwise.
+func otherFields(item any, known []string) map[string]string {
+	others := map[string]string{}
+	for field, value := range reflect.ValueOf(item).Elem().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if slices.Contains(known, name) {
+			continue
+		}
+		others[name] = ""
+		if encoded, _ := json.Marshal(value.Interface()); !value.IsZero() {
+			others[name] = string(encoded)
+		}
+	}
+	return others
 }

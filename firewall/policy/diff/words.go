@@ -53,6 +53,12 @@ func describePort(port *policy.Port) string {
 	if port.Closed != "" {
 		text += " closed"
 	}
+	others := otherFields(port, knownPortFields)
+	for _, name := range slices.Sorted(maps.Keys(others)) {
+		if others[name] != "" {
+			text += " " + name + "=" + others[name]
+		}
+	}
 	return text
 }
 

@@ -26,7 +26,6 @@ func entries(t *testing.T, text string) string {
 	return strings.Join(words, " ")
 }
 
-// Case 44.
 func TestTextIsReadAsItWasTyped(t *testing.T) {
 	for text, want := range map[string]string{
 		"k: 022\r\n\x1a":                  "k=022",
@@ -50,7 +49,6 @@ func TestMergesYieldToOwnKeysAndEarlierSources(t *testing.T) {
 	}
 }
 
-// Cases 44 and 54.
 func TestAFaultHasItsPlaceAndItsCause(t *testing.T) {
 	for _, test := range []struct{ text, place, words string }{
 		{"a: b\nk: b\xfcro", "f:2:4: ", "not UTF-8"},
@@ -77,7 +75,6 @@ func TestAFaultHasItsPlaceAndItsCause(t *testing.T) {
 	}
 }
 
-// Case 54.
 func TestTheBudgetCoversAllDocumentsAndFiles(t *testing.T) {
 	million := "- &a [" + strings.Repeat("x,", 1000) + "]" + strings.Repeat("\n- *a", 1000)
 	if _, err := parse(million + "\n---\n" + million); err == nil {
@@ -94,7 +91,6 @@ func TestTheBudgetCoversAllDocumentsAndFiles(t *testing.T) {
 	}
 }
 
-// Case 54.
 func TestJSONTakesLittleMoreMemoryThanItsTree(t *testing.T) {
 	const items = 20_000
 	text := "[" + strings.Repeat("1,", items) + "1]"
