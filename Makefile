@@ -10,6 +10,7 @@ export GOFLAGS += -trimpath
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env --set-home) env 'PATH=$(PATH)'
 BUILD   := go build -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 NEED    := e2e/scripts/need.sh
+STAGE   := e2e/scripts/stage.sh
 NFPM    := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 SWITCH  := openvswitch-switch iproute2 ethtool
@@ -29,6 +30,8 @@ WHEEL   := python3-build python3-setuptools python3-wheel
 CLOUD_LABS := ^Test(OpenStack|NeutronsFunctionalSuite)
 HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|ResourcesStayFlatOverManyEdits|EditsOfDropRules)
 LABS    := $(CLOUD_LABS)|$(HOST_LABS)
+# These have the same result on every release of Open vSwitch and Neutron, or bring their own kernel.
+ANY_RELEASE := ^Test(Kernel|Fail2ban|TheAuditPage|ManyBlocks|TheFirstRelease|Upgrade)
 E2E     := go test -count=1 -timeout=35m -parallel=4
 UNITS   := $$(go list ./... | grep -v /e2e)
 # Coverage counts the product, and not the packages that exist to test it.
@@ -66,22 +69,23 @@ check-race:
 	@$(NEED) gcc libc6-dev $(SERVERS)
 	CGO_ENABLED=1 go test -race $(UNITS)
 
-test: build check check-race
+test: build
+	@$(STAGE) "unit tests" $(MAKE) --no-print-directory check
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED) etcd-server
-	@$(AS_ROOT) $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) "switches, the kernel and a host's life" $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
 # The labs mostly wait, so they start in two batches. In one, Neutron's agents would starve.
 test-labs:
 	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(KERNEL) $(LIBVIRT) $(ETCD) mmdebstrap debian-archive-keyring
-	@$(AS_ROOT) $(E2E) -run '$(HOST_LABS)' $(TESTFLAGS) ./e2e/...
-	@$(AS_ROOT) $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
-	@$(AS_ROOT) e2e/scripts/in-debian.sh $(OTHER_DEBIAN) make test-release
+	@$(AS_ROOT) $(STAGE) "libvirt and fleets" $(E2E) -run '$(HOST_LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) OpenStack $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) "all on $(OTHER_DEBIAN)" e2e/scripts/in-debian.sh $(OTHER_DEBIAN) make test-release
 
 # Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
 test-release:
 	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED) etcd-server
-	@$(AS_ROOT) $(E2E) -skip '$(LABS)|^TestKernelDatapath' $(TESTFLAGS) ./e2e/...
-	@$(AS_ROOT) $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) "switches and a host's life" $(E2E) -skip '$(LABS)|$(ANY_RELEASE)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) OpenStack $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
 
 bench: build
 	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) $(ETCD) ovn-central ovn-host time

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
+	"runtime"
 	"strings"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
@@ -19,7 +20,8 @@ func liveThePackagesLife(s *libvirtSite) {
 	t, old := s.t, lab.TempDir(s.t)
 	lab.OnThisMachine(t, "git", "-c", "safe.directory=*", "-C", lab.Source(t, "."), "archive", "--output", old+"/source.tar", "b01d085")
 	lab.OnThisMachine(t, "tar", "-C", old, "-xf", old+"/source.tar")
-	s.Run("cp %s %s/released.deb", buildDeb(t, old), s.Shared)
+	lab.OnThisMachine(t, "make", "-C", old, "package", "DIST="+old+"/dist", "ARCHS="+runtime.GOARCH)
+	s.Run("cp %s %s/released.deb", debIn(old+"/dist"), s.Shared)
 
 	h, address := s.boot(11)[0], netip.MustParseAddr("192.0.2.50")
 	container, port := h.PlugContainer("br0", "veth100i0", guestMAC, address), uint16(5300)

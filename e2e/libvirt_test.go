@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,7 +22,7 @@ const guestMAC = "52:54:00:12:34:56"
 // TestLibvirtHosts runs the built .deb on hosts with a real systemd and a real libvirt.
 func TestLibvirtHosts(t *testing.T) {
 	t.Parallel()
-	deb := buildDeb(t, lab.Source(t, "."))
+	deb := debIn(packages(t))
 	for name, test := range map[string]func(*libvirtSite){
 		"FollowTheManual":     followTheManual,
 		"MigrateThereAndBack": migrateThereAndBack,
@@ -39,9 +38,7 @@ func TestLibvirtHosts(t *testing.T) {
 	}
 }
 
-func buildDeb(t *testing.T, checkout string) string {
-	dist := lab.TempDir(t)
-	lab.OnThisMachine(t, "make", "-C", checkout, "package", "DIST="+dist, "ARCHS="+runtime.GOARCH)
+func debIn(dist string) string {
 	debs, _ := filepath.Glob(dist + "/*.deb")
 	return debs[0]
 }

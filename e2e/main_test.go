@@ -3,23 +3,45 @@
 package e2e
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
 )
 
-// fwctl is the binary under test.
-var fwctl string
+var (
+	// fwctl is the binary under test.
+	fwctl string
+	// distDir is where [builtPackages] puts them.
+	distDir string
+)
+
+// builtPackages runs "make package" for all tests together.
+var builtPackages = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command("make", "-C", "..", "package", "DIST="+distDir, "ARCHS="+runtime.GOARCH).CombinedOutput()
+})
+
+// packages returns the directory with this checkout's packages.
+func packages(t *testing.T) string {
+	if output, err := builtPackages(); err != nil {
+		t.Fatalf("make package: %v\n%s", err, output)
+	}
+	return distDir
+}
 
 func TestMain(m *testing.M) {
 	program := &lab.Program{}
 	program.Scope(func() {
 		fwctl = lab.Fwctl(program)
+		distDir = lab.TempDir(program)
 		m.Run()
 	})
 }
@@ -32,29 +54,41 @@ func scale(variable string, usual int) int {
 	return usual
 }
 
-// TestKernelDatapath runs the tests that depend on the datapath again, in a virtual machine
-// whose kernel has the openvswitch module.
+// onKernel matches the tests whose result can depend on the datapath. The other tests of the sweep and of watch
+// are about flows and traces, which are the same on both.
+const onKernel = "^Test(Conntrack|Sweep(Covers|Keeps|Rescues)|Incident|Random|TakeoverKeeps|WatchLogs|Datapath|Flood(Reaches|Needs)|Learning|AddressesCannot)"
+
+// kernelGuests share those tests. Each runs one at a time, as some fill the conntrack table or load a module.
+const kernelGuests = 2
+
+// TestKernelDatapath runs them again, in virtual machines whose kernel has the openvswitch module.
 func TestKernelDatapath(t *testing.T) {
 	self := filepath.Join(t.TempDir(), "e2e.test")
-	build := exec.Command("go", "test", "-c", "-tags=kernel", "-o", self) // The tag adds tests that run only there.
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
+	lab.OnThisMachine(t, "env", "CGO_ENABLED=0", "go", "test", "-c", "-tags=kernel", "-o", self) // The tag adds tests that run only there.
+	list := exec.Command(self, "-test.list", cmp.Or(os.Getenv("OVSFW_KERNEL_TESTS"), onKernel))
+	list.Env = append(os.Environ(), "OVSFW_FWCTL="+fwctl)
+	names, err := list.Output()
+	lab.Must(t, err)
+	shares := make([][]string, kernelGuests)
+	for i, name := range strings.Fields(string(names)) {
+		shares[i%kernelGuests] = append(shares[i%kernelGuests], name)
 	}
-	tests := "^Test(Conntrack|Sweep|Incident|Random|TakeoverKeeps|Watch|Datapath|Flood(Reaches|Needs)|Learning|AddressesCannot)"
-	if chosen := os.Getenv("OVSFW_KERNEL_TESTS"); chosen != "" {
-		tests = chosen
+	var guests []*exec.Cmd
+	for _, share := range shares {
+		guest := exec.Command("scripts/kernel-lab.sh", "env", "OVSFW_FWCTL="+fwctl, self, "-test.v", "-test.parallel=1", "-test.run=^("+strings.Join(share, "|")+")$")
+		guest.Env = append(os.Environ(), "LAB_SECONDS=1980")
+		guest.Stdout = &strings.Builder{}
+		guest.Stderr = guest.Stdout
+		lab.Must(t, guest.Start())
+		guests = append(guests, guest)
 	}
-	guest := exec.Command("scripts/kernel-lab.sh", "env", "OVSFW_FWCTL="+fwctl, self, "-test.v", "-test.parallel=1", "-test.run="+tests)
-	guest.Env = append(os.Environ(), "LAB_SECONDS=1980")
-	var output strings.Builder
-	guest.Stdout, guest.Stderr = &output, &output
-	lab.Must(t, guest.Start())
 	t.Parallel() // Only now, so that the longest test does not wait for its turn.
-	err := guest.Wait()
-	report := strings.ReplaceAll(output.String(), "--- ", "") // The guest's results are not this run's.
-	if err != nil || !strings.Contains(report, "PASS: Test") {
-		t.Fatalf("%v\n%s", err, report)
+	for i, guest := range guests {
+		err := guest.Wait()
+		report := strings.ReplaceAll(fmt.Sprint(guest.Stdout), "--- ", "") // The guest's results are not this run's.
+		if err != nil || len(shares[i]) > 0 && !strings.Contains(report, "PASS: Test") {
+			t.Errorf("guest %d: %v", i+1, err)
+		}
+		t.Log(report)
 	}
-	t.Log(report)
 }

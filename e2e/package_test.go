@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -13,10 +11,7 @@ import (
 
 func TestTheDebRunsTheMainJobWithTheUnitsCapabilities(t *testing.T) {
 	w := newWorld(t)
-	dist, root := w.Dir+"/dist", w.Dir+"/root"
-	if output, err := exec.Command("make", "-C", lab.Source(t, "."), "package", "DIST="+dist, "ARCHS="+runtime.GOARCH).CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
+	dist, root := packages(t), w.Dir+"/root"
 	debs, _ := filepath.Glob(dist + "/*.deb")
 	w.Run("dpkg-deb -x %s %s", debs[0], root)
 	contains(t, w.Run("find %s %s", dist, root), ".rpm", ".whl", "man8/fwctl-sweep.8.gz", "completions/fwctl", "examples/access-rules.json")

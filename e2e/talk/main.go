@@ -3,7 +3,7 @@
 //
 //	talk listen NETWORK ADDRESS    connect, greet once, and print what comes
 //	talk answer NETWORK ADDRESS    wait for a datagram, and answer it again and again
-package talk
+package main
 
 import (
 	"io"

@@ -301,7 +301,7 @@ func (g *Ledger) Advance(now time.Time) (changed bool, next time.Time) {
 			g.grant(a, ip, now)
 		}
 		switch {
-		case slices.EqualFunc(a.entries, a.published, func(e entry, l policy.Learned) bool { return e.Learned.Equal(l) }):
+		case slices.EqualFunc(a.entries, a.published, func(e entry, l policy.Learned) bool { return e.Equal(l) }):
 			if len(a.claims) == 0 {
 				delete(g.busy, a)
 			}

@@ -106,6 +106,6 @@ func judgeImport(ctx context.Context, in inspect.Inspector, p *policy.Policy, fi
 		a.Entries = append(a.Entries, entry)
 	}
 	a.Allowed = len(a.Entries) - a.Denied
-	a.Skipped = a.Skipped - len(a.Entries)
+	a.Skipped -= len(a.Entries)
 	return a, nil
 }

@@ -107,8 +107,8 @@ func (s *search) add(t try) {
 	lookups := func(direction policy.Direction) int {
 		return 1 + lookupsPerDirect*int(bit(t.direct[direction])) + lookupsPerRemote*len(t.remotes[direction]) + lookupsPerLog*int(bit(t.logged))
 	}
-	s.ingress = s.ingress + lookups(policy.Ingress)
-	s.egress = s.egress + lookups(policy.Egress)
+	s.ingress += lookups(policy.Ingress)
+	s.egress += lookups(policy.Egress)
 }
 
 func (s *search) spend(lookups int) { s.ingress, s.egress = s.ingress+lookups, s.egress+lookups }

@@ -208,11 +208,11 @@ func (b *formBuilder) addAddressGroup(group policy.AddressGroup) {
 	state := func(content string, words func() string) { // A security group may have the same name.
 		b.form[fact{"member", name, "address group: " + content}] = words
 	}
-	for lead, prefixes := range map[string][]netip.Prefix{"": group.Addresses, "except ": group.Except} {
-		for _, prefix := range prefixes {
-			text := lead + policy.FormatPrefix(prefix.Masked())
-			state(text, func() string { return text })
-		}
+	for _, prefix := range group.Addresses {
+		state(prefix.Masked().String(), func() string { return policy.FormatPrefix(prefix) })
+	}
+	for _, prefix := range group.Except {
+		state("except "+prefix.Masked().String(), func() string { return "except " + policy.FormatPrefix(prefix) })
 	}
 	if listed := group; len(group.Listed) > 0 && b.Lists {
 		state(checksum(group.Listed), func() string { return describeList(&listed) })
