@@ -28,8 +28,8 @@ difference, and neither are descriptions, tests or what is logged.`,
 		if paths[0] == "-" && paths[1] == "-" {
 			return usagef("only one of the policies can come from standard input")
 		}
-		old, oldErr := daemon.FileSource{Path: paths[0]}.Read(command.Context(), nil)
-		next, nextErr := daemon.FileSource{Path: paths[1]}.Read(command.Context(), nil)
+		old, oldErr := a.despiteTests(daemon.FileSource{Path: paths[0]}.Read(command.Context(), nil))
+		next, nextErr := a.despiteTests(daemon.FileSource{Path: paths[1]}.Read(command.Context(), nil))
 		if err := errors.Join(oldErr, nextErr); err != nil {
 			return err
 		}
@@ -57,6 +57,9 @@ func printDiff(out page, report *diff.Report) {
 			preposition = "to"
 		}
 		out.linef("%s: %s -> %s: %s %s %s %s %s", d.Port, d.Old.Verdict, d.New.Verdict, d.Direction, d.Family, d.Traffic, preposition, d.Remote)
+		if d.Local != "" {
+			out.linef("  only at the port's address: %s", d.Local)
+		}
 		if !d.From.IsZero() {
 			out.linef("  from: %s, when a rule expires", d.From.Format(time.RFC3339))
 		}

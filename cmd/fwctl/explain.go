@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +19,7 @@ import (
 
 func (a *app) explainCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "explain [SOURCE] --from IP --to IP --protocol P [--port N]",
+		Use:   "explain [SOURCE] --from IP --to IP [--protocol P] [--port N]",
 		Short: "Say whether a connection is allowed, and why",
 		Long: `Say whether a connection is allowed, and why, at the sender and at the receiver.
 
@@ -30,21 +31,22 @@ switch. The exit status is 0 for any verdict.`,
 		Args:    cobra.NoArgs,
 	}
 	from := addSourceFlags(command)
+	from.examinesOnly = true
 	flags := command.Flags()
 	var q policy.Test
 	flags.StringVar(&q.From, "from", "", "the sender: an `IP` address or a port's name")
 	flags.StringVar(&q.To, "to", "", "the receiver: an `IP` address or a port's name")
-	protocol := flags.String("protocol", "", "the `PROTOCOL`, by name or number")
+	protocol := flags.String("protocol", "", "the `PROTOCOL`, by name or number (default: tcp)")
 	flags.Var((*portFlag)(&q.Port), "port", "the destination port, `N`, for tcp, udp and sctp")
 	flags.Var((*portFlag)(&q.SourcePort), "source-port", "the source port, `N` (default: an ephemeral one)")
 	icmpType := flags.Uint8("icmp-type", 0, "the ICMP type, `N` (default: echo request)")
 	flags.Uint8Var(&q.ICMPCode, "icmp-code", 0, "the ICMP code, `N`")
 	ipv6 := flags.BoolP("ipv6", "6", false, "use the IPv6 addresses of named ports")
-	for _, name := range []string{"from", "to", "protocol"} {
+	for _, name := range []string{"from", "to"} {
 		_ = command.MarkFlagRequired(name)
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		number, err := policy.ParseProtocol(*protocol)
+		number, err := policy.ParseProtocol(cmp.Or(*protocol, "tcp"))
 		switch {
 		case err != nil:
 			return usageError{error: err}
@@ -95,6 +97,8 @@ func (a *app) explain(ctx context.Context, s *session, q policy.Test) error {
 		fromCloud = last.CoversAllPorts()
 	case hostErr == nil:
 		p = host.WithAdditions(ctx, p)
+	default:
+		p = p.WithoutExpired(time.Now())
 	}
 	if hostErr == nil {
 		q.From = host.PortName(ctx, p, q.From)

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/fixtures/want"
@@ -51,4 +52,43 @@ func TestAPolicyThatFailsItsTestIsRefused(t *testing.T) {
 		want.Equal(t, "the status of "+command, status, exitUsage)
 		want.Contains(t, stderr, path+":12:9: the test fails: expected allow, got drop")
 	}
+}
+
+func TestExplainLeavesExpiredRulesOut(t *testing.T) {
+	path := tempFile(t, strings.Replace(denyingPolicy, "ports: 25}", "ports: 25, expires: 2020-01-31T19:00:00Z}", 1))
+	_, stdout, _ := fwctl(t, "explain -f "+path+" --from a --to 192.0.2.1 --port 25")
+	want.Contains(t, stdout, "allow: tcp 10.0.0.1:49152 > 192.0.2.1:25")
+}
+
+func TestExplainAndDiffTakeAPolicyThatFailsItsTest(t *testing.T) {
+	path := tempFile(t, denyingPolicy+"tests: [{from: a, to: new, port: 80, expect: allow}]\n")
+	for command, answer := range map[string]string{
+		"explain --from a --to bare --port 80 -f ": "receiver bare: drop",
+		"diff " + tempFile(t, denyingPolicy) + " ": "no difference",
+	} {
+		status, stdout, stderr := fwctl(t, command+path)
+		want.Equal(t, "the status of "+command, status, 0)
+		want.Contains(t, stdout, answer)
+		want.Contains(t, stderr, path+":12:9: the test fails")
+	}
+}
+
+const balancers = `version: 1
+security_groups: [{name: g, rules: [{direction: egress}, {direction: ingress, protocol: tcp, ports: 443}]}]
+ports:
+  - {name: lb1, mac_address: 020000000001, fixed_ips: [10.0.0.1], allowed_address_pairs: [10.0.0.100], security_groups: [g]}
+  - {name: lb2, mac_address: 020000000002, fixed_ips: [10.0.0.2], allowed_address_pairs: [10.0.0.100], security_groups: [g]}
+tests: [{from: lb1, to: 10.0.0.100, port: 443, expect: allow}]
+`
+
+func TestAPortThatSendsToASharedAddressSendsToAnotherHolder(t *testing.T) {
+	_, stdout, stderr := fwctl(t, "explain -f "+tempFile(t, balancers)+" --from lb1 --to 10.0.0.100 --port 443")
+	want.Contains(t, stdout, "allow: tcp", "receiver lb2: allow")
+	want.Equal(t, "warnings", stderr, "")
+}
+
+func TestDiffNamesTheAddressThatAPortLoses(t *testing.T) {
+	without := strings.Replace(balancers, "allowed_address_pairs: [10.0.0.100], ", "", 1)
+	_, stdout, _ := fwctl(t, "diff "+tempFile(t, balancers)+" "+tempFile(t, without))
+	want.Contains(t, stdout, "lb1: allow -> drop: egress IPv4 anything but udp 68 to anywhere\n  only at the port's address: 10.0.0.100\n")
 }

@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policyfile"
 )
 
 // A session is one command's policy and bridge. The bridge is opened only when it is needed, so that
@@ -45,11 +47,25 @@ func (a *app) withSession(ctx context.Context, flags *sourceFlags, work func(*se
 		return host.PortIDs()
 	}
 	if from != nil {
-		if s.policy, err = from.Read(ctx, portIDs); err != nil {
+		s.policy, err = from.Read(ctx, portIDs)
+		if flags.examinesOnly {
+			s.policy, err = a.despiteTests(s.policy, err)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return work(s)
+}
+
+// despiteTests takes the result of a reading, and makes warnings of tests that fail.
+// It is for the commands with which one finds out why they fail.
+func (a *app) despiteTests(p *policy.Policy, err error) (*policy.Policy, error) {
+	if refusal, ok := errors.AsType[*policyfile.Error](err); ok && refusal.FailsItsTests != nil {
+		a.warn(refusal.Faults)
+		return refusal.FailsItsTests, nil
+	}
+	return p, err
 }
 
 // withHost runs work on the bridge. The policy is nil if no source was named.

@@ -22,6 +22,8 @@ import (
 type sourceFlags struct {
 	// required is set for a command that has no use for the last good policy.
 	required bool
+	// examinesOnly is set for a command that takes a policy whose tests fail.
+	examinesOnly bool
 
 	file        string
 	environment bool

@@ -26,6 +26,8 @@ func resolve(p *Policy, q Test) (from, to Endpoint, err error) {
 	if to, err = findEndpoint(p, q.To); err != nil {
 		return from, to, err
 	}
+	receivers, _ := holdersOf(p, q.To, to)
+	to = apartFrom(from, receivers)[0]
 	families := []Family{IPv4, IPv6}
 	if q.Protocol == ICMPv6 {
 		families = families[1:]
@@ -94,7 +96,16 @@ func holdersOf(p *Policy, text string, end Endpoint) (best, lesser []Endpoint) {
 	return best, lesser
 }
 
-// A claim is the best of one port's addresses that hold some IP.
+// apartFrom leaves a sender out of those who share an address. What it sends there leaves it only for another.
+func apartFrom(sender Endpoint, holders []Endpoint) []Endpoint {
+	others := slices.DeleteFunc(slices.Clone(holders), func(holder Endpoint) bool { return holder.Port == sender.Port })
+	if len(others) == 0 {
+		return holders
+	}
+	return others
+}
+
+// A holding is the best of one port's addresses that hold some IP.
 type holding struct {
 	port *Port
 	Address

@@ -44,7 +44,7 @@ func (a *Asker) runAt(test Test, at time.Time) (nextExpiry time.Time, err error)
 		lesserSenders = nil
 	}
 	for i, sender := range slices.Concat(senders, lesserSenders) {
-		for _, receiver := range receivers {
+		for _, receiver := range apartFrom(sender, receivers) {
 			answer := asker.between(sender, receiver, test)
 			nextExpiry = earlier(nextExpiry, answer.nextExpiry())
 			if got, _ := answer.Outcome(true); i >= len(senders) && got != Allow { // For it, any denial will do.

@@ -44,7 +44,7 @@ func (d *decoder) warnf(node *yaml.Node, format string, args ...any) {
 }
 
 // err lists the faults in file order. A second fault at one place only follows from the first.
-func (d *decoder) err() error {
+func (d *decoder) err() *Error {
 	if len(d.faults) == 0 {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (d *decoder) err() error {
 	if truncated {
 		lines = append(lines, "there are more errors than these")
 	}
-	return &Error{lines}
+	return &Error{Faults: lines}
 }
 
 // otherNames are what Neutron's API, and habit, call our keys.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,7 +90,7 @@ func parseEntry(entry string) ([]netip.Prefix, error) {
 	}
 	// DShield has the first and the last address, and then the length that they make.
 	if len(columns) > 2 {
-		if prefixes, _ := parseRange(columns[0], columns[1]); len(prefixes) == 1 && columns[2] == strconv.Itoa(prefixes[0].Bits()) {
+		if prefixes, _ := parseRange(unpadded(columns[0]), unpadded(columns[1])); len(prefixes) == 1 && columns[2] == strconv.Itoa(prefixes[0].Bits()) {
 			return prefixes, nil
 		}
 	}
@@ -105,6 +106,11 @@ func parseEntry(entry string) ([]netip.Prefix, error) {
 	}
 	return nil, fmt.Errorf("%.64q is not one address, prefix or range; put each on a line of its own, and a range as FIRST-LAST", entry)
 }
+
+var padding = regexp.MustCompile(`(^|\.)0+(\d)`)
+
+// unpadded takes the zeros off 001.010.016.000. Elsewhere they could mean octal, but DShield's are decimal.
+func unpadded(address string) string { return padding.ReplaceAllString(address, "$1$2") }
 
 // isWholeNetwork reports whether a prefix is one that a person would write, such as 192.0.2.0/24.
 func isWholeNetwork(prefix netip.Prefix) bool {

@@ -16,7 +16,11 @@ import (
 const settleAttempts = 3
 
 // Error lists what is wrong with a policy, each fault as "FILE:LINE:COLUMN: what is wrong".
-type Error struct{ Faults []string }
+type Error struct {
+	Faults []string
+	// FailsItsTests is the policy, if it is valid and only its tests fail. It may be examined, but not enforced.
+	FailsItsTests *policy.Policy
+}
 
 func (e *Error) Error() string { return strings.Join(e.Faults, "\n") }
 

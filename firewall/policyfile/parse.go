@@ -57,11 +57,13 @@ func parse(files []file, known *lists) (*parsed, error) {
 		p.validate()
 		p.limitPortPairs()
 	}
-	if len(p.faults) == 0 {
-		p.runTests()
-		p.warnOfListsThatCutVMsOff()
-	}
 	if err := p.err(); err != nil {
+		return nil, known.explain(err)
+	}
+	p.runTests()
+	p.warnOfListsThatCutVMsOff()
+	if err := p.err(); err != nil {
+		err.FailsItsTests = &p.policy
 		return nil, known.explain(err)
 	}
 	known.forgetUnnamed()

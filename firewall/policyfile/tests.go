@@ -28,7 +28,7 @@ func (p *parser) runTests() {
 			p.failf(at.node, "%s fails: %v", name, err)
 		default:
 			if from := asker.FailsFrom(test); !from.IsZero() {
-				p.warnf(at.node, "%s will fail from %s, when a rule expires; until the test is changed, no edit will then be taken",
+				p.warnf(at.node, "%s will fail from %s, when a rule expires; until the test is changed, no edit and no new list will then be taken",
 					name, from.Format(time.RFC3339))
 			}
 		}

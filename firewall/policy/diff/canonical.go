@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -217,7 +218,8 @@ func (b *formBuilder) addAddressGroup(group policy.AddressGroup) {
 	if listed := group; len(group.Listed) > 0 && b.Lists {
 		state(checksum(group.Listed), func() string { return describeList(&listed) })
 	} else if len(group.Listed) > 0 {
-		state("a list", func() string { return "the list " + listed.File })
+		// As in [policy.Policy.WithListsOf], a list whose directory has moved is still the same one.
+		state("the list "+filepath.Base(group.File), func() string { return "the list " + listed.File })
 	}
 	b.addDescription(name, &group.Description)
 	group.Name = ""

@@ -115,7 +115,8 @@ func TestEachScopeSeesItsOwnPart(t *testing.T) {
 		seenBy string
 	}{
 		"a warning":          {func(p *policy.Policy) { p.Notices = []string{"expired"} }, ""},
-		"a path":             {func(p *policy.Policy) { p.AddressGroups[0].File = "/b/other" }, ""},
+		"a path":             {func(p *policy.Policy) { p.AddressGroups[0].File = "/b/list" }, ""},
+		"another list":       {func(p *policy.Policy) { p.AddressGroups[0].File = "/a/other" }, "history "},
 		"a list's order":     {func(p *policy.Policy) { slices.Reverse(p.AddressGroups[0].Listed) }, ""},
 		"the same, reworded": {func(p *policy.Policy) { rule(p).RemotePrefix, rule(p).Family = netip.Prefix{}, policy.IPv4 }, ""},
 		"a list's content":   {func(p *policy.Policy) { p.AddressGroups[0].Listed[0] = prefix("3.0.0.0/8") }, "plan push "},

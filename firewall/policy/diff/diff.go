@@ -38,6 +38,8 @@ type Difference struct {
 	// Traffic and Remote hold every such connection, and may hold others that a further rule decides.
 	Traffic string `json:"traffic"`
 	Remote  string `json:"remote"`
+	// Local is set if only addresses that the port gains or loses are concerned.
+	Local   string `json:"local,omitempty"`
 	Example string `json:"example"`
 	// From is zero unless the difference begins only when a rule expires.
 	From time.Time `json:"from,omitzero"`
@@ -45,6 +47,9 @@ type Difference struct {
 	example  policy.Packet
 	services extent
 	peers    []*class
+	// gainedOrLost are the port's addresses at which it was found, unless it was found atOthers too.
+	gainedOrLost []*class
+	atOthers     bool
 }
 
 // Outcome is what a policy does to the example.
@@ -104,6 +109,9 @@ func Compare(ctx context.Context, old, next *policy.Policy, now time.Time) (*Rep
 			d.Traffic = d.services.describe(d.Family)
 			d.Remote = c.describePeers(d)
 			d.Example = d.example.String()
+			if !d.atOthers {
+				d.Local = describeClasses(d.gainedOrLost, d.Family)
+			}
 		}
 	}
 	c.report.Same = c.report.isEmpty()

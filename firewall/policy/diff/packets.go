@@ -135,6 +135,7 @@ func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, met me
 			}
 			for _, d := range c.comparePacket(v, packet) {
 				d.services.add(s)
+				d.addLocal(v, local)
 				if !seen[d] {
 					seen[d] = true
 					differences = append(differences, d)
@@ -143,6 +144,19 @@ func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, met me
 		}
 	}
 	return differences
+}
+
+func (d *Difference) addLocal(v *view, local netip.Addr) {
+	oldSources, newSources := v.addresses[0], v.addresses[2]
+	if holds(oldSources, local) == holds(newSources, local) {
+		d.atOthers = true
+		return
+	}
+	for _, kind := range v.kinds {
+		if holds(kind.ranges, local) && !slices.Contains(d.gainedOrLost, kind) {
+			d.gainedOrLost = append(d.gainedOrLost, kind)
+		}
+	}
 }
 
 // comparePacket returns the differences that a packet belongs to: now, and each time that a deciding rule expires.
