@@ -22,6 +22,7 @@ ROUTERS := dnsmasq-base dnsmasq-utils haproxy radvd iptables iputils-arping conn
 SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresources python3-webtest \
            ncat iputils-arping tcpdump
 HELPED  := vsftpd dnsmasq-base curl procps keepalived fail2ban
+DHCP    := isc-dhcp-client dhcpcd-base systemd kea-dhcp4-server kea-dhcp6-server radvd
 ETCD    := etcd-server etcd-client openssl
 LIBVIRT := systemd-container dnsmasq-base
 WHEEL   := python3-build python3-setuptools python3-wheel
@@ -71,7 +72,7 @@ check-race:
 
 test: build
 	@$(STAGE) "unit tests" $(MAKE) --no-print-directory check
-	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED) etcd-server
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED) $(DHCP) etcd-server
 	@$(AS_ROOT) $(STAGE) "switches, the kernel and a host's life" $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
 # The labs mostly wait, so they start in two batches. In one, Neutron's agents would starve.
@@ -83,7 +84,7 @@ test-labs:
 
 # Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
 test-release:
-	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED) etcd-server
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED) $(DHCP) etcd-server
 	@$(AS_ROOT) $(STAGE) "switches and a host's life" $(E2E) -skip '$(LABS)|$(ANY_RELEASE)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(STAGE) OpenStack $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
 

@@ -102,7 +102,7 @@ ports:
 	unlisted.Run("ip addr add fd00::77/64 dev eth0 nodad")
 	h.converge(path)
 	guest.Run("ip addr add fd00::77/64 dev eth0")
-	lab.Until(t, "the holder's defence has counted", func() bool { return daemon.Stderr.Count("says that it has it") > 0 })
+	lab.Until(t, "the holder's answer has counted", func() bool { return strings.Contains(h.fwctl("status"), "says that it has it") })
 	h.awaitLearned(learned, func() {})
 
 	daemon.Stop(syscall.SIGKILL)
@@ -123,6 +123,8 @@ func TestAddressesCannotBeTakenOrHandedOut(t *testing.T) {
 		t.Run(flood, func(t *testing.T) {
 			w, _, _ := running(t, spec{a: anyOut, b: anyOut, portA: learns, portB: learns, top: "flood: " + flood}, "")
 			server, wanted := end(w.out.MAC, "10.0.0.100"), end(w.a.MAC, "10.0.0.66")
+			w.out.Answer((&frametest.Gateway{End: server, Prefix: netip.MustParsePrefix("fd00::/64")}).Answer)
+			w.a.Answer(func(frame []byte) []byte { return frametest.AnswerFor(end(w.a.MAC, "fd00::a"), frame) })
 			// The switch keeps the order of one port's frames, so each port ends with one that must be learned.
 			w.a.SendFrame(frametest.Request(w.a.MAC, w.a.MAC, 1), frametest.Ack(end(w.a.MAC, "10.0.0.1"), frametest.Everyone, wanted, 1, time.Hour),
 				frametest.Claim(w.a.MAC, w.b.IPv6), frametest.Claim(w.b.MAC, netip.MustParseAddr("fd00::66")))
@@ -142,6 +144,74 @@ func TestAddressesCannotBeTakenOrHandedOut(t *testing.T) {
 			w.drops(w.a, w.out, from("10.0.0.50", udp(w.a, w.out, 53)))
 		})
 	}
+}
+
+func TestWhatCannotBeLearnedIsShownAndWhatIsForgottenHeals(t *testing.T) {
+	w := newWorld(t)
+	leased, static := netip.MustParseAddr("10.0.0.50"), netip.MustParseAddr("10.0.0.51")
+	gateway := &frametest.Gateway{End: end(w.out.MAC, "10.0.0.100"), Leases: map[netip.Addr]policy.MAC{leased: w.a.MAC, static: w.out.MAC}}
+	w.out.Answer(gateway.Answer)
+	path := w.file(strings.Replace(spec{a: anyOut, portA: "learn: [dhcp]"}.String(), "10.0.0.1, ", "", 1))
+	w.daemon("-f %s --metrics-address %s", path, lab.MetricsAddress)
+	w.converge(path)
+
+	lab.Until(t, "the address is refused", func() bool {
+		w.a.Send(as(static, w.a, w.out))
+		return len(w.status().Refused) > 0
+	})
+	const why = "the DHCP server refuses it to this VM"
+	status := w.awaitHealth(true, `port "a" sends, and has no address`)
+	refused := status.Refused[0]
+	equal(t, "the refusal", refused, report.RefusedAddress{Port: "a", Address: static, Reason: why, LastTried: refused.LastTried})
+	equal(t, "it was tried lately", time.Since(refused.LastTried) < time.Hour, true)
+	equal(t, "ports without an address", fmt.Sprint(status.WithoutAddress), "[a]")
+	equal(t, "the gauges", [2]float64{w.Metric("ovsfw_ports_without_address"), w.Metric("ovsfw_refused_addresses")}, [2]float64{1, 1})
+	contains(t, w.fwctl("status"), "REFUSED", "10.0.0.51", why)
+	for _, sender := range []string{"a", "10.0.0.51"} {
+		contains(t, w.fwctl("explain --from %s --to 10.0.0.100 --port 80", sender), "what port a sends from 10.0.0.51 is dropped", why)
+	}
+
+	for _, words := range []string{"a", "10.0.0.50", "a 10.0.0.50"} {
+		w.awaitLearned("a 10.0.0.50 dhcp", func() { w.a.Send(as(leased, w.a, w.out)) })
+		w.passes(w.a, w.out, as(leased, w.a, w.out))
+		equal(t, "ports without an address", w.Metric("ovsfw_ports_without_address"), 0)
+		contains(t, w.fwctl("forget %s", words), "10.0.0.50 is forgotten")
+		equal(t, "addresses then", w.learned(), "")
+	}
+	w.fails(1, "nothing is learned", w.command("forget a"))
+	w.fails(2, "nobody", w.command("forget nobody"))
+}
+
+func TestTwoVLANsLearnTheSameAddresses(t *testing.T) {
+	h := newHost(t)
+	uplink := h.Plug("uplink", 100, "-- clear Interface uplink external_ids")
+	vms := []*lab.VM{h.Plug("a", 1, "tag=5"), h.Plug("b", 2, "tag=6")}
+	shared := []netip.Addr{netip.MustParseAddr("10.0.0.50"), netip.MustParseAddr("fd00::50")}
+	uplink.Answer(func(frame []byte) []byte {
+		leases := map[netip.Addr]policy.MAC{shared[0]: policy.MAC(frame[6:])}
+		return (&frametest.Gateway{End: end(uplink.MAC, "10.0.0.100"), Prefix: netip.MustParsePrefix("fd00::/64"), Leases: leases}).Answer(frame)
+	})
+	const learns = "learn: [dhcp, ipv6]"
+	path := h.file(spec{a: anyOut, b: anyOut, portA: learns, portB: learns})
+	h.daemon("-f %s", path)
+	h.converge(path)
+	each := func(do func(*lab.VM, lab.Packet)) {
+		for _, vm := range vms {
+			do(vm, as(shared[0], vm, uplink))
+			do(vm, as(shared[1], vm, uplink))
+		}
+	}
+	h.awaitLearned("a 10.0.0.50 dhcp, a fd00::50 dad, b 10.0.0.50 dhcp, b fd00::50 dad", func() { each(func(vm *lab.VM, p lab.Packet) { vm.Send(p) }) })
+	each(func(vm *lab.VM, p lab.Packet) { h.passes(vm, uplink, p) })
+}
+
+func TestTheStarterTakesNoAddressFromATaggedFrame(t *testing.T) {
+	h := newHost(t)
+	vm, out := h.Plug("vnet0", 1, ""), h.Plug("out", 100, "-- clear Interface out external_ids")
+	vm.Stream(out, udp(vm, out, 53))
+	vm.Stream(out, tagged(from("10.7.0.1", udp(vm, out, 53)), 7))
+	starter := h.fwctl("export --listen 2s")
+	contains(t, starter, "fixed_ips: [10.0.0.1]", "vnet0 sends frames with VLAN tags")
 }
 
 func TestServersAndIGMPNeedNoRule(t *testing.T) {

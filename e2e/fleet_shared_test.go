@@ -10,6 +10,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/fixtures/frametest"
 )
 
 // learners has the ports x (11) and y (12), which have no address of their own, in the group.
@@ -47,6 +48,7 @@ func TestFleetSharesLearnedAddresses(t *testing.T) {
 	f.push(learners, "--wait")
 	traffic, h := f.traffic([2]*lab.VM{f.a, f.b}), f.hv[0]
 	leased, contested := netip.MustParseAddr("10.0.0.77"), netip.MustParseAddr("fd00::77")
+	server.Answer((&frametest.Gateway{End: end(server.MAC, "10.0.0.100"), Prefix: netip.MustParsePrefix("fd00::/64")}).Answer)
 
 	h.drops(x, f.c, as(leased, x, f.c))
 	x.LeaseFrom(server, leased, time.Hour)
@@ -63,8 +65,12 @@ func TestFleetSharesLearnedAddresses(t *testing.T) {
 	y = f.hv[0].Plug("y", 12, "tag=5")
 	lab.Until(t, "y is filtered", func() bool { return h.port("y").State == "filtered" })
 	ofX, ofY := x.Stream(f.c, as(contested, x, f.c)), y.Stream(f.c, as(contested, y, f.c))
-	x.ClaimByDAD(contested)
-	y.ClaimByDAD(contested)
+	for _, vm := range []*lab.VM{x, y} {
+		vm.Answer(func(frame []byte) []byte {
+			return frametest.AnswerFor(frametest.End{MAC: vm.MAC, IP: contested}, frame)
+		})
+		vm.SendFrame(frametest.Claim(vm.MAC, contested))
+	}
 	lab.Until(t, "one has the address", func() bool { return ofX.Arrived()+ofY.Arrived() > 100 })
 	f.push(learners, "--wait")
 	_, byX := ofX.Stop()

@@ -1,14 +1,17 @@
 package e2e
 
 import (
+	"net/netip"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/fixtures/frametest"
 )
 
 // buildRelease builds fwctl as it was at a commit, which must be in the checkout's history.
@@ -76,4 +79,35 @@ func (h *host) awaitHealthOf(binary string) {
 		stdout, _, status := h.Try("", binary, "status")
 		return status == 0 && strings.Contains(stdout, "daemon:  pid")
 	})
+}
+
+func TestUpgradeKeepsLearnedAddresses(t *testing.T) {
+	w, released := newWorld(t), buildRelease(t, "d5e00b1")
+	path := w.file(spec{a: anyOut, portA: "learn: [dhcp, ipv6]"})
+	daemon := w.Start(released, "daemon", "-f", path)
+	w.awaitCommit(daemon, 1)
+	w.awaitHealthOf(released)
+	addresses := []netip.Addr{netip.MustParseAddr("10.0.0.50"), netip.MustParseAddr("2001:db8::50")} // Nobody would vouch for them now.
+	var streams []*lab.Stream
+	for _, ip := range addresses {
+		lab.Until(t, "the release has learned "+ip.String(), func() bool {
+			w.a.LeaseFrom(w.out, addresses[0], time.Hour)
+			w.a.SendFrame(frametest.Claim(w.a.MAC, addresses[1]))
+			token := w.a.Send(as(ip, w.a, w.out))
+			time.Sleep(time.Second)
+			return w.out.Copies(token) > 0
+		})
+		streams = append(streams, w.a.Stream(w.out, as(ip, w.a, w.out)))
+	}
+	w.awaitHealthOf(released)
+	for range 2 {
+		daemon.Stop(syscall.SIGTERM)
+		daemon = w.daemon("-f %s", path)
+		w.converge(path)
+		equal(t, "the addresses", w.learned(), "a 10.0.0.50 dhcp, a 2001:db8::50 dad")
+	}
+	for _, stream := range streams {
+		sent, arrived := stream.Stop()
+		equal(t, "packets that arrived", arrived, sent)
+	}
 }

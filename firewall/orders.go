@@ -87,3 +87,8 @@ func Reload(ctx context.Context, config Config) (held bool, err error) {
 	held, err = control.Reload(ctx, config.Place())
 	return held, err
 }
+
+// Forget ends learned addresses. A VM that rightly has one gets it back with its next packet.
+func Forget(ctx context.Context, config Config, which overlay.Forgotten) (report.Ordered, error) {
+	return carry(ctx, config, overlay.Order{Forget: &which})
+}

@@ -36,6 +36,16 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "A port is in audit mode, so what its rules deny passes. fwctl status lists it."}
+      - alert: OvsfwPortWithoutAddress
+        expr: ovsfw_ports_without_address > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "A VM sends, and has learned no address. fwctl status says why."}
+      - alert: OvsfwAddressRefused
+        expr: ovsfw_refused_addresses > 0
+        for: 15m
+        labels: {severity: info}
+        annotations: {summary: "A VM keeps trying an address that it may not have. fwctl status says why."}
       - alert: OvsfwConntrackFull
         expr: ovsfw_port_conntrack_full == 1
         for: 2m

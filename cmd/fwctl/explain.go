@@ -144,6 +144,9 @@ func printExplanation(out page, e *report.Explanation) {
 	if e.StandIn {
 		out.linef("  note: a port has yet to learn its address, so a made-up one stands in, which is in its groups and in no prefix")
 	}
+	for _, refused := range e.Refused {
+		out.linef("  note: what port %s sends from %s is dropped, as it was refused that address: %s", refused.Port, refused.Address.String(), refused.Reason)
+	}
 	for _, holder := range e.OtherHolders {
 		out.linef("  also: port %s may use %s by an address pair; name it to ask its rules", holder.Port, holder.Address.String())
 	}

@@ -52,7 +52,7 @@ ETCDCTL_USER and ETCDCTL_PASSWORD.`,
 	}
 	cluster := &fleet.Cluster{}
 	addEtcdFlags(command.PersistentFlags(), cluster, "the fleet")
-	command.AddCommand(a.pushCommand(cluster), a.fleetStatusCommand(cluster), a.fleetRollbackCommand(cluster), a.forgetCommand(cluster))
+	command.AddCommand(a.pushCommand(cluster), a.fleetStatusCommand(cluster), a.fleetRollbackCommand(cluster), a.fleetForgetCommand(cluster))
 	return []*cobra.Command{command}
 }
 
@@ -196,7 +196,7 @@ func printFleet(out page, status *fleet.Status) {
 	}
 }
 
-func (a *app) forgetCommand(cluster *fleet.Cluster) *cobra.Command {
+func (a *app) fleetForgetCommand(cluster *fleet.Cluster) *cobra.Command {
 	return &cobra.Command{
 		Use:     "forget HOST --etcd URL",
 		Short:   "Delete the records and the learned addresses of a host that has left for good",

@@ -82,7 +82,8 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 			a.doctorCommand(), a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.connectionsCommand(), a.countersCommand(), a.watchCommand(),
 		}},
 		{"Act at once, and go back:", []*cobra.Command{
-			a.reloadCommand(), a.blockCommand(), a.unblockCommand(), a.historyCommand(), a.rollbackCommand(), a.confirmCommand(),
+			a.reloadCommand(), a.blockCommand(), a.unblockCommand(), a.forgetCommand(),
+			a.historyCommand(), a.rollbackCommand(), a.confirmCommand(),
 		}},
 		{"Policy files:", []*cobra.Command{
 			a.checkCommand(), a.importCommand(), a.exportCommand(), a.schemaCommand(), a.diffCommand(), a.suggestCommand(),

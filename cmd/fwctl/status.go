@@ -86,4 +86,10 @@ func printStatus(out page, status *report.Status) {
 		}
 		return []string{l.Port, l.Address.String(), l.By, until}
 	}))
+	if len(status.Refused) > 0 {
+		out.linef("")
+	}
+	out.table([]string{"PORT", "REFUSED", "LAST TRIED", "REASON"}, rowsOf(status.Refused, func(r report.RefusedAddress) []string {
+		return []string{r.Port, r.Address.String(), r.LastTried.Format(time.RFC3339), r.Reason}
+	}))
 }

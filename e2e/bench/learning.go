@@ -68,6 +68,28 @@ func (h *fileHost) edits() (times sample, last lab.Packet) {
 	return times, last
 }
 
+// healing times addresses that the daemon has forgotten, and for which the gateway vouches.
+func (h *fileHost) healing(server frametest.End) (leased, claimed sample) {
+	v4, v6 := netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("2001:db8:1::7")
+	gateway := &frametest.Gateway{End: server, Prefix: netip.PrefixFrom(v6, 64).Masked(), Leases: map[netip.Addr]policy.MAC{v4: h.vm.MAC}}
+	h.uplink.Answer(gateway.Answer)
+	heal := func(from, to netip.Addr) time.Duration {
+		time.Sleep(5 * time.Second) // The pace of a port's changes.
+		p := lab.Between(lab.Address{MAC: h.vm.MAC, IP: from}, lab.Address{MAC: server.MAC, IP: to}, policy.UDP, 40000, 53)
+		start := time.Now()
+		stream := h.vm.Stream(h.uplink, p)
+		lab.Until(h.T, "the address heals", func() bool { return stream.Arrived() > 0 })
+		stream.Halt()
+		return stream.FirstArrival().Sub(start)
+	}
+	for range 5 {
+		h.Run("%s forget %s", *fwctl, h.vm.Name)
+		leased.add(heal(v4, server.IP))
+		claimed.add(heal(v6, netip.MustParseAddr("2001:db8:1::1")))
+	}
+	return leased, claimed
+}
+
 func learning(t *lab.Program) {
 	h := startFileHost(t, policy.Learn{DHCP: true, IPv6: true})
 	server := frametest.End{MAC: h.uplink.MAC, IP: netip.MustParseAddr("192.0.2.1")}
@@ -83,6 +105,9 @@ func learning(t *lab.Program) {
 	}
 	header("On k8s, where every port learns", "")
 	row("From a lease to the first packet that passes with it, ms", leases)
+	leased, claimed := h.healing(server)
+	row("From the next packet of a forgotten lease to the first that passes, ms", leased)
+	row("The same for an IPv6 address that the guest has made itself, ms", claimed)
 	quiet, _ := h.edits()
 	row("From a new rule in the file to the first packet that it admits, ms", quiet)
 

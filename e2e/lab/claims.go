@@ -11,17 +11,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// ClaimByDAD sends the neighbour solicitation by which a guest takes an IPv6 address.
-func (vm *VM) ClaimByDAD(ip netip.Addr) {
-	target := ip.As16()
-	p := Packet{From: vm.MAC, To: policy.MAC{0x33, 0x33, 0xff, target[13], target[14], target[15]}}
-	p.Protocol, p.Source = policy.ICMPv6, netip.IPv6Unspecified()
-	p.Destination = netip.AddrFrom16([16]byte{0xff, 2, 11: 1, 0xff, target[13], target[14], target[15]})
-	message := slices.Concat([]byte{135, 7: 0}, target[:])
-	pseudo := slices.Concat(p.Source.AsSlice(), p.Destination.AsSlice(), words(uint16(p.Protocol), uint16(len(message))))
-	vm.write(p, 0x86dd, withChecksum(message, 2, pseudo))
-}
-
 // LeaseFrom has the VM ask for an address by DHCP, and the server grant it once it has the request.
 func (vm *VM) LeaseFrom(server *VM, ip netip.Addr, length time.Duration) {
 	t := vm.on.T

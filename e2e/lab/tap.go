@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,8 @@ type VM struct {
 
 	mu       sync.Mutex
 	received map[Token]arrival
+	// answer, unless nil, is what [VM.Answer] has set.
+	answer func([]byte) []byte
 }
 
 type arrival struct {
@@ -108,12 +111,35 @@ func (vm *VM) receive() {
 		if err != nil {
 			return
 		}
+		vm.answerTo(frame[:size])
 		if at := bytes.LastIndex(frame[:size], tokenMark) + len(tokenMark); at >= len(tokenMark) && at+8 <= size {
 			token := Token(binary.BigEndian.Uint64(frame[at:]))
 			vm.mu.Lock()
 			vm.received[token] = arrival{vm.received[token].copies + 1, frame[12] == 0x81 && frame[13] == 0, time.Now()}
 			vm.mu.Unlock()
 		}
+	}
+}
+
+// Answer has the VM answer the frames that it gets, on their VLAN. The function returns nil for silence.
+func (vm *VM) Answer(answer func(frame []byte) []byte) {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	vm.answer = answer
+}
+
+func (vm *VM) answerTo(frame []byte) {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	if vm.answer == nil {
+		return
+	}
+	answer := vm.answer(frame)
+	if answer != nil && frame[12] == 0x81 && frame[13] == 0 {
+		answer = slices.Insert(answer, 12, frame[12:16]...)
+	}
+	if answer != nil {
+		vm.SendFrame(answer)
 	}
 }
 

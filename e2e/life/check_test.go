@@ -26,6 +26,10 @@ type status struct {
 	Source   string
 	Daemon   *struct{ Settled bool }
 	Ports    []struct{ Name, Interface, State string }
+	Learned  []struct {
+		Port    string
+		Address netip.Addr
+	}
 }
 
 func (w *world) status() (s status) {
@@ -53,6 +57,9 @@ func (w *world) poll(longest time.Duration, condition func() error) error {
 				w.T.Fatalf("%d denied packets of %s have passed", leaks, s)
 			}
 		}
+		if address := w.learners.stolen.Load(); address != nil {
+			w.T.Fatalf("the thief has sent from %s", *address)
+		}
 		if err == nil || time.Since(start) > longest {
 			return err
 		}
@@ -76,7 +83,7 @@ func (w *world) enforcementError() error {
 		return fmt.Errorf("%s is not in force: %.300s", w.inForce.title(), exported)
 	}
 	if reason, _ := w.fwctl("explain --from %s --to vm0 --protocol udp --port 1", suspect); !w.isBlocked(0) &&
-		strings.Contains(reason, "group vm0 drops") != w.inForce.listed {
+		strings.Contains(reason, "group vm0 drops") != w.listed {
 		return fmt.Errorf("the list is not in force: %s", reason)
 	}
 	s, source := w.status(), "file"
@@ -87,13 +94,19 @@ func (w *world) enforcementError() error {
 	for _, port := range s.Ports {
 		ports = append(ports, port.Name+" "+port.Interface+" "+port.State)
 	}
+	for _, name := range learnerNames {
+		wanted = append(wanted, name+" "+name+" filtered")
+	}
 	for n := range guests {
 		wanted = append(wanted, guestName(n)+" "+w.stations[n].Name+" filtered")
 	}
-	wanted = append(wanted, guestName(unnamed)+" "+guestName(unnamed)+" unfiltered")
+	wanted = append(wanted, "gateway gateway unfiltered", guestName(unnamed)+" "+guestName(unnamed)+" unfiltered")
+	slices.Sort(ports)
+	slices.Sort(wanted)
 	switch {
 	case s.Drift > 0, s.Source != source, (s.Daemon != nil) != w.daemonRuns, s.Daemon != nil && !s.Daemon.Settled, !slices.Equal(ports, wanted),
-		w.mustBeHealthy() && !s.Healthy, w.mustBeUnhealthy() && s.Healthy:
+		w.mustBeHealthy() && !s.Healthy, w.mustBeUnhealthy() && s.Healthy,
+		!w.daemonRuns && !w.diskIsFull && !w.inFleet && len(s.Problems) != 1: // Only that nothing learns.
 		return fmt.Errorf("the status is %+v", s)
 	}
 	return nil
@@ -131,6 +144,7 @@ func (w *world) check() {
 	since := time.Now()
 	w.awaitAllowed()
 	w.mayHaveForgotten = false
+	w.checkLearners()
 	w.checkExplanation(w.streams[w.editions%len(w.streams)])
 	if w.daemonRuns {
 		w.checkLog(since)
@@ -185,7 +199,7 @@ func (w *world) checkLog(since time.Time) {
 		text, err := os.ReadFile(w.logPath())
 		for data := range bytes.Lines(text) {
 			var line logLine
-			if json.Unmarshal(data, &line) != nil || !line.Source.IsValid() { // Half a line, or a count.
+			if json.Unmarshal(data, &line) != nil || !line.Source.IsValid() || slices.Contains(learnerNames, line.Port) { // Half a line, a count, or no stream's.
 				continue
 			}
 			if problem := w.faultIn(line); problem != "" {

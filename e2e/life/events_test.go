@@ -32,6 +32,11 @@ var events = []event{
 	{"guest blocked or unblocked", 3, nil, toggleCutOff},
 	{"guest comes back under another name", 4, nil, reboot},
 	{"guest sleeps", 1, nil, sleep},
+	{"lease renewed", 2, isLeased, renewLease},
+	{"lease moves", 2, nil, moveLease},
+	{"lease ends", 1, canEndLease, endLease},
+	{"lease forgotten", 1, canEndLease, forgetLease},
+	{"address fails over", 1, nil, failOver},
 	{"daemon stopped", 2, daemonRuns, func(w *world, _ int) { w.stopDaemon(syscall.SIGTERM) }},
 	{"daemon killed", 2, daemonRuns, func(w *world, _ int) { w.stopDaemon(syscall.SIGKILL) }},
 	{"daemon started", 5, func(w *world) bool { return !w.daemonRuns }, func(w *world, _ int) { w.startDaemon() }},
@@ -50,8 +55,8 @@ func daemonRuns(w *world) bool { return w.daemonRuns }
 // A fleet's host without its daemon hears of no edit.
 func canEdit(w *world) bool { return w.daemonRuns || !w.inFleet }
 
-// A list that changes ends a rollback, as any other change of the source does.
-func canRefresh(w *world) bool { return canEdit(w) && w.inForce == w.written }
+// Without a daemon a list comes in by "apply", which would end a rollback.
+func canRefresh(w *world) bool { return w.daemonRuns || canEdit(w) && w.inForce == w.written }
 
 func canRollBack(w *world) bool {
 	const surelyKept = 15
@@ -98,12 +103,9 @@ func rollBack(w *world, _ int) {
 	w.order("rollback")
 }
 
-// refreshList leaves the policy file as it is, and so the edition keeps its title.
 func refreshList(w *world, _ int) {
-	next := w.nextEdition()
-	next.number, next.listed = w.written.number, !w.written.listed
-	w.expect(func(m *model) { m.written, m.inForce = next, next })
-	w.WriteFile("drop.txt", next.list())
+	w.expect(func(m *model) { m.listed = !m.listed })
+	w.WriteFile("drop.txt", w.list())
 	w.publish()
 }
 

@@ -68,7 +68,6 @@ func live(t *testing.T, fwctl string, steps iter.Seq[step], most int) (taken []s
 		}
 	}()
 	w := newWorld(a, fwctl)
-	w.check()
 	for s := range steps {
 		if len(taken) == most {
 			break

@@ -26,8 +26,6 @@ var (
 type edition struct {
 	number int
 	open   [guests][services]bool
-	// listed says that the drop list has the suspect.
-	listed bool
 	// borrowedUntil, unless zero, is when the rule for borrowedPort expires.
 	borrowedUntil time.Time
 	// before is what a rollback leads to, or nil if the admin cannot count on one.
@@ -56,7 +54,7 @@ func (e *edition) text(ports int) string {
 			text += fmt.Sprintf("      - {direction: ingress, protocol: udp, ports: %d, expires: %q}\n", borrowedPort, e.borrowedUntil.Format(time.RFC3339))
 		}
 	}
-	text += "ports:\n"
+	text += "  - {name: learners, rules: [{direction: egress, ethertype: both}]}\nports:\n" + learnerPorts()
 	for n := range ports {
 		address := guestAddress(n)
 		text += fmt.Sprintf("  - {name: %s, mac_address: %q, fixed_ips: [%s], security_groups: [%[1]s]}\n", guestName(n), address.MAC, address.IP)
@@ -64,8 +62,8 @@ func (e *edition) text(ports int) string {
 	return text
 }
 
-func (e *edition) list() string {
-	if e.listed {
+func (m model) list() string {
+	if m.listed {
 		return "192.0.2.1\n" + suspect.String() + "\n"
 	}
 	return "192.0.2.1\n"
@@ -75,6 +73,8 @@ func (e *edition) list() string {
 type model struct {
 	// written is in the file, and inForce differs from it while a rollback holds.
 	written, inForce *edition
+	// listed says that the drop list has the suspect. A rollback leaves that alone.
+	listed bool
 	// jails are the owners that block the suspect.
 	jails [2]bool
 	// cutOff are the guests whose own address is blocked.
@@ -111,7 +111,7 @@ func (m model) judge(s *stream) verdict {
 		return deny
 	case s.receiver == outside || s.receiver == unnamed || s.answers:
 		return allow
-	case s.from.Addr() == suspect && (m.inForce.listed || m.jails[0] || m.jails[1]):
+	case s.from.Addr() == suspect && (m.listed || m.jails[0] || m.jails[1]):
 		return deny
 	case s.to.Port() == borrowedPort && time.Now().Before(m.inForce.borrowedUntil):
 		return either
@@ -123,4 +123,4 @@ func (m model) judge(s *stream) verdict {
 
 // mustBeHealthy and mustBeUnhealthy leave a full disk open: it is a problem only once a write has failed.
 func (m model) mustBeHealthy() bool   { return !m.diskIsFull && !m.mustBeUnhealthy() }
-func (m model) mustBeUnhealthy() bool { return m.inFleet && !m.daemonRuns }
+func (m model) mustBeUnhealthy() bool { return !m.daemonRuns }

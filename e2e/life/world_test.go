@@ -21,6 +21,7 @@ type world struct {
 	etcd      *lab.Process
 	stations  [stations]*lab.Guest
 	streams   []*stream
+	learners  *learners
 	listeners map[socketAt]*net.UDPConn
 	born      time.Time
 	// editions and plugs count what has been made, so that each has a new name.
@@ -37,11 +38,14 @@ func newWorld(t lab.T, fwctl string) *world {
 	t.Cleanup(func() { _ = syscall.Unmount(s.StateDir(), syscall.MNT_DETACH) })
 	w := &world{Units: s.Install(fwctl), born: time.Now(), mayHaveForgotten: true}
 	w.plugStations()
+	w.plugLearners()
 	w.startStreams()
 	w.write(w.nextEdition())
-	w.WriteFile("drop.txt", w.written.list())
+	w.WriteFile("drop.txt", w.list())
 	w.inForce = w.written
 	w.startDaemon()
+	w.check()
+	w.startThief()
 	return w
 }
 
@@ -77,7 +81,7 @@ func (w *world) logPath() string    { return w.Dir + "/packets.log" }
 func (w *world) nextEdition() *edition {
 	next := &edition{}
 	if w.written != nil {
-		next.open, next.listed = w.written.open, w.written.listed
+		next.open = w.written.open
 	}
 	w.editions++
 	next.number = w.editions

@@ -125,8 +125,7 @@ func (b *board) lastCommitted() *plan.Change {
 	return b.latest
 }
 
-// Status is the daemon's own view. It costs the switch nothing, and so counts no connections.
-func (b *board) Status() *report.Status {
+func (b *board) status() *report.Status {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	status := report.NewStatus(b.bridge)

@@ -43,7 +43,7 @@ func (h *host) hear(port uint16, vlan uint32, frame []byte) {
 // lease has a ask for an hour's lease, and the answer come from a port on a VLAN.
 func (h *host) lease(port uint16, vlan uint32) {
 	h.hear(1, 5, frametest.Request(client.MAC, client.MAC, 1))
-	h.hear(port, vlan, frametest.Ack(frametest.End{MAC: policy.MAC{2}, IP: netip.MustParseAddr("10.0.0.254")}, client, client, 1, time.Hour))
+	h.hear(port, vlan, frametest.Ack(frametest.End{MAC: policy.MAC{2}, IP: netip.MustParseAddr("10.0.0.254")}, frametest.Everyone, client, 1, time.Hour))
 	h.pass(time.Second)
 }
 
@@ -96,14 +96,14 @@ func TestMetersComeAndGoWithTheirFlowsAndOthersStay(t *testing.T) {
 		count := 0
 		h.Before("Commit", func() { count = len(h.State().Meters) })
 		want.NoError(t, h.enforce(learning()))
-		want.Equal(t, "meters before the bundle", count, 2+6)
+		want.Equal(t, "meters before the bundle", count, 2+9)
 		want.NoError(t, h.enforce(policytest.TwoVMs(53)))
 		want.Equal(t, "meters after it", h.State().Meters, theirs)
 
 		want.NoError(t, h.enforce(learning()))
 		h.Restart()
 		h.pass(time.Second)
-		want.Equal(t, "meters after a restart", len(h.State().Meters), 6)
+		want.Equal(t, "meters after a restart", len(h.State().Meters), 9)
 		h.stop()
 		want.Got(firewall.Remove(h.t.Context(), want.Got(h.Connect(h.t.Context(), func() {}))(t), h.config.Place))(t)
 		want.Equal(t, "meters after remove", len(h.State().Meters), 0)

@@ -7,10 +7,12 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -18,6 +20,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/control"
+	"github.com/ovsfw/ovsfw/firewall/learn"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/firewall/state"
@@ -105,10 +108,9 @@ func (s wakeup) raise() {
 // New locks the bridge and loads its last good policy. Call [Daemon.Run] next.
 func New(ctx context.Context, config Config) (*Daemon, error) {
 	d := &Daemon{
-		board:   newBoard(config.Place.Bridge, config.Log),
-		config:  config,
-		learner: newLearner(config.Log),
-		store:   config.Place.Store(),
+		board:  newBoard(config.Place.Bridge, config.Log),
+		config: config,
+		store:  config.Place.Store(),
 		inbox: &inbox{
 			arrived: newWakeup(), reload: config.Reload, fromFile: config.Choices.Source == state.File, reloaders: map[chan error]bool{},
 		},
@@ -120,6 +122,7 @@ func New(ctx context.Context, config Config) (*Daemon, error) {
 	recoverErr := d.store.Recover()
 	record, err := d.store.Load()
 	d.note(storeTrouble, errors.Join(err, recoverErr))
+	d.learner = newLearner(config.Log, ownLearned(cmp.Or(record, d.store.LoadOutdated()), config.Choices.Source))
 	if record != nil {
 		d.startFrom(record)
 		_ = d.store.History().Begin(d.source) // The first offer reports a failing disk.
@@ -235,4 +238,15 @@ func (d *Daemon) Current() *policy.Policy {
 		return record.Policy
 	}
 	return nil
+}
+
+// ownLearned returns the addresses with which the ledger begins. In a fleet, they come back from its policy.
+func ownLearned(record *state.Record, source state.Source) []policy.Learned {
+	switch {
+	case record == nil, record.IsShared() && source == state.Fleet:
+		return nil
+	case record.IsShared(): // The host has left a fleet, and will never hear of the end of a lease elsewhere.
+		return slices.DeleteFunc(slices.Clone(record.Policy.Learned), func(l policy.Learned) bool { return l.By != learn.ByDAD && l.Until.IsZero() })
+	}
+	return record.Policy.Learned
 }

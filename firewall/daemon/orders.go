@@ -27,8 +27,8 @@ func (d *Daemon) Carry(ctx context.Context, order overlay.Order) (*state.Record,
 func (l *loop) carryOut(ctx context.Context, pending *pendingOrder) error {
 	inForce := l.InForce()
 	var refusals error
-	if inForce != nil && len(pending.order.Learned) > 0 {
-		refusals = l.learner.add(pending.order.Learned)
+	if inForce != nil {
+		refusals = l.learner.carryOut(pending.order)
 	}
 	next, err := pending.order.Carry(inForce, l.additions(inForce), l.store.History(), l.view, time.Now())
 	if err != nil || next == inForce {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall/learn"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -22,20 +23,28 @@ import (
 //     lease or the parkingTime ends.
 //   - Withdrawn, and so deleted. The VM has lost the address, another claim has won, or the new host has taken over.
 //
-// What always holds: an address has one owner, a host stops enforcing an address before it withdraws the claim, and a
+// What always holds: an address has one owner on each VLAN, a host stops enforcing an address before it withdraws the claim, and a
 // host that is out of touch loses none.
 
 const (
 	maxClaimsPerHost = 4096
 	// parkingTime is how long an address without a lease waits for its VM to turn up on some host.
 	parkingTime = time.Hour
-	// byDAD is the one way of learning that rests on the VM's own word.
-	byDAD = "dad"
 )
 
 type claimKey struct {
 	host    string
 	address netip.Addr
+	// suffix is the claim's VLAN, if the host has the address on another one too.
+	suffix policy.VLAN
+}
+
+// String is the end of the key in etcd.
+func (at claimKey) String() string {
+	if at.suffix != policy.UnknownVLAN {
+		return fmt.Sprintf("%s/%s@%d", at.host, at.address, at.suffix)
+	}
+	return at.host + "/" + at.address.String()
 }
 
 // A claim is one host's word that a VM has an address. Only that host changes it, so it outlasts
@@ -44,6 +53,10 @@ type claim struct {
 	MAC   policy.MAC `json:"mac"`
 	By    string     `json:"by"`
 	Until time.Time  `json:"until,omitzero"`
+	// VLAN, Apart and Displaces are as in [policy.Learned].
+	VLAN      policy.VLAN `json:"vlan,omitempty"`
+	Apart     bool        `json:"apart,omitempty"`
+	Displaces policy.MAC  `json:"displaces,omitzero"`
 	// Since is when the host first wrote it.
 	Since time.Time `json:"since"`
 	// Parked is when the VM left the host, which keeps the address for it until it turns up elsewhere.
@@ -52,6 +65,13 @@ type claim struct {
 	claimKey
 	// created is etcd's revision, by which all hosts agree on who was first.
 	created int64
+}
+
+func claimOf(host string, l policy.Learned) claim {
+	return claim{
+		MAC: l.MAC, By: l.By, Until: l.Until.UTC(), VLAN: l.VLAN, Apart: l.Apart, Displaces: l.Displaces,
+		claimKey: claimKey{host: host, address: l.Address},
+	}
 }
 
 func decodeClaim(at claimKey, data []byte) (c claim, valid bool) {
@@ -65,45 +85,8 @@ func decodeClaim(at claimKey, data []byte) (c claim, valid bool) {
 func (c claim) isValid() bool {
 	a := c.address
 	isUnicast := (a.IsGlobalUnicast() || a.IsLinkLocalUnicast()) && !a.Is4In6() && a.Zone() == ""
-	fitsFamily := c.By == "dhcp" && a.Is4() || (c.By == "dhcpv6" || c.By == byDAD) && a.Is6()
-	return isUnicast && fitsFamily && !c.MAC.IsZero() && !c.MAC.IsMulticast()
-}
-
-// yieldsTo reports whether a DHCP server has given the address away after c's lease had ended.
-func (c claim) yieldsTo(rival claim) bool { return rival.By != byDAD && hasEnded(c.Until, rival.Since) }
-
-// owners settles who has each address. It reads no clock, so that all hosts come to the same answer:
-// the claim that was created first wins. Claims of several hosts for one VM count as one.
-func owners(claims map[claimKey]claim) map[netip.Addr]claim {
-	inOrder := slices.SortedFunc(maps.Values(claims), func(a, b claim) int {
-		return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.host, b.host), a.address.Compare(b.address))
-	})
-	perHost := map[string]int{}
-	byAddress := map[netip.Addr][]claim{}
-	for _, c := range inOrder {
-		perHost[c.host]++
-		if perHost[c.host] > maxClaimsPerHost {
-			continue
-		}
-		vms := byAddress[c.address]
-		i := slices.IndexFunc(vms, func(earlier claim) bool { return earlier.MAC == c.MAC })
-		if i < 0 {
-			byAddress[c.address] = append(vms, c)
-		} else if !vms[i].Until.IsZero() && (c.Until.IsZero() || c.Until.After(vms[i].Until)) {
-			vms[i].Until = c.Until
-		}
-	}
-	owned := make(map[netip.Addr]claim, len(byAddress))
-	for address, vms := range byAddress {
-		owner := vms[0]
-		for _, rival := range vms[1:] {
-			if owner.yieldsTo(rival) {
-				owner = rival
-			}
-		}
-		owned[address] = owner
-	}
-	return owned
+	fitsFamily := c.By == learn.ByDHCP && a.Is4() || (c.By == learn.ByDHCPv6 || c.By == learn.ByDAD) && a.Is6()
+	return isUnicast && fitsFamily && !c.MAC.IsZero() && !c.MAC.IsMulticast() && c.VLAN <= policy.Untagged
 }
 
 // daemonView is what a host's daemon knows.
@@ -122,39 +105,47 @@ func (l daemonView) followedBy(next daemonView) daemonView {
 		next.ended[had] = true
 	}
 	has := next.index()
+	for now := range next.index() { // An address of which the VLAN has just become known has not ended.
+		has[vmAddress{now.mac, policy.UnknownVLAN, now.address}] = has[now]
+	}
 	maps.DeleteFunc(next.ended, func(had vmAddress, _ bool) bool { return has[had].Address.IsValid() || !next.plugged[had.mac] })
 	return next
 }
 
 type vmAddress struct {
 	mac     policy.MAC
+	vlan    policy.VLAN
 	address netip.Addr
 }
+
+func (c claim) vmAddress() vmAddress { return vmAddress{c.MAC, c.VLAN, c.address} }
 
 func (l daemonView) index() map[vmAddress]policy.Learned {
 	index := make(map[vmAddress]policy.Learned, len(l.claims))
 	for _, c := range l.claims {
-		index[vmAddress{c.MAC, c.Address}] = c
+		index[vmAddress{c.MAC, c.VLAN, c.Address}] = c
 	}
 	return index
 }
 
 // grants returns the addresses for one host to enforce, sorted. Only the VM's own host sees its
 // renewals, so only there does an address have an end. Elsewhere it stays until that host withdraws it.
-func grants(owned map[netip.Addr]claim, here daemonView) []policy.Learned {
+func grants(owned ownership, here daemonView) []policy.Learned {
 	var granted []policy.Learned
 	claimedHere := here.index()
-	for address, owner := range owned {
-		if here.ended[vmAddress{owner.MAC, address}] {
+	for _, owner := range owned.all() {
+		if here.ended[owner.vmAddress()] {
 			continue
 		}
-		grant := policy.Learned{MAC: owner.MAC, Address: address, By: owner.By}
+		grant := policy.Learned{MAC: owner.MAC, Address: owner.address, By: owner.By, VLAN: owner.VLAN, Apart: owner.Apart}
 		if here.plugged[owner.MAC] {
-			grant.Until = cmp.Or(claimedHere[vmAddress{owner.MAC, address}].Until, owner.Until).UTC()
+			grant.Until = cmp.Or(claimedHere[owner.vmAddress()].Until, owner.Until).UTC()
 		}
 		granted = append(granted, grant)
 	}
-	slices.SortFunc(granted, func(a, b policy.Learned) int { return a.Address.Compare(b.Address) })
+	slices.SortFunc(granted, func(a, b policy.Learned) int {
+		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.VLAN, b.VLAN))
+	})
 	return granted
 }
 
@@ -168,66 +159,91 @@ type claimEdits struct {
 
 // editClaims never writes a claim that would lose, and withdraws one that has lost. So no rival lies in
 // wait for the moment in which an address passes from one host to the next.
-func editClaims(host string, claims map[claimKey]claim, owned map[netip.Addr]claim, here daemonView, now time.Time) (edits claimEdits) {
-	wanted := map[netip.Addr]claim{}
-	for _, learned := range here.claims {
-		c := claim{MAC: learned.MAC, By: learned.By, Until: learned.Until.UTC(), Since: now.UTC(), claimKey: claimKey{host, learned.Address}}
-		owner, taken := owned[c.address]
-		_, takenHere := wanted[c.address]
-		switch {
-		case !c.isValid() || takenHere:
-		case taken && owner.MAC != c.MAC && !owner.yieldsTo(c):
-			edits.waiting = append(edits.waiting, fmt.Sprintf("%s does not get the address %s, which %s has", c.MAC, c.address, owner.MAC))
-		case len(wanted) == maxClaimsPerHost:
-			edits.waiting = append(edits.waiting, fmt.Sprintf("%s does not get the address %s: a host can have %d", c.MAC, c.address, len(wanted)))
-		default:
-			if owner.MAC == c.MAC && c.By == owner.By { // The daemon does not know the end of a lease that began elsewhere.
-				c.Until = cmp.Or(c.Until, owner.Until)
-			}
-			wanted[c.address] = c
-		}
-	}
+func editClaims(host string, claims map[claimKey]claim, owned ownership, here daemonView, now time.Time) (edits claimEdits) {
+	var wanted ownership
+	wanted, edits.waiting = winnable(host, owned, here, now)
 	handedOver := handovers(host, claims)
 	for at, written := range claims {
 		if at.host != host {
 			continue
 		}
-		c, isWanted := wanted[at.address]
-		delete(wanted, at.address)
+		c := wanted.ownerOf(written)
+		wanted[at.address] = slices.DeleteFunc(wanted[at.address], written.contests)
+		owner := owned.ownerOf(written)
 		switch {
-		case isWanted && c.MAC == written.MAC:
+		case owner.MAC != written.MAC && !owner.MAC.IsZero(), !c.MAC.IsZero() && c.MAC != written.MAC:
+			edits.withdraw = append(edits.withdraw, at) // A new claim must start at the back of the queue.
+		case c.MAC == written.MAC:
+			c.claimKey = at
 			c.Since = written.Since
-			if !c.Until.Equal(written.Until) || c.By != written.By || !written.Parked.IsZero() {
+			c.Displaces = written.Displaces
+			if encode(c) != encode(written) {
 				edits.write = append(edits.write, c)
 			}
-		case isWanted || owned[at.address].MAC != written.MAC: // Another VM's claim must start at the back of the queue.
+		case owner.MAC.IsZero():
 			edits.withdraw = append(edits.withdraw, at)
 		case written.Parked.IsZero() && !here.plugged[written.MAC]:
 			written.Parked = now.UTC()
-			written.Until = owned[at.address].Until
+			written.Until = owner.Until
 			edits.write = append(edits.write, written)
-		case written.Parked.IsZero(), handedOver[at.address], hasEnded(cmp.Or(written.Until, written.Parked.Add(parkingTime)), now):
+		case written.Parked.IsZero(), handedOver[at], hasEnded(cmp.Or(written.Until, written.Parked.Add(parkingTime)), now):
 			edits.withdraw = append(edits.withdraw, at)
 		}
 	}
-	edits.write = slices.AppendSeq(edits.write, maps.Values(wanted))
+	for _, onVLANs := range wanted {
+		for i, c := range onVLANs {
+			if _, keyIsTaken := claims[c.claimKey]; keyIsTaken || i > 0 {
+				c.suffix = c.VLAN
+			}
+			edits.write = append(edits.write, c)
+		}
+	}
 	return edits
 }
 
-// handovers finds the host's addresses that the VM's new host has claimed too, and that nobody contests.
-func handovers(host string, claims map[claimKey]claim) map[netip.Addr]bool {
-	followed := map[netip.Addr]bool{}
-	contested := map[netip.Addr]bool{}
-	for at, other := range claims {
-		own, has := claims[claimKey{host, at.address}]
-		switch {
-		case !has || at.host == host:
-		case other.MAC != own.MAC:
-			contested[at.address] = true
-		case other.Parked.IsZero():
-			followed[at.address] = true
+// winnable returns those of the daemon's claims that would win, and why the others wait.
+func winnable(host string, owned ownership, here daemonView, now time.Time) (wanted ownership, waiting []string) {
+	wanted = ownership{}
+	count := 0
+	for _, learned := range here.claims {
+		c := claimOf(host, learned)
+		c.Since = now.UTC()
+		switch owner := owned.ownerOf(c); {
+		case !c.isValid() || !wanted.ownerOf(c).MAC.IsZero():
+		case !owner.MAC.IsZero() && owner.MAC != c.MAC && !owner.yieldsTo(c):
+			waiting = append(waiting, fmt.Sprintf("%s does not get the address %s, which %s has", c.MAC, c.address, owner.MAC))
+		case count == maxClaimsPerHost:
+			waiting = append(waiting, fmt.Sprintf("%s does not get the address %s: a host can have %d", c.MAC, c.address, count))
+		default:
+			if owner.MAC == c.MAC && c.By == owner.By { // The daemon does not know the end of a lease that began elsewhere.
+				c.Until = cmp.Or(c.Until, owner.Until)
+			}
+			wanted.give(c)
+			count++
 		}
 	}
-	maps.DeleteFunc(followed, func(address netip.Addr, _ bool) bool { return contested[address] })
+	return wanted, waiting
+}
+
+// handovers finds the host's claims that the VM's new host has made too, and that nobody contests.
+func handovers(host string, claims map[claimKey]claim) map[claimKey]bool {
+	own := ownership{}
+	for at, c := range claims {
+		if at.host == host {
+			own.give(c)
+		}
+	}
+	followed := map[claimKey]bool{}
+	contested := map[claimKey]bool{}
+	for at, other := range claims {
+		switch c := own.ownerOf(other); {
+		case c.MAC.IsZero() || at.host == host:
+		case other.MAC != c.MAC:
+			contested[c.claimKey] = true
+		case other.Parked.IsZero():
+			followed[c.claimKey] = true
+		}
+	}
+	maps.DeleteFunc(followed, func(at claimKey, _ bool) bool { return contested[at] })
 	return followed
 }

@@ -126,7 +126,7 @@ func (m Member) Follow(ctx context.Context, daemon Daemon, reload <-chan os.Sign
 	f := &follower{
 		Member:   m,
 		daemon:   daemon,
-		intent:   newIntent(daemon.FleetPolicy()),
+		intent:   newIntent(daemon.FleetPolicy(), daemon.Claims()),
 		handover: handover{offered: daemon.FleetPolicy(), answered: make(chan error, 1)},
 		contact: contact{
 			self:        identity{m.ID, time.Now()},
@@ -241,6 +241,9 @@ func (f *follower) connected(ctx context.Context, result dialResult) {
 	f.beatAtOnce()
 	f.watched.Store(f.link)
 	f.distrust(f.lastContact)
+	if f.wasAlone && f.lastContact.IsZero() {
+		f.carried.newcomer = f.ID
+	}
 }
 
 // dropLink leaves the lease to run out, so that a host which only changes members is never gone.

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -28,7 +27,7 @@ type intent struct {
 	unreadableTried time.Time
 
 	blocks           heldBlocks
-	owned            map[netip.Addr]claim
+	owned            ownership
 	granted          []policy.Learned
 	here             daemonView
 	refusedAddresses []string
@@ -36,22 +35,25 @@ type intent struct {
 	carried          *carried
 	carryUntil       time.Time
 	clusterWasBehind bool
+	// wasAlone is set if the host has brought addresses that it learned outside the fleet.
+	wasAlone bool
 
 	// hasNews is set when etcd or the daemon has some, and claimsAreDue until the host's claims follow it.
 	hasNews, claimsAreDue bool
 	reviewed              time.Time
 }
 
-func newIntent(last *policy.Policy) *intent {
-	in := &intent{base: last, owned: map[netip.Addr]claim{}, here: daemonView{plugged: map[policy.MAC]bool{}}}
-	if last == nil {
-		return in
+// newIntent takes the last policy of the fleet. A host that has none brings the addresses that it has learned alone.
+func newIntent(last *policy.Policy, learnedAlone []policy.Learned) *intent {
+	in := &intent{base: last, owned: ownership{}, granted: learnedAlone, here: daemonView{plugged: map[policy.MAC]bool{}}}
+	in.wasAlone = last == nil && len(learnedAlone) > 0
+	if last != nil {
+		in.blocks.serial = last.BlocksSerial
+		in.blocks.blocks = slices.DeleteFunc(slices.Clone(last.Blocks), func(b policy.Block) bool { return !b.Shared })
+		in.granted = last.Learned
 	}
-	in.blocks.serial = last.BlocksSerial
-	in.granted = last.Learned
-	in.blocks.blocks = slices.DeleteFunc(slices.Clone(last.Blocks), func(b policy.Block) bool { return !b.Shared })
-	for _, learned := range last.Learned {
-		in.owned[learned.Address] = claim{MAC: learned.MAC, By: learned.By, Until: learned.Until}
+	for _, learned := range in.granted {
+		in.owned.give(claimOf("", learned))
 		if !learned.Until.IsZero() { // Until the daemon has seen the bridge, the VMs are where they were.
 			in.here.plugged[learned.MAC] = true
 		}
@@ -125,9 +127,12 @@ func (f *follower) readAddresses(now time.Time) {
 	f.owned = owners(f.link.claims)
 	for had := range f.here.ended {
 		if f.carried != nil {
-			f.carried.caughtUp[had.address] = true
+			f.carried.caughtUp.give(claimOf(f.ID, policy.Learned{MAC: had.mac, VLAN: had.vlan, Address: had.address}))
 		}
-		if f.link.claims[claimKey{f.ID, had.address}].MAC != had.mac { // It has been withdrawn, and etcd's word counts again.
+		isWritten := func(suffix policy.VLAN) bool {
+			return f.link.claims[claimKey{f.ID, had.address, suffix}].vmAddress() == had
+		}
+		if !isWritten(policy.UnknownVLAN) && !isWritten(had.vlan) { // It has been withdrawn, and etcd's word counts again.
 			delete(f.here.ended, had)
 		}
 	}

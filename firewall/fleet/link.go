@@ -178,10 +178,10 @@ func (l *link) mayClaim() bool { return l.etcdLease != 0 && !l.displaced && l.re
 func (l *link) writeClaims(ctx context.Context, edits claimEdits) error {
 	var ops []etcd.Op
 	for _, at := range edits.withdraw {
-		ops = append(ops, etcd.OpDelete(l.keys.claimsOf(at.host)+at.address.String()))
+		ops = append(ops, etcd.OpDelete(l.keys.claims()+at.String()))
 	}
 	for _, c := range edits.write {
-		ops = append(ops, etcd.OpPut(l.keys.claimsOf(c.host)+c.address.String(), encode(c)))
+		ops = append(ops, etcd.OpPut(l.keys.claims()+c.claimKey.String(), encode(c)))
 	}
 	for batch := range slices.Chunk(ops, opsPerTxn) {
 		reply, err := l.Txn(ctx).Then(batch...).Commit()

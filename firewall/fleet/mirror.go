@@ -2,9 +2,12 @@ package fleet
 
 import (
 	"net/netip"
+	"strconv"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // A mirror is a copy of a fleet's shared keys, as they were at one revision.
@@ -57,13 +60,14 @@ func (m *mirror) delete(key string) {
 	}
 }
 
-// claimAt leaves the address invalid unless the key spells it in the one usual way.
 func (m *mirror) claimAt(key string) (at claimKey, isClaim bool) {
 	rest, isClaim := strings.CutPrefix(key, m.layout.claims())
 	host, text, _ := strings.Cut(rest, "/")
-	at.host = host
-	if address, err := netip.ParseAddr(text); err == nil && address.String() == text {
-		at.address = address
+	addressText, suffixText, _ := strings.Cut(text, "@")
+	address, _ := netip.ParseAddr(addressText)
+	suffix, _ := strconv.ParseUint(suffixText, 10, 16)
+	if at = (claimKey{host, address, policy.VLAN(suffix)}); at.String() != rest {
+		at = claimKey{host: host}
 	}
 	return at, isClaim
 }

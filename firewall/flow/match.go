@@ -318,6 +318,11 @@ func (m Match) Advertises(target netip.Prefix) Match {
 	return m.ICMP(IPv6, 136).withPrefix(ndTarget, target)
 }
 
+// Solicits matches neighbour solicitations for an IPv6 prefix.
+func (m Match) Solicits(target netip.Prefix) Match {
+	return m.ICMP(IPv6, 135).withPrefix(ndTarget, target)
+}
+
 // ARPFrom matches ARP's sender IP.
 func (m Match) ARPFrom(prefix netip.Prefix) Match {
 	return m.Ethertype(ARP).withPrefix(arpSenderIP, prefix)

@@ -9,17 +9,25 @@ import (
 	"github.com/mdlayher/packet"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
 // headers is enough of a frame. The kernel copies no more, so that a busy VM costs little.
 const headers = 128
 
+// macsOnly is what the kernel copies of a frame with a VLAN tag. It takes the tag off, so only the size tells.
+const macsOnly = 12
+
 // fromTheVM leaves out what the host sends to the VM.
 var fromTheVM = []bpf.Instruction{
 	bpf.LoadExtension{Num: bpf.ExtType},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.PACKET_OUTGOING, SkipTrue: 1},
-	bpf.RetConstant{Val: headers},
+	bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: unix.PACKET_OUTGOING, SkipTrue: 1},
 	bpf.RetConstant{},
+	bpf.LoadExtension{Num: bpf.ExtVLANTagPresent},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 1},
+	bpf.RetConstant{Val: macsOnly},
+	bpf.RetConstant{Val: headers},
 }
 
 // Overhear returns what a VM sends through the host's end of its interface, until the time or ctx ends.
@@ -47,6 +55,10 @@ func Overhear(ctx context.Context, name string, until time.Time) (Heard, error) 
 		if err != nil { // The time is up, or the VM has stopped.
 			return heard, nil
 		}
-		heard.Add(frame[:size])
+		if size == macsOnly {
+			heard.addTagged(policy.MAC(frame[macsOnly/2:]))
+		} else {
+			heard.Add(frame[:size])
+		}
 	}
 }

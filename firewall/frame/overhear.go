@@ -31,6 +31,10 @@ type Sender struct {
 	Addresses []netip.Addr
 	Services  []Service
 	Serves    policy.Serves
+	// Virtual are the addresses that it announces by VRRP, and shares with a partner.
+	Virtual []netip.Addr
+	// Tags is set if it has sent frames with a VLAN tag. Nothing else is noted of those.
+	Tags bool
 }
 
 // Heard has the senders behind one interface.
@@ -48,15 +52,14 @@ func (h Heard) From(mac policy.MAC) *Sender {
 func (h *Heard) Add(frame []byte) {
 	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.DecodeOptions{NoCopy: true, Lazy: true})
 	ethernet, _ := packet.LinkLayer().(*layers.Ethernet)
-	if ethernet == nil || ethernet.EthernetType == layers.EthernetTypeDot1Q {
+	if ethernet == nil {
 		return
 	}
-	mac := policy.MAC(ethernet.SrcMAC)
-	if mac.IsZero() || mac.IsMulticast() {
+	if ethernet.EthernetType == layers.EthernetTypeDot1Q {
+		h.addTagged(policy.MAC(ethernet.SrcMAC))
 		return
 	}
-	s := h.From(mac)
-	*h = addOnce(*h, s)
+	s := h.addSender(policy.MAC(ethernet.SrcMAC))
 	seenIP := false
 	for _, layer := range packet.Layers() {
 		switch l := layer.(type) {
@@ -68,6 +71,7 @@ func (h *Heard) Add(frame []byte) {
 			}
 			seenIP = true
 			s.addAddress(l.NetworkFlow().Src().Raw())
+			s.addVirtual(l)
 		case *layers.ICMPv6RouterAdvertisement:
 			s.Serves.RouterAdvertisements = true
 		case *layers.TCP:
@@ -82,9 +86,41 @@ func (h *Heard) Add(frame []byte) {
 	}
 }
 
-func (s *Sender) addAddress(octets []byte) {
+// addSender lists no MAC that a VM cannot have.
+func (h *Heard) addSender(mac policy.MAC) *Sender {
+	s := h.From(mac)
+	if !mac.IsZero() && !mac.IsMulticast() {
+		*h = addOnce(*h, s)
+	}
+	return s
+}
+
+func (h *Heard) addTagged(mac policy.MAC) { h.addSender(mac).Tags = true }
+
+func (s *Sender) addAddress(octets []byte) { s.Addresses = addUnicast(s.Addresses, octets) }
+
+func addUnicast(list []netip.Addr, octets []byte) []netip.Addr {
 	if ip, _ := netip.AddrFromSlice(octets); (ip.IsGlobalUnicast() || ip.IsLinkLocalUnicast()) && !ip.Is4In6() {
-		s.Addresses = addOnce(s.Addresses, ip)
+		return addOnce(list, ip)
+	}
+	return list
+}
+
+// addVirtual reads a VRRP advertisement. Versions 2 and 3 have the count and the addresses at the same places.
+func (s *Sender) addVirtual(ip gopacket.NetworkLayer) {
+	const countOffset, addressesOffset = 3, 8
+	to := ip.NetworkFlow().Dst().Raw()
+	v4, _ := ip.(*layers.IPv4)
+	v6, _ := ip.(*layers.IPv6)
+	isVRRP := v4 != nil && v4.Protocol == layers.IPProtocolVRRP || v6 != nil && v6.NextHeader == layers.IPProtocolVRRP
+	message := ip.LayerPayload()
+	if !isVRRP || len(message) < addressesOffset || len(to) == 0 {
+		return
+	}
+	addresses := message[addressesOffset:]
+	for range min(int(message[countOffset]), len(addresses)/len(to)) {
+		s.Virtual = addUnicast(s.Virtual, addresses[:len(to)])
+		addresses = addresses[len(to):]
 	}
 }
 

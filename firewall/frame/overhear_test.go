@@ -64,3 +64,15 @@ func FuzzAdd(f *testing.F) {
 		}
 	})
 }
+
+func TestVirtualAddressesAndTagsAreHeard(t *testing.T) {
+	var heard Heard
+	heard.Add(frame(t, ip("192.0.2.5", layers.IPProtocolVRRP), gopacket.Payload{0x31, 7, 100, 2, 0, 100, 0, 0, 192, 0, 2, 98, 192, 0, 2, 99, 192, 0, 2, 9}))
+	tagged := frame(t, &layers.Dot1Q{VLANIdentifier: 7, Type: layers.EthernetTypeIPv4}, ip("10.7.0.5", layers.IPProtocolUDP))
+	tagged[12], tagged[13] = 0x81, 0
+	heard.Add(tagged)
+	want.Equal(t, "heard", *heard.From(mac), Sender{
+		MAC: mac, Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.5")}, Tags: true,
+		Virtual: []netip.Addr{netip.MustParseAddr("192.0.2.98"), netip.MustParseAddr("192.0.2.99")},
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
@@ -81,6 +82,9 @@ func explainSide(answer *policy.Answer, at *policy.Side) *report.Side {
 
 // Verify adds to an explanation of p the live flows' verdicts and the live conntrack entries.
 func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation) error {
+	if status, err := control.Status(ctx, in.Place); err == nil { // Only a daemon refuses addresses.
+		e.Refused = slices.DeleteFunc(status.Refused, func(r report.RefusedAddress) bool { return !e.concerns(r) })
+	}
 	if e.StandIn { // The switch knows nothing of a made-up address.
 		return nil
 	}
@@ -99,6 +103,12 @@ func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation
 	}
 	e.Connections, err = in.judgeConnections(ctx, c.View, sweep.ByPolicy(p, c.Binding, c.Before.Holdings), e.isAbout)
 	return err
+}
+
+func (e *Explanation) concerns(refused report.RefusedAddress) bool {
+	return slices.ContainsFunc([]policy.Endpoint{e.answer.From, e.answer.To}, func(end policy.Endpoint) bool {
+		return end.Address == refused.Address || end.Port != nil && end.Port.Label() == refused.Port
+	})
 }
 
 // askSwitch sets a side's Switch, unless its port is not plugged or the policy itself closes it.

@@ -82,6 +82,7 @@ func newStarter(view *ovsdb.View, heard []frame.Heard, names map[policy.MAC]stri
 			s.addPort(iface, heard[i], names)
 		}
 	}
+	s.shareAddresses()
 	if allMarked {
 		s.Policy.UnknownPorts = &policy.Template{SecurityGroups: []string{starterGroup}, Learn: learnAll}
 	} else {
@@ -90,6 +91,7 @@ func newStarter(view *ovsdb.View, heard []frame.Heard, names map[policy.MAC]stri
 	if slices.ContainsFunc(s.Policy.Ports, func(p policy.Port) bool { return len(p.FixedIPs) > 0 }) {
 		s.notef("The fixed_ips are those that the VMs were heard to use. Check them, and delete a leased one once the VM has restarted.")
 	}
+	s.notef("This cuts a static address that was not heard, such as a second one or a standby's. \"fwctl status\" lists it once the VM uses it.")
 	return s
 }
 
@@ -112,7 +114,7 @@ func (s *Starter) addPort(iface *ovsdb.Interface, heard frame.Heard, names map[p
 	}
 	port.Name = s.freeName(cmp.Or(names[port.MAC], iface.Name))
 	sender := heard.From(port.MAC)
-	s.addAddresses(&port, sender.Addresses)
+	s.addAddresses(&port, sender)
 	s.noteCuts(port.Name, sender)
 	if len(heard) > 1 {
 		s.notef("%s also sends from other MACs, which this cuts. They need allowed_address_pairs.", port.Name)
@@ -129,19 +131,42 @@ func (s *Starter) freeName(vm string) string {
 	}
 }
 
-func (s *Starter) addAddresses(port *policy.Port, addresses []netip.Addr) {
-	if len(addresses) == frame.MostHeard {
+func (s *Starter) addAddresses(port *policy.Port, sender *frame.Sender) {
+	if len(sender.Addresses) == frame.MostHeard {
 		s.notef("%s sends from many addresses, as a router does, and this cuts them all. It needs allowed_address_pairs.", port.Name)
 		return
 	}
-	for _, ip := range addresses {
-		if ip != port.LinkLocal() {
+	for _, ip := range sender.Virtual {
+		port.AddressPairs = append(port.AddressPairs, policy.Address{Prefix: policy.HostPrefix(ip)})
+		s.notef("%s shares %s by VRRP. Its partner is silent, and cannot take over until it has that in its allowed_address_pairs too.", port.Name, ip)
+	}
+	for _, ip := range sender.Addresses {
+		if ip != port.LinkLocal() && !slices.Contains(sender.Virtual, ip) {
 			port.FixedIPs = append(port.FixedIPs, ip)
 		}
 	}
 	slices.SortFunc(port.FixedIPs, netip.Addr.Compare)
 	if !slices.ContainsFunc(port.FixedIPs, netip.Addr.Is4) {
-		s.notef("%s was not heard to use IPv4, and is cut off from that until it gets a new lease, or you add its fixed_ips.", port.Name)
+		s.notef("%s was not heard to use IPv4. The daemon learns a leased address when the VM next sends, but this cuts a static one: add it to fixed_ips.", port.Name)
+	}
+}
+
+// shareAddresses makes a pair of each address that several VMs were heard to use, as after a fail-over.
+func (s *Starter) shareAddresses() {
+	users := map[netip.Addr]int{}
+	for i := range s.Policy.Ports {
+		for _, address := range s.Policy.Ports[i].Addresses() {
+			users[address.Prefix.Addr()]++
+		}
+	}
+	for i := range s.Policy.Ports {
+		port := &s.Policy.Ports[i]
+		port.FixedIPs = slices.DeleteFunc(port.FixedIPs, func(ip netip.Addr) bool {
+			if users[ip] > 1 {
+				port.AddressPairs = append(port.AddressPairs, policy.Address{Prefix: policy.HostPrefix(ip)})
+			}
+			return users[ip] > 1
+		})
 	}
 }
 
@@ -154,6 +179,9 @@ func (s *Starter) noteCuts(name string, sender *frame.Sender) {
 	slices.Sort(rules)
 	if len(rules) > 0 {
 		s.notef("%s answers clients now. This cuts those outside the group, unless you add: %s", name, strings.Join(rules, ", "))
+	}
+	if sender.Tags {
+		s.notef(`%s sends frames with VLAN tags, which this cuts unless its port gets "port_security_enabled: false".`, name)
 	}
 	if sender.Serves.DHCP {
 		s.notef(`%s serves DHCP, which this cuts unless its port gets "serves: [dhcp]".`, name)

@@ -49,3 +49,29 @@ func TestTheStarterKnowsEachPlatform(t *testing.T) {
 	want.Equal(t, "the VM that was left out stays open", s.Policy.UnknownPorts == nil, true)
 	want.Contains(t, strings.Join(s.Notes, "\n"), `"veth101i0" is left out`, "set host_name", "VM 102 is behind")
 }
+
+func TestTheStarterCutsNothingWithoutSayingSo(t *testing.T) {
+	ips := func(last ...byte) (all []netip.Addr) {
+		for _, n := range last {
+			all = append(all, netip.AddrFrom4([4]byte{192, 0, 2, n}))
+		}
+		return all
+	}
+	view := &ovsdb.View{Bridge: "br0"}
+	var heard []frame.Heard
+	for i, sender := range []frame.Sender{{Addresses: ips(1, 100), Virtual: ips(100)}, {Addresses: ips(2, 100)}, {Addresses: ips(3), Tags: true}, {}} {
+		sender.MAC = policy.MAC{2, 0, 0, 0, 0, byte(i)}
+		view.Interfaces = append(view.Interfaces, ovsdb.Interface{
+			Name: fmt.Sprint("vnet", i), OFPort: uint16(i + 1), ExternalIDs: map[string]string{"attached-mac": sender.MAC.String()},
+		})
+		heard = append(heard, frame.Heard{&sender})
+	}
+	s := newStarter(view, heard, nil)
+	want.NoError(t, s.Policy.Validate())
+	for i, port := range s.Policy.Ports[:2] {
+		want.Equal(t, "fixed", port.FixedIPs, ips(byte(i+1)))
+		want.Equal(t, "pairs", port.AddressPairs, []policy.Address{{Prefix: policy.HostPrefix(ips(100)[0])}})
+	}
+	want.Contains(t, strings.Join(s.Notes, "\n"), "vnet0 shares 192.0.2.100 by VRRP", "vnet2 sends frames with VLAN tags",
+		"vnet3 was not heard to use IPv4. The daemon learns a leased address", "cuts a static address that was not heard")
+}

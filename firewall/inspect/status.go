@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
@@ -69,7 +70,9 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 		return 0, err
 	}
 
+	daemonsWarnings := status.Warnings
 	c.Describe(status)
+	status.Warnings = append(status.Warnings, slices.DeleteFunc(daemonsWarnings, func(w string) bool { return !strings.Contains(w, report.NoAddress) })...)
 	status.Flows = len(found.Survey.Held.Flows)
 	status.Drift = c.Bundle.Len() + len(c.WrongFlags(ports))
 	if status.Daemon == nil {

@@ -1,12 +1,13 @@
 package learn
 
 import (
-	"net"
+	"encoding/binary"
 	"net/netip"
+	"time"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -15,65 +16,54 @@ const (
 	linkOnly = 255
 	// A solicitation and an advertisement have their target at the same place, and options after it.
 	targetOffset, optionsOffset = 8, 24
+	routerOptionsOffset         = 16
 	optionUnit                  = 8
 )
 
-// proberMAC is the sender of the daemon's own solicitations: "ovsfw", locally administered.
-var proberMAC = policy.MAC{2, 'o', 'v', 's', 'f', 'w'}
-
-// solicitedNode returns where a holder of an address listens for solicitations.
-func solicitedNode(target netip.Addr) (policy.MAC, netip.Addr) {
-	t := target.As16()
-	return policy.MAC{0x33, 0x33, 0xff, t[13], t[14], t[15]}, netip.AddrFrom16([16]byte{0xff, 2, 11: 1, 0xff, t[13], t[14], t[15]})
-}
-
-// parseDiscovery takes a solicitation for a claim only if it passes the checks of RFC 4861, 7.1.1. The
-// address's holder would ignore any other, and its silence would prove nothing.
-func parseDiscovery(from, to policy.MAC, ip *layers.IPv6) Event {
-	var icmp layers.ICMPv6
-	message := ip.Payload
-	if len(message) < optionsOffset || ip.Version != 6 || ip.HopLimit != linkOnly || icmp.DecodeFromBytes(message, gopacket.NilDecodeFeedback) != nil {
-		return Event{}
-	}
-	event := Event{MAC: from, Target: address(message[targetOffset:optionsOffset])}
-	if icmp.TypeCode == layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborAdvertisement, 0) {
-		event.Kind = Advertisement
+func parseDiscovery(h headers) Event {
+	event := Event{MAC: h.from, ForUs: pipeline.ProberPrefix.Contains(h.destination)}
+	message := h.discovery
+	switch {
+	case len(message) >= routerOptionsOffset && message[0] == layers.ICMPv6TypeRouterAdvertisement && h.source.IsLinkLocalUnicast():
+		event.Kind = RouterAdvertisement
+		event.Address = h.source
+		event.Prefixes = advertisedPrefixes(message[routerOptionsOffset:])
 		return event
-	}
-	groupMAC, group := solicitedNode(event.Target)
-	if icmp.TypeCode != layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborSolicitation, 0) || !address(ip.SrcIP).IsUnspecified() ||
-		to != groupMAC || address(ip.DstIP) != group || !hasOnlyNonces(message[optionsOffset:]) || icmp.SetNetworkLayerForChecksum(ip) != nil {
+	case len(message) < optionsOffset:
+		return Event{}
+	case message[0] == layers.ICMPv6TypeNeighborAdvertisement && event.ForUs:
+		event.Kind = Answer
+	case message[0] == layers.ICMPv6TypeNeighborSolicitation && h.source.IsUnspecified():
+		event.Kind = Claim
+	default:
 		return Event{}
 	}
-	if err, checksum := icmp.VerifyChecksum(); err != nil || !checksum.Valid {
-		return Event{}
-	}
-	event.Kind = Claim
+	event.Address = address(message[targetOffset:optionsOffset])
 	return event
 }
 
-// hasOnlyNonces allows the one option that a claim has use for, from RFC 7527.
-func hasOnlyNonces(options []byte) bool {
-	const nonce = 14
-	for len(options) > 0 {
-		if len(options) < optionUnit || options[0] != nonce || options[1] == 0 || int(options[1])*optionUnit > len(options) {
-			return false
-		}
-		options = options[int(options[1])*optionUnit:]
-	}
-	return true
+// prefixInformation is the option of RFC 4861, section 4.6.2.
+type prefixInformation struct {
+	Type, Units, Bits, Flags uint8
+	Valid, Preferred         uint32
+	_                        uint32
+	Prefix                   [16]byte
 }
 
-// Probe returns the frame that asks a VM whether it still holds an address. It is a claim, because the
-// answer to that goes to all nodes, where the daemon listens.
-func Probe(target netip.Addr) []byte {
-	groupMAC, group := solicitedNode(target)
-	ip := &layers.IPv6{Version: 6, NextHeader: layers.IPProtocolICMPv6, HopLimit: linkOnly, SrcIP: net.IPv6unspecified, DstIP: group.AsSlice()}
-	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborSolicitation, 0)}
-	frame := gopacket.NewSerializeBuffer()
-	_ = icmp.SetNetworkLayerForChecksum(ip) // Neither fails for these layers.
-	_ = gopacket.SerializeLayers(frame, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
-		&layers.Ethernet{SrcMAC: proberMAC[:], DstMAC: groupMAC[:], EthernetType: layers.EthernetTypeIPv6},
-		ip, icmp, &layers.ICMPv6NeighborSolicitation{TargetAddress: target.AsSlice()})
-	return frame.Bytes()
+// advertisedPrefixes returns those that are on the link, or from which hosts make their addresses.
+func advertisedPrefixes(options []byte) (prefixes []AdvertisedPrefix) {
+	const onLink, autonomous = 0x80, 0x40
+	for len(options) >= optionUnit && options[1] > 0 && int(options[1])*optionUnit <= len(options) {
+		option := options[:int(options[1])*optionUnit]
+		options = options[len(option):]
+		var info prefixInformation
+		if _, err := binary.Decode(option, binary.BigEndian, &info); err != nil || info.Type != uint8(layers.ICMPv6OptPrefixInfo) {
+			continue
+		}
+		prefix := netip.PrefixFrom(netip.AddrFrom16(info.Prefix), int(info.Bits)).Masked()
+		if info.Flags&(onLink|autonomous) != 0 && prefix.Bits() >= policy.LargestNetwork(prefix.Addr()) {
+			prefixes = append(prefixes, AdvertisedPrefix{prefix, time.Duration(info.Valid) * time.Second})
+		}
+	}
+	return prefixes
 }

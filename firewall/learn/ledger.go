@@ -1,7 +1,6 @@
 package learn
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -16,17 +15,17 @@ import (
 )
 
 const (
-	// claimWait is how long a holder has to defend its address. A guest itself waits for a second.
-	claimWait = 500 * time.Millisecond
-	// lateDefence is for how long after that a holder on a slow link still gets it back.
-	lateDefence = 10 * time.Second
 	// A port's addresses change changeBurst times at once, and then once in changeGap. Later changes
 	// wait, and go out together: so a guest can cause no stream of commits, and loses nothing by it.
 	changeBurst, changeGap = 10, 5 * time.Second
-	// complaintGap spaces out the refusals that are told of one port.
+	// A VM can start checkBurst checks at once, and then one in checkGap. That bounds what we send on its behalf.
+	checkBurst, checkGap = 16, 500 * time.Millisecond
+	// A refused address is checked again after a pause that doubles up to longestPause, if the VM still uses it.
+	shortestPause, longestPause = time.Second, 8 * time.Second
+	// remembered is how long a refusal is shown after the VM has stopped trying.
+	remembered = 10 * time.Minute
+	// complaintGap spaces out the refusals that are logged of one port.
 	complaintGap = time.Minute
-	// openRequests is how many of a port's last requests a server may answer.
-	openRequests = 16
 )
 
 // A Ledger keeps the addresses that a host's VMs have learned. It is for one goroutine at a time.
@@ -35,222 +34,227 @@ type Ledger struct {
 	Refused func(port string, ip netip.Addr, why error)
 
 	registry *Registry
-	plugged  map[policy.MAC]bool
-	// elsewhere has the holders that a fleet knows, and this host does not.
-	elsewhere map[netip.Addr]policy.MAC
-	accounts  map[policy.MAC]*account
-	// holders and claimants index the accounts' entries and claims.
-	holders, claimants map[netip.Addr]*account
-	// busy are the accounts with a claim or a change that is waiting.
+	plugged  map[VM]bool
+	accounts map[VM]*account
+	holders  map[slot]*account
+	// elsewhere has what a fleet has granted on other hosts. It is nil on a single host.
+	elsewhere map[slot]policy.Learned
+	networks  map[policy.VLAN]*network
+	// busy are the accounts with a check, a lease or a change that is waiting.
 	busy map[*account]bool
-}
-
-// An account is one VM's.
-type account struct {
-	mac policy.MAC
-	// entries are in the order in which they came, and published is what [Ledger.Learned] says of them.
-	entries   []entry
-	published []policy.Learned
-	// givenUp are addresses that the VM has lost here, and that a fleet may still list.
-	givenUp map[netip.Addr]bool
-	// claims has the time at which each is granted.
-	claims   map[netip.Addr]time.Time
-	requests []request
-
-	pace                   *rate.Limiter
-	probed, lastComplained time.Time
-}
-
-type entry struct {
-	policy.Learned
-	// borrowed is set if only the fleet's word stands behind it.
-	borrowed bool
-	// silent is set from a probe until the VM answers it.
-	silent bool
-	// safeAt is when a granted claim can no longer be disputed.
-	safeAt time.Time
-}
-
-type request struct {
-	by          string
-	transaction uint32
+	// outbox is what [Ledger.Advance] will have sent.
+	outbox []Question
+	// outsideAnswers counts the packets for us that have come from unfiltered ports.
+	outsideAnswers int
 }
 
 // NewLedger begins with what was learned before. It learns nothing more until [Ledger.Follow].
 func NewLedger(before []policy.Learned) *Ledger {
 	g := &Ledger{
-		Refused: func(string, netip.Addr, error) {}, registry: &Registry{}, accounts: map[policy.MAC]*account{},
-		holders: map[netip.Addr]*account{}, claimants: map[netip.Addr]*account{}, busy: map[*account]bool{},
+		Refused:  func(string, netip.Addr, error) {},
+		registry: &Registry{},
+		accounts: map[VM]*account{},
+		holders:  map[slot]*account{},
+		networks: map[policy.VLAN]*network{},
+		busy:     map[*account]bool{},
 	}
 	for _, l := range before {
-		a := g.account(l.MAC)
-		a.entries, a.published, g.holders[l.Address] = append(a.entries, entry{Learned: l}), append(a.published, l), a
+		g.restore(entry{Learned: l})
 	}
 	return g
 }
 
-func (g *Ledger) account(mac policy.MAC) *account {
-	if g.accounts[mac] == nil {
-		g.accounts[mac] = &account{
-			mac: mac, givenUp: map[netip.Addr]bool{}, claims: map[netip.Addr]time.Time{},
-			pace: rate.NewLimiter(rate.Every(changeGap), changeBurst),
-		}
+// restore adds an entry that is in force already, unless the address has a holder.
+func (g *Ledger) restore(e entry) {
+	if at := (slot{e.VLAN, e.Address}); g.holders[at] == nil {
+		a := g.account(vmOf(e.Learned))
+		a.entries = append(a.entries, e)
+		a.published = append(a.published, e.Learned)
+		g.holders[at] = a
 	}
-	return g.accounts[mac]
 }
 
-// Learned returns every published address, in an order that only a change alters.
+func (g *Ledger) account(vm VM) *account {
+	if g.accounts[vm] == nil {
+		g.accounts[vm] = &account{
+			VM:      vm,
+			trials:  map[netip.Addr]*trial{},
+			lost:    map[netip.Addr]time.Time{},
+			givenUp: map[netip.Addr]bool{},
+			changes: rate.NewLimiter(rate.Every(changeGap), changeBurst),
+			checks:  rate.NewLimiter(rate.Every(checkGap), checkBurst),
+		}
+	}
+	return g.accounts[vm]
+}
+
+func (g *Ledger) sortedAccounts() []*account {
+	return slices.SortedFunc(maps.Values(g.accounts), func(a, b *account) int { return a.compare(b.VM) })
+}
+
+// Learned returns every published address, held or dormant, in an order that only a change alters.
 func (g *Ledger) Learned() (all []policy.Learned) {
-	for _, mac := range slices.SortedFunc(maps.Keys(g.accounts), func(a, b policy.MAC) int { return bytes.Compare(a[:], b[:]) }) {
-		all = append(all, g.accounts[mac].published...)
+	for _, a := range g.sortedAccounts() {
+		all = append(all, a.published...)
 	}
 	return all
 }
 
-// Hear takes note of a packet, whose MAC the caller has checked against the port that it came from or
-// goes to. It returns the addresses about which that port is to get a [Probe].
-func (g *Ledger) Hear(event Event, now time.Time) (probes []netip.Addr) {
-	if event.Kind == Advertisement {
-		g.hearAdvertisement(event, now)
+// Hear takes note of a packet. Call [Ledger.Advance] next.
+func (g *Ledger) Hear(event Event, now time.Time) {
+	if event.Origin == FromOutside && event.ForUs {
+		g.outsideAnswers++
 	}
-	if g.registry.learners[event.MAC] == nil {
-		return nil
-	}
-	a := g.account(event.MAC)
-	asked := request{event.By, event.Transaction}
-	switch {
-	case event.Kind == Claim:
-		return g.hearClaim(a, event.Target, now)
-	case event.Kind == Request && !slices.Contains(a.requests, asked):
-		a.requests = append(a.requests[max(0, len(a.requests)+1-openRequests):], asked)
-	case event.Kind == Reply && !slices.Contains(a.requests, asked): // A neighbour has asked in its name.
-		return nil
-	}
-	for _, lease := range event.Leases {
-		l := policy.Learned{MAC: a.mac, Address: lease.Address, By: event.By}
-		if lease.For < forever {
-			l.Until = now.Add(lease.For).UTC().Truncate(time.Second).Add(time.Second)
-		}
-		if lease.For == 0 {
-			g.take(a, lease.Address)
-		} else {
-			g.complain(a, lease.Address, g.Add(l), now)
-		}
-	}
-	return nil
-}
-
-func (g *Ledger) hearAdvertisement(event Event, now time.Time) {
-	disputed := func(a *account) { g.complain(a, event.Target, fmt.Errorf("%s says that it has it", event.MAC), now) }
-	if a := g.claimants[event.Target]; a != nil && a.mac != event.MAC {
-		g.endClaim(a, event.Target)
-		disputed(a)
-	}
-	a := g.holders[event.Target]
-	if a == nil {
+	switch event.Kind {
+	case RouterAdvertisement:
+		g.hearRouter(event, now)
+		return
+	case Answer:
+		g.hearAnswer(event, now)
 		return
 	}
-	if e := &a.entries[a.find(event.Target)]; a.mac == event.MAC {
-		e.silent = false
-	} else if now.Before(e.safeAt) {
-		g.take(a, event.Target)
-		disputed(a)
+	vm := VM{event.MAC, event.VLAN}
+	isOwn := event.Origin == FromTheVM
+	if !g.plugged[vm] || g.registry.learner(vm) == nil || isOwn == (event.Kind == Reply) { // No port gives itself a lease.
+		return
+	}
+	a := g.account(vm)
+	switch event.Kind {
+	case Request:
+		g.hearRequest(a, event, now)
+	case Reply:
+		g.hearReply(a, event, now)
+	case Claim:
+		g.want(a, event.Address, now)
+	case Stray:
+		a.lastSent = now
+		g.want(a, event.Address, now)
 	}
 }
 
-func (g *Ledger) hearClaim(a *account, ip netip.Addr, now time.Time) (probes []netip.Addr) {
-	if i := a.find(ip); i >= 0 { // It has restarted, or is checking a lease.
+// want starts a check of an address that the VM has claimed or used, unless one is under way or not yet due.
+func (g *Ledger) want(a *account, ip netip.Addr, now time.Time) {
+	if i := a.find(ip); i >= 0 && g.registry.Check(a.entries[i].Learned) == nil { // The flows have yet to follow.
 		a.entries[i].silent = false
-		return nil
+		return
 	}
-	err := g.check(policy.Learned{MAC: a.mac, Address: ip, By: ByDAD})
-	switch other := g.claimants[ip]; {
-	case other == a:
-		return nil
-	case err == nil && other != nil:
-		err = fmt.Errorf("%s has claimed it first", other.mac)
-	case err == nil && len(a.claims) >= MaxAddresses:
-		err = errFull
-	}
-	if err != nil {
-		g.complain(a, ip, err, now)
-		return nil
-	}
-	a.claims[ip], g.claimants[ip], g.busy[a] = now.Add(claimWait), a, true
-	if len(a.entries)+len(a.claims) <= MaxAddresses || now.Sub(a.probed) < 2*claimWait {
-		return nil
-	}
-	// A claimed address has no end, and the oldest may be the one that matters. So room is made by asking.
-	a.probed = now
-	for i := range a.entries {
-		if e := &a.entries[i]; e.By == ByDAD {
-			e.silent = true
-			probes = append(probes, e.Address)
+	t := a.trials[ip]
+	if t != nil {
+		t.wanted = now
+		if t.lease != nil && t.nextCall.IsZero() && !t.due.After(now) {
+			t.callHolderAnew(now)
+		}
+		if t.isChecking() || t.lease != nil || t.due.After(now) {
+			return
 		}
 	}
-	return probes
-}
-
-func (g *Ledger) grant(a *account, ip netip.Addr, now time.Time) {
-	g.endClaim(a, ip)
-	g.complain(a, ip, g.Add(policy.Learned{MAC: a.mac, Address: ip, By: ByDAD}), now)
-	if i := a.find(ip); i >= 0 && a.entries[i].By == ByDAD {
-		a.entries[i].safeAt = now.Add(lateDefence)
+	if !isForAVM(ip) || !a.checks.AllowN(now, 1) {
+		return
+	}
+	candidate := g.record(a, ip, ByDAD)
+	if ip.Is4() {
+		candidate.By = ByDHCP
+	}
+	err := g.registry.Check(candidate)
+	if errors.Is(err, errHasIt) {
+		return
+	}
+	g.beginTrial(a, ip, now)
+	if err != nil {
+		g.refuse(a, ip, err, now)
 	}
 }
 
-func (g *Ledger) endClaim(a *account, ip netip.Addr) {
-	delete(a.claims, ip)
-	delete(g.claimants, ip)
+func (g *Ledger) record(a *account, ip netip.Addr, by string) policy.Learned {
+	l := policy.Learned{MAC: a.MAC, Address: ip, By: by, VLAN: a.VLAN}
+	l.Apart = g.registry.isFixedOnAnotherVLAN(l)
+	return l
+}
+
+// beginTrial makes room by forgetting the address that the VM has wanted least lately.
+func (g *Ledger) beginTrial(a *account, ip netip.Addr, now time.Time) *trial {
+	t := &trial{due: now, wanted: now, answersBefore: g.outsideAnswers}
+	if earlier := a.trials[ip]; earlier != nil {
+		t.refusals = earlier.refusals
+		t.earlierRefusal = cmp.Or(earlier.refusal, earlier.earlierRefusal)
+	} else if len(a.trials) >= MaxAddresses {
+		delete(a.trials, slices.MinFunc(slices.Collect(maps.Keys(a.trials)), func(x, y netip.Addr) int {
+			return a.trials[x].wanted.Compare(a.trials[y].wanted)
+		}))
+	}
+	a.trials[ip] = t
+	g.busy[a] = true
+	return t
+}
+
+func (g *Ledger) refuse(a *account, ip netip.Addr, why error, now time.Time) {
+	t := a.trials[ip]
+	if t == nil {
+		t = g.beginTrial(a, ip, now)
+	}
+	t.refusal = why
+	t.due = now.Add(min(shortestPause<<min(t.refusals, 8), longestPause))
+	t.refusals++
+	if port := g.registry.learner(a.VM); port != nil && now.Sub(a.lastComplained) >= complaintGap {
+		a.lastComplained = now
+		g.Refused(port.Label(), ip, why)
+	}
+}
+
+// rival returns the record of another VM that holds an address, on this host or on another.
+func (g *Ledger) rival(a *account, ip netip.Addr) (l policy.Learned, found bool) {
+	for _, at := range []slot{{a.VLAN, ip}, {policy.UnknownVLAN, ip}} {
+		if holder := g.holders[at]; holder != nil {
+			l = holder.entries[holder.find(ip)].Learned
+		} else {
+			l = g.elsewhere[at]
+		}
+		if l.Address.IsValid() && l.MAC != a.MAC && g.registry.Check(l) == nil {
+			return l, true
+		}
+	}
+	return policy.Learned{}, false
+}
+
+func heldBy(rival policy.Learned) error {
+	return fmt.Errorf("the VM with the MAC %s has it", rival.MAC)
 }
 
 var errFull = fmt.Errorf("the port has %d addresses already", MaxAddresses)
 
-// check lets a server give a stopped VM's address to another. A VM's own claim takes it from nobody.
-func (g *Ledger) check(l policy.Learned) error {
-	if err := g.registry.Check(l); err != nil {
-		return err
-	}
-	holder := g.elsewhere[l.Address]
-	if a := g.holders[l.Address]; a != nil {
-		holder = a.mac
-	}
-	if !holder.IsZero() && holder != l.MAC && (l.By == ByDAD || g.plugged[holder]) {
-		return fmt.Errorf("the VM with the MAC %s has learned it", holder)
-	}
-	return nil
-}
-
-// Add grants an address, or says why not. [Ledger.Advance] publishes it.
-func (g *Ledger) Add(l policy.Learned) error {
-	if err := g.check(l); errors.Is(err, errHasIt) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	a := g.account(l.MAC)
+// hold gives a VM an address, and takes it from any other. [Ledger.Advance] publishes that.
+func (g *Ledger) hold(a *account, e entry, now time.Time) error {
 	g.busy[a] = true
-	if i := a.find(l.Address); i >= 0 {
-		if l.By != ByDAD { // A claim must not outlast the lease.
-			a.entries[i] = entry{Learned: l}
+	i := a.find(e.Address)
+	if i < 0 && len(a.entries) >= MaxAddresses {
+		spare := slices.IndexFunc(a.entries, func(old entry) bool { return old.silent || g.registry.Check(old.Learned) != nil })
+		if spare < 0 && e.By != ByDAD { // A server's word counts for more than an older one, or a claim.
+			spare = slices.IndexFunc(a.entries, func(old entry) bool { return old.By == e.By || old.By == ByDAD })
 		}
-		return nil
-	}
-	if len(a.entries) >= MaxAddresses {
-		i := slices.IndexFunc(a.entries, func(e entry) bool { return e.silent })
-		if i < 0 && l.By != ByDAD { // A server's word counts for more than an older one.
-			i = slices.IndexFunc(a.entries, func(e entry) bool { return e.By == l.By })
-		}
-		if i < 0 {
+		if spare < 0 {
 			return errFull
 		}
-		g.take(a, a.entries[i].Address)
+		g.take(a, a.entries[spare].Address, now)
 	}
-	if other := g.holders[l.Address]; other != nil {
-		g.take(other, l.Address)
+	for _, at := range []slot{{a.VLAN, e.Address}, {policy.UnknownVLAN, e.Address}} {
+		if other := g.holders[at]; other != nil && other != a {
+			g.take(other, e.Address, now)
+			other.unpublish(e.Address) // At once, or its own pace would hold up its successor.
+		}
 	}
-	a.entries, g.holders[l.Address] = append(a.entries, entry{Learned: l}), a
-	delete(a.givenUp, l.Address)
+	if g.elsewhere == nil { // Nobody else needs to be told.
+		e.Displaces = policy.MAC{}
+	} else if other, found := g.elsewhere[slot{a.VLAN, e.Address}]; found && other.MAC != a.MAC && g.registry.Check(other) != nil {
+		e.Displaces = other.MAC
+	}
+	if i = a.find(e.Address); i >= 0 {
+		a.entries[i] = e
+	} else {
+		a.entries = append(a.entries, e)
+	}
+	g.holders[slot{a.VLAN, e.Address}] = a
+	delete(a.givenUp, e.Address)
+	delete(a.trials, e.Address)
 	return nil
 }
 
@@ -258,66 +262,176 @@ func (a *account) find(ip netip.Addr) int {
 	return slices.IndexFunc(a.entries, func(e entry) bool { return e.Address == ip })
 }
 
+func (a *account) unpublish(ip netip.Addr) {
+	a.published = slices.DeleteFunc(a.published, func(l policy.Learned) bool { return l.Address == ip })
+}
+
 // take removes an address from a VM, if it has it.
-func (g *Ledger) take(a *account, ip netip.Addr) {
+func (g *Ledger) take(a *account, ip netip.Addr, now time.Time) {
 	i := a.find(ip)
 	if i < 0 {
 		return
 	}
+	if a.entries[i].By == ByDHCP {
+		a.noteLoss(ip, now)
+	}
 	a.entries = slices.Delete(a.entries, i, i+1)
 	g.busy[a] = true
-	delete(g.holders, ip)
+	delete(g.holders, slot{a.VLAN, ip})
 	if g.elsewhere != nil && slices.ContainsFunc(a.published, func(l policy.Learned) bool { return l.Address == ip }) {
 		a.givenUp[ip] = true
 	}
 }
 
-func (g *Ledger) complain(a *account, ip netip.Addr, why error, now time.Time) {
-	if port := g.registry.learners[a.mac]; why != nil && port != nil && !errors.Is(why, errHasIt) && now.Sub(a.lastComplained) >= complaintGap {
-		a.lastComplained = now
-		g.Refused(port.Label(), ip, why)
+// Add takes in an address that the VM had on the host from which it has come, or says why not.
+func (g *Ledger) Add(l policy.Learned, now time.Time) error {
+	vm := VM{MAC: l.MAC}
+	for plugged := range g.plugged {
+		if plugged.MAC == l.MAC && (vm.VLAN == policy.UnknownVLAN || plugged.VLAN == l.VLAN) {
+			vm = plugged
+		}
+	}
+	a := g.account(vm)
+	arrived := g.record(a, l.Address, l.By)
+	arrived.Until = l.Until
+	if err := g.registry.Check(arrived); errors.Is(err, errHasIt) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if rival, found := g.rival(a, l.Address); found && (l.By == ByDAD || g.plugged[vmOf(rival)]) {
+		return heldBy(rival)
+	}
+	if l.By == ByDAD && a.find(l.Address) >= 0 { // A claim must not outlast the lease.
+		return nil
+	}
+	return g.hold(a, entry{Learned: arrived}, now)
+}
+
+// Forget ends the addresses that an admin names, at once, and returns how many there were.
+func (g *Ledger) Forget(goes func(policy.Learned) bool, now time.Time) (count int) {
+	for _, a := range g.accounts {
+		for _, e := range slices.Clone(a.entries) {
+			if goes(e.Learned) {
+				g.take(a, e.Address, now)
+				a.unpublish(e.Address)
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// Refusals returns what the plugged VMs have lately been refused.
+func (g *Ledger) Refusals(now time.Time) (refusals []Refusal) {
+	for _, a := range g.sortedAccounts() {
+		for _, ip := range slices.SortedFunc(maps.Keys(a.trials), netip.Addr.Compare) {
+			t := a.trials[ip]
+			if why := cmp.Or(t.refusal, t.earlierRefusal); why != nil && g.plugged[a.VM] && (t.lease != nil || now.Sub(t.wanted) < remembered) {
+				refusals = append(refusals, Refusal{a.VM, ip, why.Error(), t.wanted})
+			}
+		}
+	}
+	return refusals
+}
+
+// SendsInVain reports whether a VM has lately sent from an address that it still does not hold.
+func (g *Ledger) SendsInVain(vm VM, now time.Time) bool {
+	a := g.accounts[vm]
+	return a != nil && now.Sub(a.lastSent) < remembered && len(a.trials) > 0
+}
+
+// Progress is what comes of [Ledger.Advance].
+type Progress struct {
+	// Changed is set if [Ledger.Learned] has.
+	Changed   bool
+	Questions []Question
+	// Next is when to call it again, or zero.
+	Next time.Time
+}
+
+func (p *Progress) wakeAt(at time.Time) {
+	if p.Next.IsZero() || at.Before(p.Next) {
+		p.Next = at
 	}
 }
 
-// Advance grants the claims that nobody has disputed, and publishes what each port's pace allows. It
-// reports whether [Ledger.Learned] has changed, and when to call it again, or zero.
-func (g *Ledger) Advance(now time.Time) (changed bool, next time.Time) {
-	soonest := func(at time.Time) {
-		if next.IsZero() || at.Before(next) {
-			next = at
+// Advance takes each check a step further if that is due, and publishes what each port's pace allows.
+func (g *Ledger) Advance(now time.Time) (p Progress) {
+	// The earliest check first, so that of two VMs that claim an address, the first gets it.
+	for _, w := range g.waitingTrials() {
+		switch t := w.account.trials[w.address]; {
+		case t == nil:
+		case t.lease != nil:
+			g.grantLease(w.account, *t.lease, now)
+		case t.isChecking() && t.due.After(now):
+		case t.isChecking() && w.address.Is4():
+			g.askServer(w.account, w.address, t, now)
+		case t.isChecking():
+			g.checkClaim(w.account, w.address, t, now)
 		}
 	}
 	for a := range g.busy {
-		byTime := func(x, y netip.Addr) int { return cmp.Or(a.claims[x].Compare(a.claims[y]), x.Compare(y)) }
-		for _, ip := range slices.SortedFunc(maps.Keys(a.claims), byTime) {
-			due := a.claims[ip]
-			if answered := a.probed.Add(claimWait); answered.After(due) && answered.Sub(due) < claimWait { // A probe is under way.
-				due = answered
+		waits := false
+		for _, t := range a.trials {
+			waits = waits || t.isChecking() || t.lease != nil
+			if t.isChecking() {
+				p.wakeAt(t.due)
+			} else if t.lease != nil && t.nextCall.After(now) {
+				p.wakeAt(t.nextCall)
 			}
-			if due.After(now) {
-				soonest(due)
-				continue
-			}
-			g.grant(a, ip, now)
 		}
 		switch {
-		case slices.EqualFunc(a.entries, a.published, func(e entry, l policy.Learned) bool { return e.Equal(l) }):
-			if len(a.claims) == 0 {
+		case slices.EqualFunc(a.entries, a.published, entry.Equal):
+			if !waits {
 				delete(g.busy, a)
 			}
-		case a.pace.AllowN(now, 1):
+		case a.changes.AllowN(now, 1):
 			a.publish()
-			changed = true
+			p.Changed = true
 		default:
-			soonest(now.Add(time.Duration((1-a.pace.TokensAt(now))*float64(changeGap)) + time.Millisecond))
+			p.wakeAt(now.Add(time.Duration((1-a.changes.TokensAt(now))*float64(changeGap)) + time.Millisecond))
 		}
 	}
-	return changed, next
+	p.Questions = g.outbox
+	g.outbox = nil
+	return p
+}
+
+type waitingTrial struct {
+	account *account
+	address netip.Addr
+	due     time.Time
+}
+
+func (g *Ledger) waitingTrials() (waiting []waitingTrial) {
+	for a := range g.busy {
+		for ip, t := range a.trials {
+			if t.isChecking() || t.lease != nil {
+				waiting = append(waiting, waitingTrial{a, ip, t.due})
+			}
+		}
+	}
+	slices.SortFunc(waiting, func(x, y waitingTrial) int {
+		return cmp.Or(x.due.Compare(y.due), x.account.compare(y.account.VM), x.address.Compare(y.address))
+	})
+	return waiting
 }
 
 func (a *account) publish() {
 	a.published = nil
 	for _, e := range a.entries {
 		a.published = append(a.published, e.Learned)
+	}
+}
+
+// RestartChecks is for when questions or answers may have been lost, as when the switch was away.
+func (g *Ledger) RestartChecks(now time.Time) {
+	for _, w := range g.waitingTrials() {
+		if t := w.account.trials[w.address]; t.isChecking() {
+			g.beginTrial(w.account, w.address, now)
+		} else {
+			t.callHolderAnew(now)
+		}
 	}
 }

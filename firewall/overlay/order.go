@@ -29,8 +29,21 @@ type Order struct {
 	// Rollback is a number in the history, or 0 for the policy before.
 	Rollback *int `json:"rollback,omitempty"`
 	Confirm  bool `json:"confirm,omitempty"`
+	// Forget ends learned addresses.
+	Forget *Forgotten `json:"forget,omitempty"`
 	// Learned is for a daemon alone, which checks it as it does what it hears.
 	Learned []policy.Learned `json:"learned,omitempty"`
+}
+
+// Forgotten names learned addresses. What it leaves zero is any.
+type Forgotten struct {
+	MAC     policy.MAC `json:"mac,omitzero"`
+	Address netip.Addr `json:"address,omitzero"`
+}
+
+// Has reports whether an address is among them.
+func (f Forgotten) Has(l policy.Learned) bool {
+	return (f.MAC.IsZero() || f.MAC == l.MAC) && (!f.Address.IsValid() || f.Address == l.Address)
 }
 
 // Carry is [Record] for the record in force, after the order. It reads the history only for a rollback.
@@ -49,6 +62,8 @@ func (o Order) Carry(inForce *state.Record, carried Additions, history state.His
 		carried.Blocks, err = unblock(carried.Blocks, request, next.Policy)
 	case o.Rollback != nil:
 		next, err = rollBack(inForce, *o.Rollback, history, now)
+	case o.Forget != nil:
+		carried.Learned = slices.DeleteFunc(slices.Clone(carried.Learned), o.Forget.Has)
 	case o.Confirm:
 		next, err = confirm(next)
 	}

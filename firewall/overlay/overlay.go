@@ -6,7 +6,6 @@ package overlay
 import (
 	"bytes"
 	"maps"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -18,8 +17,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-// Linger is how long a port from the template outlasts its interface. A VM that restarts keeps its
-// addresses by it, and one that migrates can have its connections exported.
+// Linger is how long a port from the template outlasts its interface. A VM that restarts stays in its
+// groups by it, and one that migrates can have its connections exported.
 const Linger = 10 * time.Minute
 
 // Additions are what a host carries from one policy to the next.
@@ -64,9 +63,7 @@ func Record(record *state.Record, carried Additions, view *ovsdb.View, now time.
 	}
 
 	templateVMs := addTemplatePorts(&p, record.IsShared(), carried.TemplateVMs, view, now)
-	if admitted := handOut(&p); !record.IsShared() { // A fleet's list stays as it was offered.
-		p.Learned = admitted
-	}
+	handOut(&p, view, record.IsShared())
 
 	next := *record
 	next.Policy = &p
@@ -168,25 +165,19 @@ func addTemplatePorts(p *policy.Policy, shared bool, before map[policy.MAC]time.
 	return here
 }
 
-// handOut gives each port its share of the learned addresses, and returns those that found one.
-func handOut(p *policy.Policy) []policy.Learned {
+// handOut gives each port its share of the learned addresses. The others are dormant.
+func handOut(p *policy.Policy, view *ovsdb.View, shared bool) {
 	if len(p.Learned) == 0 {
-		return nil
+		return
 	}
-	admitted := learn.NewRegistry(p).Admitted(p.Learned)
-	byMAC := map[policy.MAC][]netip.Addr{}
-	for _, l := range admitted {
-		byMAC[l.MAC] = append(byMAC[l.MAC], l.Address)
-	}
+	held := learn.NewRegistry(p, plan.VLANs(p, view, plan.BindOptions{ManyHosts: shared})).Held(p.Learned)
 	p.Ports = slices.Clone(p.Ports)
 	for i := range p.Ports {
-		if port := &p.Ports[i]; port.Learn != (policy.Learn{}) {
-			for _, ip := range byMAC[port.MAC] {
-				if !slices.Contains(port.FixedIPs, ip) {
-					port.LearnedIPs = append(port.LearnedIPs, ip)
-				}
+		port := &p.Ports[i]
+		for _, ip := range held[port.Name] {
+			if !slices.Contains(port.FixedIPs, ip) {
+				port.LearnedIPs = append(port.LearnedIPs, ip)
 			}
 		}
 	}
-	return admitted
 }

@@ -81,7 +81,9 @@ func TestATemplatesPortOutlastsItsInterfaceForAWhile(t *testing.T) {
 	back := Record(record, AdditionsOf(record), bridgeOf(tap("vnet7", 3)), noon.Add(Linger/2))
 	want.Equal(t, "back under another name", fmt.Sprint(members(back), NextDue(back).IsZero()), "[10.0.0.2 10.0.0.50]true")
 	gone := Record(record, AdditionsOf(record), bridgeOf(), noon.Add(Linger))
-	want.Equal(t, "gone", gone.Policy, withTemplate("").Policy)
+	want.Equal(t, "gone", gone.Policy.Ports, withTemplate("").Policy.Ports)
+	restored := Record(gone, AdditionsOf(gone), bridgeOf(tap("vnet8", 3)), noon.Add(2*Linger))
+	want.Equal(t, "back after a long time", members(restored), "[10.0.0.2 10.0.0.50]")
 }
 
 func TestEveryVMAndNoOtherPortGetsWhatUnknownPortsSays(t *testing.T) {

@@ -87,8 +87,16 @@ func TestOrderChangesNoFlow(t *testing.T) {
 // The real switch takes each bundle, and what it then prints must be a fresh compile.
 func TestEditsEndInAFreshCompile(t *testing.T) {
 	s, r, held := ovstest.Start(t), rand.New(rand.NewPCG(25, 0)), flow.Set{}
+	meters := map[uint32]bool{}
 	for n := range 40 {
-		fresh := compile(t, policytest.RandomWithDenials(r))
+		p := policytest.RandomWithDenials(r)
+		fresh := compile(t, p)
+		for id := range Meters(p, layOut(p)) {
+			if !meters[id] {
+				meters[id] = true
+				s.Run("ovs-ofctl -OOpenFlow14 add-meter br-int meter=%d,pktps,band=type=drop,rate=1", id)
+			}
+		}
 		s.AddFlows(string(want.Got(flow.Diff(held, fresh).MarshalText())(t)))
 		dump := s.Run("ovs-ofctl -OOpenFlow14 --no-names --no-stats dump-flows br-int")
 		held = flow.NewSet(want.Got(flow.ParseDump(dump))(t), fresh.Cookie)

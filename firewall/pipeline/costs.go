@@ -140,14 +140,14 @@ func (c *costs) memberFlows(remote policy.Remote) int {
 const (
 	flowsPerPort     = 21
 	flowsPerSource   = 8
-	flowsForLearning = 9
-	flowsForServing  = 11
+	flowsForLearning = 15
+	flowsForServing  = 13
 )
 
 func ownFlows(port *policy.Port) int {
 	flows := flowsPerPort + flowsPerSource*len(port.Sources())
 	if port.Learn != (policy.Learn{}) {
-		flows += flowsForLearning + len(port.AddressPairs)
+		flows += flowsForLearning + len(port.AddressPairs) + len(port.Sources())
 	}
 	if port.Serves != (policy.Serves{}) {
 		flows += flowsForServing

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/flow"
@@ -19,8 +20,7 @@ const sharedRate = 1000
 // VLANOf reads the local VLAN from the registers that came with a packet.
 func VLANOf(registers [16]uint32) uint16 { return uint16(registers[vlanReg.Register]) }
 
-func learns(_ *policy.Policy, port *policy.Port) bool     { return port.Learn != policy.Learn{} }
-func learnsIPv6(_ *policy.Policy, port *policy.Port) bool { return port.Learn.IPv6 }
+func learns(_ *policy.Policy, port *policy.Port) bool { return port.Learn != policy.Learn{} }
 
 // learned returns all that the filtered ports learn between them.
 func (l *Layout) learned() policy.Learn {
@@ -30,52 +30,127 @@ func (l *Layout) learned() policy.Learn {
 	}
 }
 
-// addSharedMeters adds the meters of anyPort.
-func (l *Layout) addSharedMeters(rates map[uint32]uint32) {
+// addLearningMeters adds the meters that one port needs for the sake of others, and those of anyPort.
+func (l *Layout) addLearningMeters(rates map[uint32]uint32) {
 	learned := l.learned()
 	if learned.DHCP {
 		rates[meterLeases.ID(anyPort)] = sharedRate
 	}
-	if learned.IPv6 {
-		rates[meterDefences.ID(anyPort)] = sharedRate
+	if !learned.IPv6 {
+		return
+	}
+	rates[meterAnswers.ID(anyPort)] = sharedRate
+	rates[meterAnswering.ID(anyPort)] = sharedRate // For advertisements of routers.
+	for _, f := range l.Filtered {
+		if answers(f.Port) {
+			rates[meterAnswering.ID(f.OFPort)] = answerRate
+			rates[meterAnswers.ID(f.OFPort)] = 2 * answerRate
+		}
 	}
 }
 
-// copyForLearning shows the daemon each DHCP exchange and each claim, on their usual way. The packets
-// never wait for it. It takes a reply only after the sender's checks, which stop a VM that may not serve.
+// answerRate is how many packets a second a filtered port may send to the daemons' addresses.
+const answerRate = 100
+
+// ProberPrefix has the link-local addresses from which the daemon asks its questions. It spells "ov".
+var ProberPrefix = netip.MustParsePrefix("fe80::6f76:0:0:0/80")
+
+// ProberMAC is the sender of the daemon's questions for a VM itself: "ovsfw", locally administered.
+var ProberMAC = policy.MAC{2, 'o', 'v', 's', 'f', 'w'}
+
+// IsStray reads from the registers that came with a packet whether it is dropped for its address.
+func IsStray(registers [16]uint32) bool { return registers[strayBit.Register]&strayBit.With(1) != 0 }
+
+// copyForLearning shows the daemon what it needs, on the packets' usual way. They never wait for it. It takes a reply
+// only after the sender's checks, which stop a VM that may not serve.
 func (c *compiler) copyForLearning() {
-	send := flow.Resubmit(TableHandOver)
-	receive := flow.Resubmit(tableDeliver)
-	advertisement := icmpv6(neighbourAdvertisement).ToMulticast()
 	for _, f := range c.Filtered {
-		if !learns(c.policy, f.Port) {
-			continue
-		}
-		port := f.match()
-		unicast := f.match().Is(floodingBit, 0)
-		request := flow.Do(meterRequests.limit(f.OFPort), meterClaims.copyTo(LearnID, f.OFPort), send)
-		reply := flow.Do(meterLeases.copyTo(LearnID, f.OFPort), receive)
-		if f.Port.Learn.DHCP {
-			for _, source := range f.Port.Sources() { // From any address: it may renew a lease that we have not seen.
-				c.add(TableSource, priorityLearnRequest, dhcpRequest(port.FromMAC(source.MAC), flow.IPv4), request)
-			}
-			c.add(TableArrival, priorityPortsOwnArrival, dhcpReply(unicast, flow.IPv4), reply)
+		if learns(c.policy, f.Port) {
+			c.copyLeases(f)
+			c.copyStrays(f)
 		}
 		if f.Port.Learn.IPv6 {
-			c.add(tableAddressed, priorityException, dhcpRequest(port, flow.IPv6), request)
-			c.add(TableArrival, priorityPortsOwnArrival, dhcpReply(unicast, flow.IPv6), reply)
-			c.add(tableUnaddressed, priorityException, port.ICMP(flow.IPv6, neighbourSolicitation).From(noIPv6), meterClaims.copyTo(LearnID, f.OFPort), send)
-			c.add(TableHandOver, priorityCopyFromPort, advertisement.InPort(f.OFPort), meterDefences.copyTo(LearnID, f.OFPort), c.toEveryone())
+			c.copyClaims(f)
 		}
 	}
-	// A broadcast is judged once for many ports, so it is copied before.
 	learned := c.learned()
-	if learned.DHCP {
+	if learned.DHCP { // A broadcast is judged once for many ports, so it is copied before.
 		c.add(TableHandOver, priorityCopyFlood, dhcpReply(flow.Any, flow.IPv4).ToMulticast().Is(fromTunnelBit, 0), meterLeases.copyTo(LearnID, anyPort), c.toEveryone())
 	}
 	if learned.IPv6 {
-		c.add(TableHandOver, priorityCopyFlood, advertisement, meterDefences.copyTo(LearnID, anyPort), c.toEveryone())
+		c.copyAnswers()
 	}
+}
+
+func (c *compiler) copyLeases(f Filtered) {
+	port := f.match()
+	unicast := port.Is(floodingBit, 0)
+	request := flow.Do(meterRequests.limit(f.OFPort), meterClaims.copyTo(LearnID, f.OFPort), flow.Resubmit(TableHandOver))
+	reply := flow.Do(meterLeases.copyTo(LearnID, f.OFPort), flow.Resubmit(tableDeliver))
+	if f.Port.Learn.DHCP {
+		for _, source := range f.Port.Sources() { // From any address: it may renew a lease that we have not seen.
+			c.add(TableSource, priorityLearnRequest, dhcpRequest(port.FromMAC(source.MAC), flow.IPv4), request)
+		}
+		c.add(TableArrival, priorityPortsOwnArrival, dhcpReply(unicast, flow.IPv4), reply)
+		stillHasIt := flow.Any.Is(fromFilteredBit, 1).InPort(f.OFPort).Ethertype(flow.ARP).ToMAC(ProberMAC)
+		c.add(TableHandOver, priorityCopyAnswer, stillHasIt, meterClaims.copyTo(LearnID, f.OFPort))
+	}
+	if f.Port.Learn.IPv6 {
+		c.add(tableAddressed, priorityException, dhcpRequest(port, flow.IPv6), request)
+		c.add(TableArrival, priorityPortsOwnArrival, dhcpReply(unicast, flow.IPv6), reply)
+	}
+}
+
+// copyStrays shows the daemon what a port sends from an address that it does not hold, which is still dropped.
+func (c *compiler) copyStrays(f Filtered) {
+	stray := flow.Do(strayBit.Set(1), meterStrays.copyTo(LearnID, f.OFPort), drop(Spoofed))
+	if f.Port.Learn.DHCP {
+		c.add(tableUnaddressed, priorityStray, f.match().Ethertype(flow.IPv4), stray)
+		c.add(tableUnaddressed, priorityStray, f.match().Ethertype(flow.ARP), stray)
+	}
+	if f.Port.Learn.IPv6 {
+		c.add(tableUnaddressed, priorityStray, f.match().Ethertype(flow.IPv6), stray)
+		c.add(tableAdvertised, priorityStray, f.match(), stray)
+	}
+}
+
+// copyClaims keeps a claim from the link unless the port has the address. A neighbour that is just testing the same
+// address would give it up on hearing that, so the daemon asks in the VM's place.
+func (c *compiler) copyClaims(f Filtered) {
+	claim := f.match().ICMP(flow.IPv6, neighbourSolicitation).From(noIPv6)
+	c.add(tableUnaddressed, priorityException, claim, meterClaims.copyTo(LearnID, f.OFPort), flow.Resubmit(tableAdvertised))
+	c.add(tableAdvertised, priorityUnheldClaim, f.match().ICMP(flow.IPv6, neighbourSolicitation), flow.Drop)
+	for _, source := range f.Port.Sources() {
+		if source.Prefix.Addr().Is6() {
+			c.add(tableAdvertised, priorityUsual, f.match().Solicits(source.Prefix), flow.Resubmit(TableHandOver))
+		}
+	}
+}
+
+// copyAnswers shows the daemon the answers to its questions, and the routers' advertisements. Each filtered
+// sender has a meter of its own, so that none can drown another's answer.
+func (c *compiler) copyAnswers() {
+	fresh := flow.Any.Is(copiedBit, 0).Is(fromTunnelBit, 0)
+	goOn := flow.Do(copiedBit.Set(1), flow.Resubmit(TableHandOver))
+	answer := fresh.To(ProberPrefix)
+	advertisement := fresh.ICMP(flow.IPv6, routerAdvertisement).ToMulticast()
+	c.add(TableHandOver, priorityCopyAnswer, answer.Is(fromFilteredBit, 0), meterAnswers.copyTo(LearnID, anyPort), goOn)
+	c.add(TableHandOver, priorityCopyRouter, advertisement.Is(fromFilteredBit, 0), meterAnswering.copyTo(LearnID, anyPort), goOn)
+	for _, f := range c.Filtered {
+		if !answers(f.Port) {
+			continue
+		}
+		copyIt := flow.Do(meterAnswering.limit(f.OFPort), meterAnswers.copyTo(LearnID, f.OFPort), goOn)
+		c.add(TableHandOver, priorityCopyAnswer, answer.Is(fromFilteredBit, 1).InPort(f.OFPort), copyIt)
+		if f.Port.Serves.RouterAdvertisements {
+			c.add(TableHandOver, priorityCopyRouter, advertisement.Is(fromFilteredBit, 1).InPort(f.OFPort), copyIt)
+		}
+	}
+}
+
+// answers reports whether a port may have IPv6 addresses that the policy does not list one by one.
+func answers(port *policy.Port) bool {
+	return port.Learn.IPv6 || port.Serves != (policy.Serves{}) || len(port.AddressPairs) > 0
 }
 
 // admitServers lifts the bans for the ports that serve, and lets their clients reach them.

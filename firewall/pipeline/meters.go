@@ -12,12 +12,14 @@ type MeterKind uint8
 
 // The kinds. There is room for meterKinds of them.
 const (
-	meterRequests MeterKind = iota // DHCP requests that a learning port sends.
-	meterLeases                    // Copies of the DHCP replies that it gets.
-	meterClaims                    // Copies of those requests, and of its claims to IPv6 addresses.
-	meterDefences                  // Copies of the advertisements that dispute a claim.
-	meterLog                       // Copies for the packet log.
-	meterReject                    // Copies of the packets to answer with a refusal.
+	meterRequests  MeterKind = iota // DHCP requests that a learning port sends.
+	meterLeases                     // Copies of the DHCP replies that it gets.
+	meterClaims                     // Copies of those requests, and of its claims to IPv6 addresses.
+	meterAnswers                    // Copies of its answers to the daemon.
+	meterLog                        // Copies for the packet log.
+	meterReject                     // Copies of the packets to answer with a refusal.
+	meterStrays                     // Copies of what it sends from addresses that it does not hold.
+	meterAnswering                  // Those answers themselves.
 )
 
 // meterUses has each kind's rate in packets a second, and the ports that need it.
@@ -28,7 +30,7 @@ var meterUses = map[MeterKind]struct {
 	meterRequests: {50, learns},
 	meterLeases:   {100, learns},
 	meterClaims:   {100, learns},
-	meterDefences: {100, learnsIPv6},
+	meterStrays:   {100, learns},
 }
 
 // The switch takes no ID above its number of meters, which is 200,000 in the kernel. So ports whose
@@ -57,7 +59,7 @@ func Meters(p *policy.Policy, layout Layout) map[uint32]uint32 {
 			}
 		}
 	}
-	layout.addSharedMeters(rates)
+	layout.addLearningMeters(rates)
 	return rates
 }
 

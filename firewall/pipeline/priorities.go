@@ -52,13 +52,14 @@ const (
 
 // Table 73.
 const (
+	priorityCopyAnswer     = 108 // The learner's copies, after which the packet comes here again.
+	priorityCopyRouter     = 107
 	priorityMigrating      = 105
 	priorityToFiltered     = 100
 	priorityProviderTag    = 95
 	priorityKeepFromNormal = 90
 	priorityReturning      = 85
-	priorityCopyFromPort   = 61 // The learner's copy, through the sender's own meter.
-	priorityCopyFlood      = 60 // The same, through the shared one.
+	priorityCopyFlood      = 60 // The learner's copy of a DHCP server's broadcast.
 	priorityMulticast      = 50
 	priorityHandBack       = 1 // At 0, a drop flow of Neutron's driver would replace it.
 )
@@ -90,5 +91,7 @@ const (
 	priorityLaterFragment = 80
 	prioritySentFragment  = 70
 	priorityByTuple       = 60
+	priorityUnheldClaim   = 20
+	priorityStray         = 11
 	priorityUnaddressedIP = 10 // IP from an address that is not the port's.
 )

@@ -25,6 +25,8 @@ var (
 	bondCheckField  = flow.Bits{Register: 12, Offset: 4, Width: 2}   // How far a flood from a bond has been checked.
 	floodJoinedBit  = flow.Bits{Register: 12, Offset: 6, Width: 1}   // A flood's fragments have been through conntrack.
 	togetherBit     = flow.Bits{Register: 12, Offset: 7, Width: 1}   // A fragment that has yet to rejoin the others.
+	strayBit        = flow.Bits{Register: 12, Offset: 8, Width: 1}   // It is from an address that its port may yet learn.
+	copiedBit       = flow.Bits{Register: 12, Offset: 9, Width: 1}   // The learner has had its copy.
 	floodBatchField = flow.Bits{Register: 12, Offset: 16, Width: 16} // Which batch of ports a flood is at.
 
 	// reg13 is about one port's verdict, and starts afresh for each.

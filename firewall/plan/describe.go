@@ -84,15 +84,20 @@ func (c *Change) blockedAddresses(p Port) string {
 // learned lists the addresses that ports have learned. Of a fleet's, it has those of this host.
 func (c *Change) learned() []report.LearnedAddress {
 	list := []report.LearnedAddress{}
-	byMAC := map[policy.MAC]*policy.Port{}
-	for _, p := range c.Binding.Ports {
-		if p.Policy != nil && (p.Interface != nil || !c.Record.IsShared()) {
-			byMAC[p.Policy.MAC] = p.Policy
-		}
-	}
+	byMAC := map[policy.MAC][]policy.Learned{}
 	for _, l := range c.Record.Policy.Learned {
-		if port := byMAC[l.MAC]; port != nil && slices.Contains(port.LearnedIPs, l.Address) {
-			list = append(list, report.LearnedAddress{Port: port.Label(), Address: l.Address, By: l.By, Until: l.Until})
+		byMAC[l.MAC] = append(byMAC[l.MAC], l)
+	}
+	listed := map[*policy.Port]bool{}
+	for _, p := range c.Binding.Ports {
+		if p.Policy == nil || listed[p.Policy] || p.Interface == nil && c.Record.IsShared() {
+			continue
+		}
+		listed[p.Policy] = true
+		for _, l := range byMAC[p.Policy.MAC] {
+			if slices.Contains(p.Policy.LearnedIPs, l.Address) && (p.Interface == nil || l.VLAN.MayBe(policy.VLANOf(p.Interface.Tag))) {
+				list = append(list, report.LearnedAddress{Port: p.Policy.Label(), Address: l.Address, By: l.By, Until: l.Until})
+			}
 		}
 	}
 	slices.SortFunc(list, func(a, b report.LearnedAddress) int {

@@ -33,3 +33,15 @@ func (b *Binding) Called(text string) ([]Port, error) {
 	named := slices.DeleteFunc(slices.Clone(b.Ports), func(port Port) bool { return port.Policy == nil })
 	return policy.Called(text, named, Port.Names)
 }
+
+// VLANs returns the VLAN of each of a policy's ports that is plugged, by the port's name.
+func VLANs(p *policy.Policy, view *ovsdb.View, options BindOptions) map[string]policy.VLAN {
+	vlans := map[string]policy.VLAN{}
+	finder := newFinder(view, p, options.ManyHosts)
+	for i := range p.Ports {
+		for _, iface := range finder.find(&p.Ports[i]) {
+			vlans[p.Ports[i].Name] = policy.VLANOf(iface.Tag)
+		}
+	}
+	return vlans
+}

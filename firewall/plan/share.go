@@ -163,7 +163,9 @@ func sharers(ports []*Port) map[*Port]bool {
 	}
 	var narrow, wide []claim
 	for _, port := range ports {
-		for _, address := range port.Policy.Addresses() {
+		written := *port.Policy
+		written.LearnedIPs = nil // What a guest sends must not move a neighbour into its zone.
+		for _, address := range written.Addresses() {
 			if address.Prefix.Bits() < narrowestRoute {
 				wide = append(wide, claim{address.Prefix, port})
 			} else {

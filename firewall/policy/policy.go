@@ -9,7 +9,6 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"time"
 )
 
 // Policy is everything that one bridge enforces. Treat it as read-only once it is shared.
@@ -98,21 +97,6 @@ func (s Serves) Words() (words []string) {
 		words = append(words, "router_advertisements")
 	}
 	return words
-}
-
-// Learned is an address that the VM with a MAC has leased or claimed.
-type Learned struct {
-	MAC     MAC        `json:"mac"`
-	Address netip.Addr `json:"address"`
-	// By is "dhcp", "dhcpv6" or "dad".
-	By string `json:"by"`
-	// Until is the end of the lease, or zero if there is none.
-	Until time.Time `json:"until,omitzero"`
-}
-
-// Equal reports whether two records say the same.
-func (l Learned) Equal(other Learned) bool {
-	return l.MAC == other.MAC && l.Address == other.Address && l.By == other.By && l.Until.Equal(other.Until)
 }
 
 // Test is a connection, with the verdict that it must get.
@@ -230,6 +214,11 @@ func (p Port) IsAdded() bool { return p.FromTemplate || p.Kept }
 
 // OwnIPs returns the fixed IPs and the learned ones.
 func (p *Port) OwnIPs() []netip.Addr { return slices.Concat(p.FixedIPs, p.LearnedIPs) }
+
+// ReachesBeyondItsLink reports whether the port has an IP of its own in a family, besides link-local ones.
+func (p *Port) ReachesBeyondItsLink(family Family) bool {
+	return slices.ContainsFunc(p.OwnIPs(), func(ip netip.Addr) bool { return FamilyOf(ip) == family && !ip.IsLinkLocalUnicast() })
+}
 
 // Addresses returns the port's own IPs and its address pairs: what it adds to its groups.
 func (p *Port) Addresses() []Address {

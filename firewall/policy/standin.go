@@ -51,16 +51,10 @@ func WithStandIns(policies ...*Policy) []*Policy {
 
 // unlearned returns the families that a port learns, and has no address in that reaches beyond its link.
 func unlearned(port *Port) (families []Family) {
-	has := map[Family]bool{}
-	for _, ip := range port.OwnIPs() {
-		if !ip.IsLinkLocalUnicast() {
-			has[FamilyOf(ip)] = true
-		}
-	}
-	if port.Learn.DHCP && !has[IPv4] {
+	if port.Learn.DHCP && !port.ReachesBeyondItsLink(IPv4) {
 		families = append(families, IPv4)
 	}
-	if port.Learn.IPv6 && !has[IPv6] {
+	if port.Learn.IPv6 && !port.ReachesBeyondItsLink(IPv6) {
 		families = append(families, IPv6)
 	}
 	return families

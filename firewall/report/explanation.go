@@ -21,6 +21,8 @@ type Explanation struct {
 	Listeners []Side `json:"listeners,omitempty"`
 	// StandIn is set if the packet has a made-up address, for a port that has yet to learn its own.
 	StandIn bool `json:"stand_in,omitempty"`
+	// Refused has what the daemon has lately refused to either port, and to any port that wanted either address.
+	Refused []RefusedAddress `json:"refused_addresses,omitempty"`
 }
 
 // Side is the verdict at one end.

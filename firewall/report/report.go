@@ -31,6 +31,9 @@ type Status struct {
 	KernelDatapath *DatapathStats   `json:"kernel_datapath,omitempty"`
 	Ports          []PortStatus     `json:"ports"`
 	Learned        []LearnedAddress `json:"learned"`
+	// Refused and WithoutAddress are known only to a daemon. The second names the learning ports that send in vain.
+	Refused        []RefusedAddress `json:"refused_addresses"`
+	WithoutAddress []string         `json:"ports_without_address"`
 	// Daemon is nil if none is running.
 	Daemon *DaemonStatus `json:"daemon"`
 }
@@ -40,8 +43,12 @@ func NewStatus(bridge string) *Status {
 	return &Status{
 		Bridge: bridge, Problems: []string{}, Warnings: []string{},
 		Interference: []Interference{}, Ports: []PortStatus{}, Learned: []LearnedAddress{},
+		Refused: []RefusedAddress{}, WithoutAddress: []string{},
 	}
 }
+
+// NoAddress is in the warning for each of [Status.WithoutAddress].
+const NoAddress = "sends, and has no address to send from"
 
 // ConntrackFull begins the problem of a full conntrack table, whoever finds it.
 const ConntrackFull = "new connections are dropped"
@@ -100,6 +107,14 @@ type LearnedAddress struct {
 	By string `json:"by"`
 	// Until is the end of the lease, or zero if there is none.
 	Until time.Time `json:"until,omitzero"`
+}
+
+// RefusedAddress is one that a learning port has lately tried to use, and may not.
+type RefusedAddress struct {
+	Port      string     `json:"port"`
+	Address   netip.Addr `json:"address"`
+	Reason    string     `json:"reason"`
+	LastTried time.Time  `json:"last_tried"`
 }
 
 // The effects of an [Interference].

@@ -54,6 +54,9 @@ func parsePacketIn(body []byte) (packet PacketIn, ok bool) {
 	return packet, true
 }
 
+// ThroughTheFlows is the port for a frame that is to meet table 0, as one from the controller.
+const ThroughTheFlows = 0xfff9
+
 // SendFrame puts a frame out of a port, past all flows. It does not wait for the switch, and any
 // goroutine may call it.
 func (s *Session) SendFrame(port uint16, frame []byte) error {

@@ -1,0 +1,150 @@
+package learn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// How an IPv6 address comes from the VM's own word. The check goes in steps, probeGap apart. Each solicits the
+// address, and asks for whatever else is missing: a router, its prefixes, or a sign that we can hear it.
+
+const (
+	probeGap = 250 * time.Millisecond
+	// A new address is granted after newProbes, which is before the guest's own wait of a second ends. One that
+	// another VM had takes movingProbes. A check that lacks an answer gives up after mostProbes.
+	newProbes, movingProbes, mostProbes = 2, 6, 8
+	// lateDefence is for how long after a grant a holder on a slow link still gets the address back.
+	lateDefence = 10 * time.Second
+	// deafening is so many answers from outside in one check that their meter may have dropped the one that counts.
+	deafening = 400
+)
+
+func (g *Ledger) checkClaim(a *account, ip netip.Addr, t *trial, now time.Time) {
+	link := g.network(a.VLAN)
+	l := g.record(a, ip, ByDAD)
+	rival, contested := g.rival(a, ip)
+	needed := newProbes
+	if contested {
+		needed = movingProbes
+		l.Displaces = rival.MAC
+	}
+	if err := cmp.Or(g.registry.Check(l), link.checkNotARouters(ip, now)); err != nil {
+		g.refuse(a, ip, err, now)
+		return
+	}
+	if contested && (rival.By != ByDAD || g.isFresh(rival, now)) { // Only its server can take a lease away.
+		g.refuse(a, ip, heldBy(rival), now)
+		return
+	}
+	isLocal := ip.IsLinkLocalUnicast()
+	isVouchedFor := isLocal || t.confirmed || link.hasPrefixOf(ip, now)
+	switch {
+	case t.asked < needed || t.asked < mostProbes && (!isVouchedFor || !isLocal && !t.routerHeard):
+		g.probe(a, ip, t, isVouchedFor, now)
+	case !isVouchedFor:
+		g.refuse(a, ip, errors.New("no trusted router advertises its prefix on this VLAN; if it is static, put it in fixed_ips"), now)
+	case !isLocal && !t.routerHeard || g.outsideAnswers-t.answersBefore >= deafening:
+		g.refuse(a, ip, errors.New("the router did not answer, or too much else did, so another holder would not have been heard"), now)
+	default:
+		if err := g.hold(a, entry{Learned: l, safeAt: now.Add(lateDefence)}, now); err != nil {
+			g.refuse(a, ip, err, now)
+		}
+	}
+}
+
+// isFresh reports whether a claim has just been granted here. Its VM may still be testing the address, and not answer.
+func (g *Ledger) isFresh(l policy.Learned, now time.Time) bool {
+	holder := g.holders[slot{l.VLAN, l.Address}]
+	return holder != nil && g.plugged[holder.VM] && now.Before(holder.entries[holder.find(l.Address)].safeAt)
+}
+
+func (g *Ledger) probe(a *account, ip netip.Addr, t *trial, isVouchedFor bool, now time.Time) {
+	ask := func(frame []byte) { g.outbox = append(g.outbox, Question{VM: a.VM, Frame: frame}) }
+	ask(solicitation(a.MAC, ip))
+	routers := g.network(a.VLAN).liveRouters(now)
+	isOverdue := t.asked >= newProbes && t.asked%newProbes == 0
+	if t.asked == 0 && (len(routers) == 0 || !isVouchedFor) || isOverdue && (!isVouchedFor || !t.routerHeard) {
+		ask(routerSolicitation(a.MAC))
+	}
+	if isOverdue && !isVouchedFor {
+		t.transaction = cmp.Or(t.transaction, newTransaction()&dhcpv6Transactions)
+		ask(confirmation(a.MAC, ip, t.transaction))
+	}
+	if !ip.IsLinkLocalUnicast() && !t.routerHeard {
+		for _, router := range routers {
+			ask(solicitation(a.MAC, router))
+		}
+	}
+	g.callRollIfFull(a, now)
+	t.asked++
+	t.due = now.Add(probeGap)
+}
+
+// callRollIfFull makes room. A claimed address has no end, and the oldest may be the one that matters, so the VM is
+// asked which it still has.
+func (g *Ledger) callRollIfFull(a *account, now time.Time) {
+	checking := 0
+	for _, t := range a.trials {
+		if t.isChecking() {
+			checking++
+		}
+	}
+	if len(a.entries)+checking <= MaxAddresses || now.Sub(a.rollCall) < mostProbes*probeGap {
+		return
+	}
+	a.rollCall = now
+	for i := range a.entries {
+		if e := &a.entries[i]; e.By == ByDAD {
+			e.silent = true
+			g.outbox = append(g.outbox, rollCall(a.VM, e.Address))
+		}
+	}
+}
+
+// hearAnswer takes note that somebody has an address.
+func (g *Ledger) hearAnswer(event Event, now time.Time) {
+	ip := event.Address
+	sender := VM{event.MAC, event.VLAN}
+	isOwn := func(a *account) bool { return event.Origin == FromTheVM && a.VM == sender }
+	disputed := fmt.Errorf("%s says that it has it", event.MAC)
+	if g.network(event.VLAN).isRouter(ip, now) && event.MayRoute {
+		g.noteRouterHeard(event.VLAN)
+	}
+	for a := range g.busy {
+		if t := a.trials[ip]; t != nil && t.isChecking() && ip.Is6() && a.VLAN == event.VLAN && !isOwn(a) {
+			g.refuse(a, ip, disputed, now)
+		}
+	}
+	a := g.holders[slot{event.VLAN, ip}]
+	if a == nil {
+		return
+	}
+	if e := &a.entries[a.find(ip)]; isOwn(a) {
+		e.silent = false
+	} else if now.Before(e.safeAt) && event.Origin == FromOutside && event.MAC != a.MAC {
+		g.take(a, ip, now)
+		g.refuse(a, ip, disputed, now)
+	}
+}
+
+func (g *Ledger) hearRouter(event Event, now time.Time) {
+	if event.MayRoute {
+		g.network(event.VLAN).noteRouter(event, now)
+	}
+	if event.MayRoute && event.ForUs { // One that goes to everyone does not show that answers to us arrive.
+		g.noteRouterHeard(event.VLAN)
+	}
+}
+
+func (g *Ledger) noteRouterHeard(vlan policy.VLAN) {
+	for a := range g.busy {
+		for _, t := range a.trials {
+			t.routerHeard = t.routerHeard || a.VLAN == vlan
+		}
+	}
+}
