@@ -10,8 +10,8 @@ import (
 // slack is how much garbage may gather between two collections.
 const slack = 32 << 20
 
-// paceCollector gives the heap the same slack whatever its size. A small one is then seldom collected, so
-// that an edit does not pay for it, and one with a long list in it does not double.
+// paceCollector gives the heap the same slack whatever its size, so that one with a long list in it does not double.
+// docs/performance.md says what that saves.
 func paceCollector() {
 	if os.Getenv("GOGC") != "" {
 		return
