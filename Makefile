@@ -120,6 +120,7 @@ package:
 	$(BUILD) -o "$(DIST)/stage/native" ./cmd/fwctl
 	"$(DIST)/stage/native" man "$(DIST)/stage/man" && gzip -9n "$(DIST)"/stage/man/*
 	for shell in bash zsh fish; do "$(DIST)/stage/native" completion $$shell >"$(DIST)/stage/fwctl.$$shell"; done
+	"$(DIST)/stage/native" schema >"$(DIST)/stage/policy.schema.json"
 	set -e; for arch in $(ARCHS); do \
 		GOARCH=$$arch $(BUILD) -o "$(DIST)/fwctl-linux-$$arch" ./cmd/fwctl; \
 		cp "$(DIST)/fwctl-linux-$$arch" "$(DIST)/stage/fwctl"; \

@@ -159,8 +159,8 @@ func TestWhatCannotBeLearnedIsShownAndWhatIsForgottenHeals(t *testing.T) {
 		w.a.Send(as(static, w.a, w.out))
 		return len(w.status().Refused) > 0
 	})
-	const why = "the DHCP server refuses it to this VM"
-	status := w.awaitHealth(true, `port "a" sends, and has no address`)
+	const why = "the DHCP server refuses it to this VM; if it is static, put it in fixed_ips"
+	status := w.awaitHealth(true, `port "a" sends IPv4, and has no address to send from`)
 	refused := status.Refused[0]
 	equal(t, "the refusal", refused, report.RefusedAddress{Port: "a", Address: static, Reason: why, LastTried: refused.LastTried})
 	equal(t, "it was tried lately", time.Since(refused.LastTried) < time.Hour, true)
@@ -192,7 +192,7 @@ func TestTwoVLANsLearnTheSameAddresses(t *testing.T) {
 		return (&frametest.Gateway{End: end(uplink.MAC, "10.0.0.100"), Prefix: netip.MustParsePrefix("fd00::/64"), Leases: leases}).Answer(frame)
 	})
 	const learns = "learn: [dhcp, ipv6]"
-	path := h.file(spec{a: anyOut, b: anyOut, portA: learns, portB: learns})
+	path := h.file(strings.Replace(spec{a: anyOut, b: anyOut, portA: learns, portB: learns}.String(), `, "fd00::1"`, "", 1))
 	h.daemon("-f %s", path)
 	h.converge(path)
 	each := func(do func(*lab.VM, lab.Packet)) {
@@ -203,6 +203,32 @@ func TestTwoVLANsLearnTheSameAddresses(t *testing.T) {
 	}
 	h.awaitLearned("a 10.0.0.50 dhcp, a fd00::50 dad, b 10.0.0.50 dhcp, b fd00::50 dad", func() { each(func(vm *lab.VM, p lab.Packet) { vm.Send(p) }) })
 	each(func(vm *lab.VM, p lab.Packet) { h.passes(vm, uplink, p) })
+	h.fails(2, "name one's port too", h.command("forget 10.0.0.50"))
+	equal(t, "explain names the other VLAN's port", strings.Contains(h.fwctl("explain -6 --from a --to fd00::100 --port 1"), "also:"), false)
+}
+
+func TestARouterFollowsAnAddressThatFailsOver(t *testing.T) {
+	h := newHost(t)
+	router := h.NewDHCPNetwork(lab.Dnsmasq, false).Router
+	router.Sysctl("ipv6/neigh/eth0/base_reachable_time_ms", "3600000") // So that only an announcement moves it.
+	guests := []*lab.Guest{h.PlugGuest("a", 11, "tag=5"), h.PlugGuest("b", 12, "tag=5")}
+	path := h.file("version: 1\nunknown_ports: {security_groups: [g], learn: [ipv6]}\nsecurity_groups: [{name: g, rules: [" + anyIn + "]}]\n")
+	h.daemon("-f %s", path)
+	h.converge(path)
+	for _, g := range guests {
+		g.Sysctl("ipv6/conf/eth0/ndisc_notify", "1")
+		g.Sysctl("ipv6/conf/eth0/disable_ipv6", "0")
+		g.Listen(":80", func(net.Conn) {})
+		g.Run("ip address add fd00::66/64 dev eth0")
+		lab.Eventually(t, "the router reaches "+g.Name, func() error {
+			conn, err := router.Dial("[fd00::66]:80", time.Second)
+			if err == nil {
+				err = conn.Close()
+			}
+			return err
+		})
+		g.Run("ip address delete fd00::66/64 dev eth0")
+	}
 }
 
 func TestTheStarterTakesNoAddressFromATaggedFrame(t *testing.T) {

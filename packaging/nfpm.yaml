@@ -32,7 +32,7 @@ contents:
   - {src: "${STAGE}/fwctl.fish", expand: true, dst: /usr/share/fish/vendor_completions.d/fwctl.fish}
   - {src: "${STAGE}/fwctl.zsh", expand: true, dst: /usr/share/zsh/vendor-completions/_fwctl, packager: deb}
   - {src: "${STAGE}/fwctl.zsh", expand: true, dst: /usr/share/zsh/site-functions/_fwctl, packager: rpm}
-  - {src: firewall/policyfile/schema.json, dst: /usr/share/ovsfw/policy.schema.json}
+  - {src: "${STAGE}/policy.schema.json", expand: true, dst: /usr/share/ovsfw/policy.schema.json}
   - {src: packaging/alerts.yaml, dst: /usr/share/ovsfw/alerts.yaml}
   - {src: packaging/examples/*, dst: /usr/share/ovsfw/examples/}
   - {src: docs/*.md, dst: /usr/share/doc/ovsfw/}

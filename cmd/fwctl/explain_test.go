@@ -63,10 +63,10 @@ func TestExplainLeavesExpiredRulesOut(t *testing.T) {
 func TestExplainAndDiffTakeAPolicyThatFailsItsTest(t *testing.T) {
 	path := tempFile(t, denyingPolicy+"tests: [{from: a, to: new, port: 80, expect: allow}]\n")
 	for command, answer := range map[string]string{
-		"explain --from a --to bare --port 80 -f ": "receiver bare: drop",
-		"diff " + tempFile(t, denyingPolicy) + " ": "no difference",
+		"explain --from a --to bare --port 80 -f": "receiver bare: drop",
+		"diff " + tempFile(t, denyingPolicy):      "no difference",
 	} {
-		status, stdout, stderr := fwctl(t, command+path)
+		status, stdout, stderr := fwctl(t, command+" "+path)
 		want.Equal(t, "the status of "+command, status, 0)
 		want.Contains(t, stdout, answer)
 		want.Contains(t, stderr, path+":12:9: the test fails")

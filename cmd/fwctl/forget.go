@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,10 +34,15 @@ on the VM's host.`,
 					return usageError{error: err}
 				}
 				forgotten := []netip.Addr{}
+				holders := map[string]bool{}
 				for _, l := range p.Learned {
 					if which.Has(l) {
 						forgotten = append(forgotten, l.Address)
+						holders[l.MAC.String()] = true
 					}
+				}
+				if len(holders) > 1 {
+					return usagef("the VMs %s have %s, each on its VLAN; name one's port too", strings.Join(slices.Sorted(maps.Keys(holders)), " and "), args[0])
 				}
 				if len(forgotten) == 0 {
 					return fmt.Errorf(`nothing is learned for %s; "fwctl status" lists what is`, strings.Join(args, " "))

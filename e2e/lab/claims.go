@@ -23,7 +23,7 @@ func (vm *VM) LeaseFrom(server *VM, ip netip.Addr, length time.Duration) {
 	ask := Between(Address{MAC: vm.MAC, IP: netip.IPv4Unspecified()}, everyone, policy.UDP, 68, 67)
 	vm.write(ask, 0x0800, ask.transport(request.ToBytes()))
 	server.Await(vm.Send(ask)) // It comes behind the request.
-	grant := Between(server.Address, Address{MAC: vm.MAC, IP: ip}, policy.UDP, 67, 68)
+	grant := Between(server.Address, everyone, policy.UDP, 67, 68)
 	server.write(grant, 0x0800, grant.transport(reply.ToBytes()))
 }
 

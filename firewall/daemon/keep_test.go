@@ -2,11 +2,13 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
@@ -38,5 +40,16 @@ func TestAHostThatLeavesItsFleetKeepsItsAddresses(t *testing.T) {
 		go h.daemon.Run(ctx)                     //nolint:errcheck // It ends with the context.
 		h.pass(20 * time.Second)
 		h.expect(learning(client.IP), "")
+	})
+}
+
+func TestAMistypedMACIsNamedInTheRefusal(t *testing.T) {
+	running(t, func(h *host) {
+		want.NoError(t, h.enforce(policytest.TwoVMs(53)))
+		h.pass(time.Second)
+		mistyped := policytest.TwoVMs(53)
+		mistyped.Ports[0].Interface = ""
+		mistyped.Ports[0].MAC[5] = 0x10
+		want.Contains(t, fmt.Sprint(h.enforce(mistyped)), `leaves out the VM that port "a" named until now (interface a, MAC fa:16:3e:00:00:01)`)
 	})
 }

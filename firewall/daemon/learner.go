@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -224,24 +225,26 @@ func (l *learner) describe(status *report.Status) {
 			continue
 		}
 		vm := vmAt(port)
-		lacksAddress := false
+		var lacking policy.Family
 		for _, refusal := range refusals[vm] {
 			status.Refused = append(status.Refused, report.RefusedAddress{
 				Port: port.Label(), Address: refusal.Address, Reason: refusal.Reason, LastTried: refusal.Wanted.UTC().Truncate(time.Second),
 			})
-			lacksAddress = lacksAddress || !refusal.Address.IsLinkLocalUnicast() && !port.Policy.ReachesBeyondItsLink(policy.FamilyOf(refusal.Address))
+			if family := policy.FamilyOf(refusal.Address); !refusal.Address.IsLinkLocalUnicast() && !port.Policy.ReachesBeyondItsLink(family) {
+				lacking = cmp.Or(lacking, family)
+			}
 		}
 		delete(refusals, vm) // It may have a second interface.
-		if lacksAddress && l.ledger.SendsInVain(vm, time.Now()) {
+		if lacking != "" && l.ledger.SendsInVain(vm, time.Now()) {
 			status.WithoutAddress = append(status.WithoutAddress, port.Label())
-			status.Warnings = append(status.Warnings, fmt.Sprintf("port %q %s; see its refused addresses", port.Label(), report.NoAddress))
+			status.Warnings = append(status.Warnings, fmt.Sprintf("port %q sends %s, and %s; see its refused addresses", port.Label(), lacking, report.NoAddress))
 		}
 	}
 }
 
 // Status is the daemon's own view. It costs the switch nothing, and so counts no connections.
 func (d *Daemon) Status() *report.Status {
-	status := d.board.status()
+	status := d.status()
 	d.learner.describe(status)
 	return status
 }

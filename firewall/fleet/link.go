@@ -181,7 +181,7 @@ func (l *link) writeClaims(ctx context.Context, edits claimEdits) error {
 		ops = append(ops, etcd.OpDelete(l.keys.claims()+at.String()))
 	}
 	for _, c := range edits.write {
-		ops = append(ops, etcd.OpPut(l.keys.claims()+c.claimKey.String(), encode(c)))
+		ops = append(ops, etcd.OpPut(l.keys.claims()+c.String(), encode(c)))
 	}
 	for batch := range slices.Chunk(ops, opsPerTxn) {
 		reply, err := l.Txn(ctx).Then(batch...).Commit()

@@ -20,6 +20,8 @@ const (
 	newProbes, movingProbes, mostProbes = 2, 6, 8
 	// lateDefence is for how long after a grant a holder on a slow link still gets the address back.
 	lateDefence = 10 * time.Second
+	// guestsOwnTest is for how long after a grant the VM may still be testing the address, and not answer for it.
+	guestsOwnTest = 3 * time.Second
 	// deafening is so many answers from outside in one check that their meter may have dropped the one that counts.
 	deafening = 400
 )
@@ -39,6 +41,7 @@ func (g *Ledger) checkClaim(a *account, ip netip.Addr, t *trial, now time.Time) 
 	}
 	if contested && (rival.By != ByDAD || g.isFresh(rival, now)) { // Only its server can take a lease away.
 		g.refuse(a, ip, heldBy(rival), now)
+		t.contested = true
 		return
 	}
 	isLocal := ip.IsLinkLocalUnicast()
@@ -51,16 +54,16 @@ func (g *Ledger) checkClaim(a *account, ip netip.Addr, t *trial, now time.Time) 
 	case !isLocal && !t.routerHeard || g.outsideAnswers-t.answersBefore >= deafening:
 		g.refuse(a, ip, errors.New("the router did not answer, or too much else did, so another holder would not have been heard"), now)
 	default:
-		if err := g.hold(a, entry{Learned: l, safeAt: now.Add(lateDefence)}, now); err != nil {
+		if err := g.hold(a, entry{Learned: l, granted: now}, now); err != nil {
 			g.refuse(a, ip, err, now)
 		}
 	}
 }
 
-// isFresh reports whether a claim has just been granted here. Its VM may still be testing the address, and not answer.
+// isFresh reports whether a claim has just been granted here.
 func (g *Ledger) isFresh(l policy.Learned, now time.Time) bool {
 	holder := g.holders[slot{l.VLAN, l.Address}]
-	return holder != nil && g.plugged[holder.VM] && now.Before(holder.entries[holder.find(l.Address)].safeAt)
+	return holder != nil && g.plugged[holder.VM] && now.Sub(holder.entries[holder.find(l.Address)].granted) < guestsOwnTest
 }
 
 func (g *Ledger) probe(a *account, ip netip.Addr, t *trial, isVouchedFor bool, now time.Time) {
@@ -118,6 +121,7 @@ func (g *Ledger) hearAnswer(event Event, now time.Time) {
 	for a := range g.busy {
 		if t := a.trials[ip]; t != nil && t.isChecking() && ip.Is6() && a.VLAN == event.VLAN && !isOwn(a) {
 			g.refuse(a, ip, disputed, now)
+			t.contested = true
 		}
 	}
 	a := g.holders[slot{event.VLAN, ip}]
@@ -126,7 +130,7 @@ func (g *Ledger) hearAnswer(event Event, now time.Time) {
 	}
 	if e := &a.entries[a.find(ip)]; isOwn(a) {
 		e.silent = false
-	} else if now.Before(e.safeAt) && event.Origin == FromOutside && event.MAC != a.MAC {
+	} else if now.Sub(e.granted) < lateDefence && event.Origin == FromOutside && event.MAC != a.MAC {
 		g.take(a, ip, now)
 		g.refuse(a, ip, disputed, now)
 	}

@@ -15,6 +15,7 @@ import (
 func TestAClaimIsGrantedBeforeTheGuestUsesItUnlessItIsDisputed(t *testing.T) {
 	n := newLink(t)
 	n.gateway.Has = []netip.Addr{ip("fd00::2")}
+	n.configured[ip("fd00::1")] = []policy.MAC{a}
 	n.hear(frametest.Claim(a, ip("fd00::1")), frametest.Claim(a, ip("fd00::2")))
 	n.pass(time.Millisecond)
 	n.hear(frametest.Claim(b, ip("fd00::1")))
@@ -118,4 +119,35 @@ func TestAFullPortMakesRoomOnlyWhereTheVMIsSilent(t *testing.T) {
 	for _, q := range n.asked { // That would make a booting guest give its address up.
 		want.Equal(t, "a question is duplicate address detection", Parse(q.Frame, false).Kind == Claim, false)
 	}
+}
+
+func TestAContestedClaimIsCheckedAgainForAWhile(t *testing.T) {
+	for wait, holder := range map[time.Duration]string{time.Second: "b", 2 * failOverTime: "a"} {
+		n := newLink(t)
+		n.claim(a, "fd00::100")
+		n.claim(b, "fd00::100")
+		n.pass(wait)
+		n.configured[ip("fd00::100")] = []policy.MAC{b}
+		n.pass(time.Minute)
+		n.has(fmt.Sprint("when a lets go after ", wait), holder+"=fd00::100")
+	}
+}
+
+func TestAnAddressWhosePacketsWereDroppedIsAnnouncedOnceItIsInForce(t *testing.T) {
+	n := newLink(t)
+	n.gateway.Leases[ip("10.0.0.50")] = a
+	n.send(a, "10.0.0.50")
+	n.send(a, "fd00::50")
+	n.claim(a, "fd00::51")
+	n.asked = nil
+	n.follow()
+	want.Equal(t, "frames before the commit", len(n.asked), 0)
+	n.policy.Ports[0].LearnedIPs = []netip.Addr{ip("10.0.0.50"), ip("fd00::50"), ip("fd00::51")}
+	n.follow()
+	n.follow()
+	var announced []Event
+	for _, q := range n.asked {
+		announced = append(announced, Parse(q.Frame, true))
+	}
+	want.Equal(t, "announced", announced, []Event{{Kind: Stray, MAC: a, Address: ip("10.0.0.50")}, {Kind: Stray, MAC: a, Address: ip("fd00::50")}})
 }

@@ -34,6 +34,7 @@ func (g *Ledger) Follow(p *policy.Policy, vlans map[string]policy.VLAN, now time
 			if g.registry.learner(a.VM) == nil {
 				clear(a.trials)
 			}
+			g.announce(a)
 		case len(a.entries) == 0:
 			g.close(a, now)
 		default:
@@ -44,6 +45,18 @@ func (g *Ledger) Follow(p *policy.Policy, vlans map[string]policy.VLAN, now time
 	slices.SortStableFunc(absent, func(a, b *account) int { return b.lastPlugged.Compare(a.lastPlugged) })
 	for _, a := range absent[min(len(absent), mostAbsent):] {
 		g.close(a, now)
+	}
+}
+
+// announce tells the link of the addresses that have come into force. The VM's own announcements were dropped, so its
+// router may still send to the last holder.
+func (g *Ledger) announce(a *account) {
+	port := g.registry.learner(a.VM)
+	for i := range a.entries {
+		if e := &a.entries[i]; e.unannounced && port != nil && slices.Contains(port.LearnedIPs, e.Address) {
+			e.unannounced = false
+			g.outbox = append(g.outbox, Question{VM: a.VM, Frame: announcement(a.MAC, e.Address, port.Serves.RouterAdvertisements)})
+		}
 	}
 }
 

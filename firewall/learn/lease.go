@@ -48,7 +48,7 @@ func (g *Ledger) endLease(a *account, ip netip.Addr, now time.Time) {
 	}
 }
 
-var errServerRefuses = errors.New("the DHCP server refuses it to this VM")
+var errServerRefuses = errors.New("the DHCP server refuses it to this VM; if it is static, put it in fixed_ips")
 
 func (g *Ledger) hearReply(a *account, event Event, now time.Time) {
 	for ip, t := range a.trials {

@@ -22,6 +22,8 @@ const (
 	checkBurst, checkGap = 16, 500 * time.Millisecond
 	// A refused address is checked again after a pause that doubles up to longestPause, if the VM still uses it.
 	shortestPause, longestPause = time.Second, 8 * time.Second
+	// A VM that takes an address over gets no traffic to answer, so its claim is checked again for failOverTime.
+	failOverTime = 30 * time.Second
 	// remembered is how long a refusal is shown after the VM has stopped trying.
 	remembered = 10 * time.Minute
 	// complaintGap spaces out the refusals that are logged of one port.
@@ -129,6 +131,9 @@ func (g *Ledger) Hear(event Event, now time.Time) {
 	case Stray:
 		a.lastSent = now
 		g.want(a, event.Address, now)
+		if t := a.trials[event.Address]; t != nil {
+			t.dropped = true
+		}
 	}
 }
 
@@ -176,6 +181,7 @@ func (g *Ledger) beginTrial(a *account, ip netip.Addr, now time.Time) *trial {
 	t := &trial{due: now, wanted: now, answersBefore: g.outsideAnswers}
 	if earlier := a.trials[ip]; earlier != nil {
 		t.refusals = earlier.refusals
+		t.dropped = earlier.dropped
 		t.earlierRefusal = cmp.Or(earlier.refusal, earlier.earlierRefusal)
 	} else if len(a.trials) >= MaxAddresses {
 		delete(a.trials, slices.MinFunc(slices.Collect(maps.Keys(a.trials)), func(x, y netip.Addr) int {
@@ -248,8 +254,10 @@ func (g *Ledger) hold(a *account, e entry, now time.Time) error {
 		e.Displaces = other.MAC
 	}
 	if i = a.find(e.Address); i >= 0 {
+		e.unannounced = a.entries[i].unannounced
 		a.entries[i] = e
 	} else {
+		e.unannounced = a.trials[e.Address] != nil && a.trials[e.Address].dropped
 		a.entries = append(a.entries, e)
 	}
 	g.holders[slot{a.VLAN, e.Address}] = a
@@ -364,7 +372,9 @@ func (g *Ledger) Advance(now time.Time) (p Progress) {
 		case t == nil:
 		case t.lease != nil:
 			g.grantLease(w.account, *t.lease, now)
-		case t.isChecking() && t.due.After(now):
+		case t.due.After(now):
+		case t.isRetried():
+			g.retry(w.account, w.address, t, now)
 		case t.isChecking() && w.address.Is4():
 			g.askServer(w.account, w.address, t, now)
 		case t.isChecking():
@@ -374,8 +384,8 @@ func (g *Ledger) Advance(now time.Time) (p Progress) {
 	for a := range g.busy {
 		waits := false
 		for _, t := range a.trials {
-			waits = waits || t.isChecking() || t.lease != nil
-			if t.isChecking() {
+			waits = waits || t.waits()
+			if t.isChecking() || t.isRetried() {
 				p.wakeAt(t.due)
 			} else if t.lease != nil && t.nextCall.After(now) {
 				p.wakeAt(t.nextCall)
@@ -398,6 +408,16 @@ func (g *Ledger) Advance(now time.Time) (p Progress) {
 	return p
 }
 
+// retry checks a contested claim again, as far as the VM's limit allows.
+func (g *Ledger) retry(a *account, ip netip.Addr, refused *trial, now time.Time) {
+	refused.contested = false
+	if a.checks.AllowN(now, 1) {
+		t := g.beginTrial(a, ip, now)
+		t.wanted = refused.wanted
+		g.checkClaim(a, ip, t, now)
+	}
+}
+
 type waitingTrial struct {
 	account *account
 	address netip.Addr
@@ -407,7 +427,7 @@ type waitingTrial struct {
 func (g *Ledger) waitingTrials() (waiting []waitingTrial) {
 	for a := range g.busy {
 		for ip, t := range a.trials {
-			if t.isChecking() || t.lease != nil {
+			if t.waits() {
 				waiting = append(waiting, waitingTrial{a, ip, t.due})
 			}
 		}
@@ -430,7 +450,7 @@ func (g *Ledger) RestartChecks(now time.Time) {
 	for _, w := range g.waitingTrials() {
 		if t := w.account.trials[w.address]; t.isChecking() {
 			g.beginTrial(w.account, w.address, now)
-		} else {
+		} else if t.lease != nil {
 			t.callHolderAnew(now)
 		}
 	}

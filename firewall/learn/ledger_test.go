@@ -118,7 +118,7 @@ func TestInAFleetAHostListsWhatItsVMsClaimOrWereGranted(t *testing.T) {
 	n.has("granted to another", "")
 
 	n.gateway.Has = nil
-	n.claim(a, "fd00::b")
+	n.pass(longestPause)
 	follow("a")
 	want.Equal(t, "once b is silent", n.Learned(), []policy.Learned{{MAC: a, Address: ip("fd00::b"), By: ByDAD, VLAN: 5, Displaces: b}})
 	n.policy.Learned[1].MAC = a

@@ -89,14 +89,32 @@ func rollCall(vm VM, ip netip.Addr) Question {
 	if ip.Is6() {
 		return Question{VM: vm, Frame: solicitation(pipeline.ProberMAC, ip), ForTheVM: true}
 	}
-	from := pipeline.ProberMAC[:]
-	return Question{VM: vm, ForTheVM: true, Frame: serialize(
-		&layers.Ethernet{SrcMAC: from, DstMAC: vm.MAC[:], EthernetType: layers.EthernetTypeARP},
+	return Question{VM: vm, Frame: arpRequest(pipeline.ProberMAC, vm.MAC[:], netip.IPv4Unspecified(), ip), ForTheVM: true}
+}
+
+func arpRequest(from policy.MAC, to net.HardwareAddr, sender, target netip.Addr) []byte {
+	return serialize(
+		&layers.Ethernet{SrcMAC: from[:], DstMAC: to, EthernetType: layers.EthernetTypeARP},
 		&layers.ARP{
 			AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: layers.ARPRequest,
-			SourceHwAddress: from, SourceProtAddress: net.IPv4zero.To4(), DstHwAddress: make([]byte, len(from)), DstProtAddress: ip.AsSlice(),
+			SourceHwAddress: from[:], SourceProtAddress: sender.AsSlice(), DstHwAddress: make([]byte, len(from)), DstProtAddress: target.AsSlice(),
 		},
-	)}
+	)
+}
+
+// announcement says that an address is now at a MAC, as in RFC 5227 and in RFC 4861, section 7.2.6.
+func announcement(mac policy.MAC, ip netip.Addr, isRouter bool) []byte {
+	if ip.Is4() {
+		return arpRequest(mac, layers.EthernetBroadcast, ip, ip)
+	}
+	const router, override = 0x80, 0x20
+	body := &layers.ICMPv6NeighborAdvertisement{
+		Flags: override, TargetAddress: ip.AsSlice(), Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptTargetAddress, Data: mac[:]}},
+	}
+	if isRouter {
+		body.Flags |= router
+	}
+	return toGroup(mac, netip.IPv6LinkLocalAllNodes(), layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborAdvertisement), body)
 }
 
 func routerSolicitation(from policy.MAC) []byte {

@@ -94,8 +94,10 @@ type entry struct {
 	borrowed bool
 	// silent is set from a roll call until the VM answers it.
 	silent bool
-	// safeAt is when a granted claim can no longer be disputed.
-	safeAt time.Time
+	// granted is when a claim was, or zero if that was before the daemon's start.
+	granted time.Time
+	// unannounced is set until the address is in force, if the switch has dropped what the VM said of it.
+	unannounced bool
 }
 
 // A trial is an address that is being checked or, with a refusal, one that has been refused.
@@ -107,6 +109,8 @@ type trial struct {
 	due time.Time
 	// wanted is when the VM last tried to use it.
 	wanted time.Time
+	// dropped is set if the VM has sent from it, and contested if it was refused because another has it.
+	dropped, contested bool
 	// asked counts the steps of the check, and refusals the checks that have failed.
 	asked, refusals int
 	// transaction is that of our own question to a DHCP server, or 0.
@@ -126,6 +130,13 @@ type trial struct {
 }
 
 func (t *trial) isChecking() bool { return t.refusal == nil }
+
+func (t *trial) isRetried() bool {
+	return t.contested && t.lease == nil && t.due.Sub(t.wanted) < failOverTime
+}
+
+// waits reports whether the trial may go on without a packet from the VM.
+func (t *trial) waits() bool { return t.isChecking() || t.isRetried() || t.lease != nil }
 
 // Refusal is an address that a VM has lately tried to use, and may not.
 type Refusal struct {

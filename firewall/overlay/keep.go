@@ -73,7 +73,7 @@ func keep(p, from *policy.Policy, port policy.Port) {
 	port.FromTemplate = false
 	port.LearnedIPs = nil
 	for slices.ContainsFunc(p.Ports, func(other policy.Port) bool { return other.Name == port.Name }) {
-		port.Name += "'"
+		port.Name += plan.KeptMark
 	}
 	p.Ports = append(slices.Clip(p.Ports), port)
 	for _, name := range port.SecurityGroups {

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
@@ -27,7 +28,7 @@ func (c *Change) LeftOut() (faults []string) {
 		}
 		named[port.Interface.Name] = true
 		if port.Policy != nil && port.Policy.Kept && !c.Record.IsShared() {
-			describe(fmt.Sprintf("port %q (interface %s)", port.Label(), port.Interface.Name))
+			describe(describeKept(port))
 		}
 	}
 	for _, iface := range c.View.Interfaces { // The last policy may be lost, but its flows tell.
@@ -36,6 +37,16 @@ func (c *Change) LeftOut() (faults []string) {
 		}
 	}
 	return faults
+}
+
+// KeptMark goes after the name of a port that a host keeps, if the new policy has another port of that name.
+const KeptMark = "'"
+
+func describeKept(port Port) string {
+	if name, clashes := strings.CutSuffix(port.Label(), KeptMark); clashes {
+		return fmt.Sprintf("the VM that port %q named until now (interface %s, MAC %s)", name, port.Interface.Name, port.Policy.MAC)
+	}
+	return fmt.Sprintf("port %q (interface %s)", port.Label(), port.Interface.Name)
 }
 
 // RefuseIfCutShort is for a file's policy that is offered after another record, which may be nil.

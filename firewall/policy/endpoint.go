@@ -138,10 +138,10 @@ func claimsTo(p *Policy, ip netip.Addr) (claims []holding) {
 	return claims
 }
 
-// OtherHolders returns the ports, besides the one that answers, which may use an endpoint's address.
+// OtherHolders returns the ports, besides the one that answers, which have an endpoint's address as a pair.
 func OtherHolders(p *Policy, end Endpoint) (holders []*Port) {
 	for _, c := range claimsTo(p, end.Address) {
-		if end.Port == nil || c.port.Name != end.Port.Name {
+		if !c.owns && (end.Port == nil || c.port.Name != end.Port.Name) { // Another owner is on another network.
 			holders = append(holders, c.port)
 		}
 	}

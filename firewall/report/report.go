@@ -48,7 +48,7 @@ func NewStatus(bridge string) *Status {
 }
 
 // NoAddress is in the warning for each of [Status.WithoutAddress].
-const NoAddress = "sends, and has no address to send from"
+const NoAddress = "has no address to send from"
 
 // ConntrackFull begins the problem of a full conntrack table, whoever finds it.
 const ConntrackFull = "new connections are dropped"
