@@ -104,6 +104,7 @@ ports:
 	guest.Run("ip addr add fd00::77/64 dev eth0")
 	lab.Until(t, "the holder's answer has counted", func() bool { return strings.Contains(h.fwctl("status"), "says that it has it") })
 	h.awaitLearned(learned, func() {})
+	guest.Run("ip addr del fd00::77/64 dev eth0") // On a busy machine it may have ended its test before the answer came.
 
 	daemon.Stop(syscall.SIGKILL)
 	contains(t, h.fwctl("apply -f %s", path), "unchanged")
@@ -123,7 +124,7 @@ func TestAddressesCannotBeTakenOrHandedOut(t *testing.T) {
 		t.Run(flood, func(t *testing.T) {
 			w, _, _ := running(t, spec{a: anyOut, b: anyOut, portA: learns, portB: learns, top: "flood: " + flood}, "")
 			server, wanted := end(w.out.MAC, "10.0.0.100"), end(w.a.MAC, "10.0.0.66")
-			w.out.Answer((&frametest.Gateway{End: server, Prefix: netip.MustParsePrefix("fd00::/64")}).Answer)
+			w.out.Answer((&frametest.Gateway{End: server, AsksFirst: true, Prefix: netip.MustParsePrefix("fd00::/64")}).Answer)
 			w.a.Answer(func(frame []byte) []byte { return frametest.AnswerFor(end(w.a.MAC, "fd00::a"), frame) })
 			// The switch keeps the order of one port's frames, so each port ends with one that must be learned.
 			w.a.SendFrame(frametest.Request(w.a.MAC, w.a.MAC, 1), frametest.Ack(end(w.a.MAC, "10.0.0.1"), frametest.Everyone, wanted, 1, time.Hour),

@@ -91,13 +91,7 @@ func (g *Ledger) probe(a *account, ip netip.Addr, t *trial, isVouchedFor bool, n
 // callRollIfFull makes room. A claimed address has no end, and the oldest may be the one that matters, so the VM is
 // asked which it still has.
 func (g *Ledger) callRollIfFull(a *account, now time.Time) {
-	checking := 0
-	for _, t := range a.trials {
-		if t.isChecking() {
-			checking++
-		}
-	}
-	if len(a.entries)+checking <= MaxAddresses || now.Sub(a.rollCall) < mostProbes*probeGap {
+	if len(a.entries)+a.checking() <= MaxAddresses || now.Sub(a.rollCall) < mostProbes*probeGap {
 		return
 	}
 	a.rollCall = now
@@ -122,6 +116,9 @@ func (g *Ledger) hearAnswer(event Event, now time.Time) {
 		if t := a.trials[ip]; t != nil && t.isChecking() && ip.Is6() && a.VLAN == event.VLAN && !isOwn(a) {
 			g.refuse(a, ip, disputed, now)
 			t.contested = true
+			if now.Sub(t.claimed) < guestsOwnTest && !t.dropped { // The VM has asked, and this is the answer that it would have had.
+				g.outbox = append(g.outbox, Question{VM: a.VM, Frame: announcement(event.MAC, ip, event.IsRouter), ForTheVM: true})
+			}
 		}
 	}
 	a := g.holders[slot{event.VLAN, ip}]
@@ -134,6 +131,25 @@ func (g *Ledger) hearAnswer(event Event, now time.Time) {
 		g.take(a, ip, now)
 		g.refuse(a, ip, disputed, now)
 	}
+}
+
+// hearInquiry lets an answer through that waits for our MAC. A machine that does not forward, such as a DHCPv6 server, takes
+// none from our questions.
+func (g *Ledger) hearInquiry(event Event) {
+	for a := range g.busy {
+		if a.VLAN == event.VLAN && proberAddress(a.MAC) == event.Address && a.checking() > 0 {
+			g.outbox = append(g.outbox, Question{VM: a.VM, Frame: introduction(a.MAC, event.Server)})
+		}
+	}
+}
+
+func (a *account) checking() (count int) {
+	for _, t := range a.trials {
+		if t.isChecking() {
+			count++
+		}
+	}
+	return count
 }
 
 func (g *Ledger) hearRouter(event Event, now time.Time) {

@@ -151,3 +151,28 @@ func TestAnAddressWhosePacketsWereDroppedIsAnnouncedOnceItIsInForce(t *testing.T
 	}
 	want.Equal(t, "announced", announced, []Event{{Kind: Stray, MAC: a, Address: ip("10.0.0.50")}, {Kind: Stray, MAC: a, Address: ip("fd00::50")}})
 }
+
+func TestARouterThatMustAskForOurMACIsTold(t *testing.T) {
+	n := newLink(t)
+	n.gateway.AsksFirst = true
+	n.claim(a, "fd00::a")
+	n.has("the address", "a=fd00::a")
+	n.asked = nil
+	n.hear(frametest.Discovery(n.gateway.LinkLocal(), frametest.AllNodes, 135, proberAddress(a)))
+	want.Equal(t, "answers when no check is under way", len(n.asked), 0)
+}
+
+func TestAGuestHearsTheHolderOfAnAddressThatItTests(t *testing.T) {
+	n := newLink(t)
+	n.gateway.Has = []netip.Addr{ip("fd00::1"), ip("fd00::2")}
+	n.claim(a, "fd00::1")
+	n.send(a, "fd00::2")
+	n.pass(time.Minute)
+	var told []Event
+	for _, q := range n.asked {
+		if q.ForTheVM {
+			told = append(told, Parse(q.Frame, true))
+		}
+	}
+	want.Equal(t, "what it hears", told, []Event{{Kind: Stray, MAC: server.MAC, Address: ip("fd00::1")}})
+}

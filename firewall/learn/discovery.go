@@ -15,9 +15,9 @@ const (
 	// linkOnly is the hop limit of a packet that no router has forwarded.
 	linkOnly = 255
 	// A solicitation and an advertisement have their target at the same place, and options after it.
-	targetOffset, optionsOffset = 8, 24
-	routerOptionsOffset         = 16
-	optionUnit                  = 8
+	flagsOffset, targetOffset, optionsOffset = 4, 8, 24
+	routerOptionsOffset                      = 16
+	optionUnit                               = 8
 )
 
 func parseDiscovery(h headers) Event {
@@ -33,8 +33,12 @@ func parseDiscovery(h headers) Event {
 		return Event{}
 	case message[0] == layers.ICMPv6TypeNeighborAdvertisement && event.ForUs:
 		event.Kind = Answer
+		event.IsRouter = message[flagsOffset]&routerFlag != 0
 	case message[0] == layers.ICMPv6TypeNeighborSolicitation && h.source.IsUnspecified():
 		event.Kind = Claim
+	case message[0] == layers.ICMPv6TypeNeighborSolicitation:
+		event.Kind = Inquiry
+		event.Server = Server{h.from, h.source}
 	default:
 		return Event{}
 	}

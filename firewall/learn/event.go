@@ -39,6 +39,8 @@ const (
 	Stray
 	// Answer says to us that the sender has an Address.
 	Answer
+	// Inquiry is a Server's, which needs the MAC of the Address from which we have asked it something.
+	Inquiry
 	// RouterAdvertisement is from the router at Address.
 	RouterAdvertisement
 	// Crash is a packet on which a library's parser has panicked, for the reason in Panic.
@@ -78,12 +80,14 @@ type Event struct {
 	Leases      []Lease
 	// Identity has the options by which a DHCP client names itself.
 	Identity dhcpv4.Options
-	// Server is the sender of a DHCP Reply, and Broadcast says that it went to everyone.
+	// Server is the sender of a DHCP Reply or an Inquiry, and Broadcast says that it went to everyone.
 	Server    Server
 	Broadcast bool
 	// Refuses is set for a NAK, and Confirms for a DHCPv6 Reply of success.
 	Refuses, Confirms bool
 
+	// IsRouter is what the sender of an Answer says of itself.
+	IsRouter bool
 	Prefixes []AdvertisedPrefix
 	Panic    string
 }

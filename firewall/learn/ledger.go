@@ -114,6 +114,9 @@ func (g *Ledger) Hear(event Event, now time.Time) {
 	case Answer:
 		g.hearAnswer(event, now)
 		return
+	case Inquiry:
+		g.hearInquiry(event)
+		return
 	}
 	vm := VM{event.MAC, event.VLAN}
 	isOwn := event.Origin == FromTheVM
@@ -128,6 +131,10 @@ func (g *Ledger) Hear(event Event, now time.Time) {
 		g.hearReply(a, event, now)
 	case Claim:
 		g.want(a, event.Address, now)
+		if t := a.trials[event.Address]; t != nil {
+			t.claimed = now
+			t.dropped = false
+		}
 	case Stray:
 		a.lastSent = now
 		g.want(a, event.Address, now)

@@ -61,8 +61,12 @@ type transport interface {
 
 func toGroup(from policy.MAC, group netip.Addr, protocol layers.IPProtocol, header transport, body gopacket.SerializableLayer) []byte {
 	g := group.As16()
-	ethernet := &layers.Ethernet{SrcMAC: from[:], DstMAC: append([]byte{0x33, 0x33}, g[12:]...), EthernetType: layers.EthernetTypeIPv6}
-	ip := &layers.IPv6{Version: 6, NextHeader: protocol, HopLimit: linkOnly, SrcIP: proberAddress(from).AsSlice(), DstIP: g[:]}
+	return toServer(from, Server{policy.MAC{0x33, 0x33, g[12], g[13], g[14], g[15]}, group}, protocol, header, body)
+}
+
+func toServer(from policy.MAC, to Server, protocol layers.IPProtocol, header transport, body gopacket.SerializableLayer) []byte {
+	ethernet := &layers.Ethernet{SrcMAC: from[:], DstMAC: to.MAC[:], EthernetType: layers.EthernetTypeIPv6}
+	ip := &layers.IPv6{Version: 6, NextHeader: protocol, HopLimit: linkOnly, SrcIP: proberAddress(from).AsSlice(), DstIP: to.IP.AsSlice()}
 	_ = header.SetNetworkLayerForChecksum(ip) // It takes any IP layer.
 	return serialize(ethernet, ip, header, body)
 }
@@ -107,14 +111,26 @@ func announcement(mac policy.MAC, ip netip.Addr, isRouter bool) []byte {
 	if ip.Is4() {
 		return arpRequest(mac, layers.EthernetBroadcast, ip, ip)
 	}
-	const router, override = 0x80, 0x20
-	body := &layers.ICMPv6NeighborAdvertisement{
-		Flags: override, TargetAddress: ip.AsSlice(), Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptTargetAddress, Data: mac[:]}},
-	}
+	body := advertisement(mac, ip)
 	if isRouter {
-		body.Flags |= router
+		body.Flags |= routerFlag
 	}
 	return toGroup(mac, netip.IPv6LinkLocalAllNodes(), layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborAdvertisement), body)
+}
+
+// introduction tells a server the MAC of the address from which we ask.
+func introduction(mac policy.MAC, to Server) []byte {
+	body := advertisement(mac, proberAddress(mac))
+	body.Flags |= solicitedFlag
+	return toServer(mac, to, layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborAdvertisement), body)
+}
+
+const routerFlag, solicitedFlag, overrideFlag = 0x80, 0x40, 0x20
+
+func advertisement(mac policy.MAC, ip netip.Addr) *layers.ICMPv6NeighborAdvertisement {
+	return &layers.ICMPv6NeighborAdvertisement{
+		Flags: overrideFlag, TargetAddress: ip.AsSlice(), Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptTargetAddress, Data: mac[:]}},
+	}
 }
 
 func routerSolicitation(from policy.MAC) []byte {

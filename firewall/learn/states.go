@@ -109,6 +109,8 @@ type trial struct {
 	due time.Time
 	// wanted is when the VM last tried to use it.
 	wanted time.Time
+	// claimed is when the VM last tested it for duplicates.
+	claimed time.Time
 	// dropped is set if the VM has sent from it, and contested if it was refused because another has it.
 	dropped, contested bool
 	// asked counts the steps of the check, and refusals the checks that have failed.

@@ -127,23 +127,30 @@ func (c *compiler) copyClaims(f Filtered) {
 	}
 }
 
-// copyAnswers shows the daemon the answers to its questions, and the routers' advertisements. Each filtered
-// sender has a meter of its own, so that none can drown another's answer.
+// copyAnswers shows the daemon the answers to its questions, the routers' advertisements, and who asks for its own address.
+// Each filtered sender has a meter of its own, so that none can drown another's answer.
 func (c *compiler) copyAnswers() {
-	fresh := flow.Any.Is(copiedBit, 0).Is(fromTunnelBit, 0)
-	goOn := flow.Do(copiedBit.Set(1), flow.Resubmit(TableHandOver))
-	answer := fresh.To(ProberPrefix)
-	advertisement := fresh.ICMP(flow.IPv6, routerAdvertisement).ToMulticast()
-	c.add(TableHandOver, priorityCopyAnswer, answer.Is(fromFilteredBit, 0), meterAnswers.copyTo(LearnID, anyPort), goOn)
-	c.add(TableHandOver, priorityCopyRouter, advertisement.Is(fromFilteredBit, 0), meterAnswering.copyTo(LearnID, anyPort), goOn)
+	// Only these packets have their destination looked at. Otherwise each IPv6 peer would cost a datapath flow.
+	for _, kind := range []flow.Match{icmpv6(routerAdvertisement), icmpv6(neighbourSolicitation), icmpv6(neighbourAdvertisement), dhcpReply(flow.Any, flow.IPv6)} {
+		c.add(TableHandOver, priorityCopyAnswer, kind.Is(copiedBit, 0).Is(fromTunnelBit, 0),
+			copiedBit.Set(1), flow.Resubmit(tableAnswers), flow.Resubmit(TableHandOver))
+	}
+	answer := flow.Any.To(ProberPrefix)
+	fromServers := []flow.Match{icmpv6(routerAdvertisement).ToMulticast(), flow.Any.Solicits(ProberPrefix)}
+	c.add(tableAnswers, priorityException, answer.Is(fromFilteredBit, 0), meterAnswers.copyTo(LearnID, anyPort))
+	for _, match := range fromServers {
+		c.add(tableAnswers, priorityUsual, match.Is(fromFilteredBit, 0), meterAnswering.copyTo(LearnID, anyPort))
+	}
 	for _, f := range c.Filtered {
 		if !answers(f.Port) {
 			continue
 		}
-		copyIt := flow.Do(meterAnswering.limit(f.OFPort), meterAnswers.copyTo(LearnID, f.OFPort), goOn)
-		c.add(TableHandOver, priorityCopyAnswer, answer.Is(fromFilteredBit, 1).InPort(f.OFPort), copyIt)
-		if f.Port.Serves.RouterAdvertisements {
-			c.add(TableHandOver, priorityCopyRouter, advertisement.Is(fromFilteredBit, 1).InPort(f.OFPort), copyIt)
+		copyIt := flow.Do(meterAnswering.limit(f.OFPort), meterAnswers.copyTo(LearnID, f.OFPort))
+		c.add(tableAnswers, priorityException, answer.Is(fromFilteredBit, 1).InPort(f.OFPort), copyIt)
+		for _, match := range fromServers {
+			if f.Port.Serves != (policy.Serves{}) {
+				c.add(tableAnswers, priorityUsual, match.Is(fromFilteredBit, 1).InPort(f.OFPort), copyIt)
+			}
 		}
 	}
 }

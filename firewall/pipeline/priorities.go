@@ -53,7 +53,6 @@ const (
 // Table 73.
 const (
 	priorityCopyAnswer     = 108 // The learner's copies, after which the packet comes here again.
-	priorityCopyRouter     = 107
 	priorityMigrating      = 105
 	priorityToFiltered     = 100
 	priorityProviderTag    = 95

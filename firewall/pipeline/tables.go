@@ -64,6 +64,7 @@ const (
 	tableSpoil    // Makes a first fragment that is not allowed spoil its packet.
 	tableRejoin   // Joins the fragments a second time.
 	tableRejoined // Drops those of a spoilt packet.
+	tableAnswers  // Copies to the daemon what concerns its own questions.
 
 	lastTable = 215
 )
