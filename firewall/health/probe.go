@@ -48,10 +48,21 @@ func NewProbes(c *plan.Change) *Probes {
 	stations, trunks, states := stationsOf(c)
 	notClosed := func(name string) bool { return states[name] != plan.Closed }
 	unmanaged := func(name string) bool { return notClosed(name) && states[name] != plan.Filtered }
+	// With explicitly_egress_direct, a VM's unknown unicast is flooded on this host only while the port lacks its flows,
+	// as when the agent was stopped in the middle of them. That is nothing to keep.
+	local := map[string]bool{}
+	for _, iface := range c.View.Interfaces {
+		local[iface.Name] = iface.Tag != 0 || iface.Type == "internal"
+	}
+	leadsOut := func(name string) bool { return unmanaged(name) && !local[name] }
 	p := &Probes{}
 	for _, from := range slices.Concat(stations, trunks) {
 		p.add(from, 0, broadcast, notClosed)
-		p.add(from, 0, nobodyMAC, unmanaged)
+		if states[from.Name] == plan.Filtered {
+			p.add(from, 0, nobodyMAC, leadsOut)
+		} else {
+			p.add(from, 0, nobodyMAC, unmanaged)
+		}
 	}
 	for _, trunk := range trunks {
 		flooded := map[uint16]bool{0: true}
