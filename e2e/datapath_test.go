@@ -63,11 +63,13 @@ func TestACrowdedTableIsCountedWithoutAListing(t *testing.T) {
 	requests := func(command string) int {
 		return strings.Count(w.Run("cat %s/ovs-vswitchd.log", w.Dir), "request "+command)
 	}
-	commits := daemon.Commits()
+	// A sweep that counted the table before it was full may still list it.
+	lab.Until(t, "a sweep has counted the full table", func() bool { return requests("dpctl/ct-get-nconns") > 0 })
+	commits, counts, listings := daemon.Commits(), requests("dpctl/ct-get-nconns"), requests("dpctl/dump-conntrack")
 	w.file(spec{a: in("udp", 54)})
-	lab.Until(t, "the edit is in, and two sweeps were due", func() bool { return daemon.Commits() > commits && requests("dpctl/ct-get-nconns") >= 2 })
+	lab.Until(t, "the edit is in, and two sweeps were due", func() bool { return daemon.Commits() > commits && requests("dpctl/ct-get-nconns") >= counts+2 })
 	equal(t, "connections in status", w.port("a").Connections, 6000)
 	_, metrics := w.Scrape("/metrics")
 	contains(t, metrics, `ovsfw_port_connections{interface="a",port="a"} 6000`)
-	equal(t, "listings", requests("dpctl/dump-conntrack"), 0)
+	equal(t, "listings", requests("dpctl/dump-conntrack")-listings, 0)
 }

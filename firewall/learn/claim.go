@@ -11,7 +11,8 @@ import (
 )
 
 // How an IPv6 address comes from the VM's own word. The check goes in steps, probeGap apart. Each solicits the
-// address, and asks for whatever else is missing: a router, its prefixes, or a sign that we can hear it.
+// address, and asks for whatever else is missing: a router, its prefixes, or a sign that we can hear it. Silence counts
+// when the router has answered in two steps. A link may have no router, so a link-local address is also granted after the last.
 
 const (
 	probeGap = 250 * time.Millisecond
@@ -46,12 +47,17 @@ func (g *Ledger) checkClaim(a *account, ip netip.Addr, t *trial, now time.Time) 
 	}
 	isLocal := ip.IsLinkLocalUnicast()
 	isVouchedFor := isLocal || t.confirmed || link.hasPrefixOf(ip, now)
+	if t.routerHeard {
+		t.routerHeard = false
+		t.roundsHeard++
+	}
+	couldHear := t.roundsHeard >= newProbes
 	switch {
-	case t.asked < needed || t.asked < mostProbes && (!isVouchedFor || !isLocal && !t.routerHeard):
+	case t.asked < needed || t.asked < mostProbes && (!isVouchedFor || !couldHear):
 		g.probe(a, ip, t, isVouchedFor, now)
 	case !isVouchedFor:
 		g.refuse(a, ip, errors.New("no trusted router advertises its prefix on this VLAN; if it is static, put it in fixed_ips"), now)
-	case !isLocal && !t.routerHeard || g.outsideAnswers-t.answersBefore >= deafening:
+	case !isLocal && !couldHear || g.outsideAnswers-t.answersBefore >= deafening:
 		g.refuse(a, ip, errors.New("the router did not answer, or too much else did, so another holder would not have been heard"), now)
 	default:
 		if err := g.hold(a, entry{Learned: l, granted: now}, now); err != nil {
@@ -68,19 +74,20 @@ func (g *Ledger) isFresh(l policy.Learned, now time.Time) bool {
 
 func (g *Ledger) probe(a *account, ip netip.Addr, t *trial, isVouchedFor bool, now time.Time) {
 	ask := func(frame []byte) { g.outbox = append(g.outbox, Question{VM: a.VM, Frame: frame}) }
-	ask(solicitation(a.MAC, ip))
+	from := asker{a.MAC, t.prober}
+	ask(solicitation(from, ip))
 	routers := g.network(a.VLAN).liveRouters(now)
 	isOverdue := t.asked >= newProbes && t.asked%newProbes == 0
-	if t.asked == 0 && (len(routers) == 0 || !isVouchedFor) || isOverdue && (!isVouchedFor || !t.routerHeard) {
-		ask(routerSolicitation(a.MAC))
+	if t.asked == 0 && (len(routers) == 0 || !isVouchedFor) || isOverdue && (!isVouchedFor || t.roundsHeard == 0) {
+		ask(routerSolicitation(from))
 	}
 	if isOverdue && !isVouchedFor {
 		t.transaction = cmp.Or(t.transaction, newTransaction()&dhcpv6Transactions)
-		ask(confirmation(a.MAC, ip, t.transaction))
+		ask(confirmation(from, ip, t.transaction))
 	}
-	if !ip.IsLinkLocalUnicast() && !t.routerHeard {
+	if t.roundsHeard < newProbes { // After the question itself, so that an answer to that would come first.
 		for _, router := range routers {
-			ask(solicitation(a.MAC, router))
+			ask(solicitation(from, router))
 		}
 	}
 	g.callRollIfFull(a, now)
@@ -110,7 +117,7 @@ func (g *Ledger) hearAnswer(event Event, now time.Time) {
 	isOwn := func(a *account) bool { return event.Origin == FromTheVM && a.VM == sender }
 	disputed := fmt.Errorf("%s says that it has it", event.MAC)
 	if g.network(event.VLAN).isRouter(ip, now) && event.MayRoute {
-		g.noteRouterHeard(event.VLAN)
+		g.noteRouterHeard(event)
 	}
 	for a := range g.busy {
 		if t := a.trials[ip]; t != nil && t.isChecking() && ip.Is6() && a.VLAN == event.VLAN && !isOwn(a) {
@@ -136,10 +143,8 @@ func (g *Ledger) hearAnswer(event Event, now time.Time) {
 // hearInquiry lets an answer through that waits for our MAC. A machine that does not forward, such as a DHCPv6 server, takes
 // none from our questions.
 func (g *Ledger) hearInquiry(event Event) {
-	for a := range g.busy {
-		if a.VLAN == event.VLAN && proberAddress(a.MAC) == event.Address && a.checking() > 0 {
-			g.outbox = append(g.outbox, Question{VM: a.VM, Frame: introduction(a.MAC, event.Server)})
-		}
+	if a, t := g.checkAt(event.VLAN, event.Address); t != nil {
+		g.outbox = append(g.outbox, Question{VM: a.VM, Frame: introduction(asker{a.MAC, t.prober}, event.Server)})
 	}
 }
 
@@ -157,14 +162,24 @@ func (g *Ledger) hearRouter(event Event, now time.Time) {
 		g.network(event.VLAN).noteRouter(event, now)
 	}
 	if event.MayRoute && event.ForUs { // One that goes to everyone does not show that answers to us arrive.
-		g.noteRouterHeard(event.VLAN)
+		g.noteRouterHeard(event)
 	}
 }
 
-func (g *Ledger) noteRouterHeard(vlan policy.VLAN) {
+func (g *Ledger) noteRouterHeard(event Event) {
+	if _, t := g.checkAt(event.VLAN, event.To); t != nil {
+		t.routerHeard = true
+	}
+}
+
+// checkAt returns the check that asks from an address, or nil.
+func (g *Ledger) checkAt(vlan policy.VLAN, prober netip.Addr) (*account, *trial) {
 	for a := range g.busy {
 		for _, t := range a.trials {
-			t.routerHeard = t.routerHeard || a.VLAN == vlan
+			if t.prober == prober && t.isChecking() && a.VLAN == vlan {
+				return a, t
+			}
 		}
 	}
+	return nil, nil
 }

@@ -176,3 +176,15 @@ func TestAGuestHearsTheHolderOfAnAddressThatItTests(t *testing.T) {
 	}
 	want.Equal(t, "what it hears", told, []Event{{Kind: Stray, MAC: server.MAC, Address: ip("fd00::1")}})
 }
+
+func TestTheRoutersAnswerToAnotherCheckProvesNothing(t *testing.T) {
+	n := newLink(t)
+	n.gateway.Has = []netip.Addr{ip("fd00::1")}
+	n.claim(b, "fd00::b")
+	n.deaf = true
+	n.hear(frametest.Claim(a, ip("fd00::1")))
+	n.pass(newProbes*probeGap - time.Millisecond)
+	n.deaf = false
+	n.claim(a, "fd00::a")
+	n.has("after the first questions were lost", "a=fd00::a b=fd00::b")
+}

@@ -22,6 +22,9 @@ const (
 
 func parseDiscovery(h headers) Event {
 	event := Event{MAC: h.from, ForUs: pipeline.ProberPrefix.Contains(h.destination)}
+	if event.ForUs {
+		event.To = h.destination
+	}
 	message := h.discovery
 	switch {
 	case len(message) >= routerOptionsOffset && message[0] == layers.ICMPv6TypeRouterAdvertisement && h.source.IsLinkLocalUnicast():

@@ -66,8 +66,9 @@ type Event struct {
 	// MAC is the client's in DHCP, and else the sender's.
 	MAC     policy.MAC
 	Address netip.Addr
-	// ForUs is set if it goes to the address from which we ask.
+	// ForUs is set if it goes to an address from which we ask. In neighbour discovery, To is that address.
 	ForUs bool
+	To    netip.Addr
 
 	// VLAN, Origin and MayRoute are for the caller to set. MayRoute says that the sender's port is trusted to be a router's.
 	VLAN     policy.VLAN

@@ -185,7 +185,7 @@ func (g *Ledger) record(a *account, ip netip.Addr, by string) policy.Learned {
 
 // beginTrial makes room by forgetting the address that the VM has wanted least lately.
 func (g *Ledger) beginTrial(a *account, ip netip.Addr, now time.Time) *trial {
-	t := &trial{due: now, wanted: now, answersBefore: g.outsideAnswers}
+	t := &trial{prober: newProber(), due: now, wanted: now, answersBefore: g.outsideAnswers}
 	if earlier := a.trials[ip]; earlier != nil {
 		t.refusals = earlier.refusals
 		t.dropped = earlier.dropped

@@ -33,12 +33,27 @@ var (
 	allDHCPServers = netip.MustParseAddr("ff02::1:2")
 )
 
-// proberAddress is the link-local address from which we ask. No guest may use it.
+// proberAddress is a link-local address from which we speak. No guest may use it.
 func proberAddress(mac policy.MAC) netip.Addr {
 	ip := pipeline.ProberPrefix.Addr().As16()
 	copy(ip[len(ip)-len(mac):], mac[:])
 	return netip.AddrFrom16(ip)
 }
+
+// newProber is the address from which one check asks, so that an answer shows which check it is for.
+func newProber() netip.Addr {
+	var token policy.MAC
+	rand.Read(token[:])
+	return proberAddress(token)
+}
+
+// An asker is the sender of one of our frames.
+type asker struct {
+	mac policy.MAC
+	ip  netip.Addr
+}
+
+func askerAt(mac policy.MAC) asker { return asker{mac, proberAddress(mac)} }
 
 // newTransaction is not 0 in any part, and no guest can guess it.
 func newTransaction() uint32 {
@@ -59,14 +74,14 @@ type transport interface {
 	SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
 }
 
-func toGroup(from policy.MAC, group netip.Addr, protocol layers.IPProtocol, header transport, body gopacket.SerializableLayer) []byte {
+func toGroup(from asker, group netip.Addr, protocol layers.IPProtocol, header transport, body gopacket.SerializableLayer) []byte {
 	g := group.As16()
 	return toServer(from, Server{policy.MAC{0x33, 0x33, g[12], g[13], g[14], g[15]}, group}, protocol, header, body)
 }
 
-func toServer(from policy.MAC, to Server, protocol layers.IPProtocol, header transport, body gopacket.SerializableLayer) []byte {
-	ethernet := &layers.Ethernet{SrcMAC: from[:], DstMAC: to.MAC[:], EthernetType: layers.EthernetTypeIPv6}
-	ip := &layers.IPv6{Version: 6, NextHeader: protocol, HopLimit: linkOnly, SrcIP: proberAddress(from).AsSlice(), DstIP: to.IP.AsSlice()}
+func toServer(from asker, to Server, protocol layers.IPProtocol, header transport, body gopacket.SerializableLayer) []byte {
+	ethernet := &layers.Ethernet{SrcMAC: from.mac[:], DstMAC: to.MAC[:], EthernetType: layers.EthernetTypeIPv6}
+	ip := &layers.IPv6{Version: 6, NextHeader: protocol, HopLimit: linkOnly, SrcIP: from.ip.AsSlice(), DstIP: to.IP.AsSlice()}
 	_ = header.SetNetworkLayerForChecksum(ip) // It takes any IP layer.
 	return serialize(ethernet, ip, header, body)
 }
@@ -81,17 +96,17 @@ func sourceOption(from policy.MAC) layers.ICMPv6Options {
 }
 
 // solicitation asks who has an address, as any neighbour might. So it changes nothing for the one who has.
-func solicitation(from policy.MAC, target netip.Addr) []byte {
+func solicitation(from asker, target netip.Addr) []byte {
 	t := target.As16()
 	solicitedNode := netip.AddrFrom16([16]byte{0xff, 2, 11: 1, 0xff, t[13], t[14], t[15]})
 	return toGroup(from, solicitedNode, layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborSolicitation),
-		&layers.ICMPv6NeighborSolicitation{TargetAddress: t[:], Options: sourceOption(from)})
+		&layers.ICMPv6NeighborSolicitation{TargetAddress: t[:], Options: sourceOption(from.mac)})
 }
 
 // rollCall asks a VM whether it still has an address. In ARP that is the probe of RFC 5227, which changes no cache.
 func rollCall(vm VM, ip netip.Addr) Question {
 	if ip.Is6() {
-		return Question{VM: vm, Frame: solicitation(pipeline.ProberMAC, ip), ForTheVM: true}
+		return Question{VM: vm, Frame: solicitation(askerAt(pipeline.ProberMAC), ip), ForTheVM: true}
 	}
 	return Question{VM: vm, Frame: arpRequest(pipeline.ProberMAC, vm.MAC[:], netip.IPv4Unspecified(), ip), ForTheVM: true}
 }
@@ -115,14 +130,14 @@ func announcement(mac policy.MAC, ip netip.Addr, isRouter bool) []byte {
 	if isRouter {
 		body.Flags |= routerFlag
 	}
-	return toGroup(mac, netip.IPv6LinkLocalAllNodes(), layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborAdvertisement), body)
+	return toGroup(askerAt(mac), netip.IPv6LinkLocalAllNodes(), layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborAdvertisement), body)
 }
 
 // introduction tells a server the MAC of the address from which we ask.
-func introduction(mac policy.MAC, to Server) []byte {
-	body := advertisement(mac, proberAddress(mac))
+func introduction(from asker, to Server) []byte {
+	body := advertisement(from.mac, from.ip)
 	body.Flags |= solicitedFlag
-	return toServer(mac, to, layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborAdvertisement), body)
+	return toServer(from, to, layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeNeighborAdvertisement), body)
 }
 
 const routerFlag, solicitedFlag, overrideFlag = 0x80, 0x40, 0x20
@@ -133,16 +148,16 @@ func advertisement(mac policy.MAC, ip netip.Addr) *layers.ICMPv6NeighborAdvertis
 	}
 }
 
-func routerSolicitation(from policy.MAC) []byte {
+func routerSolicitation(from asker) []byte {
 	return toGroup(from, allRouters, layers.IPProtocolICMPv6, icmpv6(layers.ICMPv6TypeRouterSolicitation),
-		&layers.ICMPv6RouterSolicitation{Options: sourceOption(from)})
+		&layers.ICMPv6RouterSolicitation{Options: sourceOption(from.mac)})
 }
 
 // confirmation asks the DHCPv6 servers whether an address belongs on this link. It changes no lease.
-func confirmation(from policy.MAC, ip netip.Addr, transaction uint32) []byte {
+func confirmation(from asker, ip netip.Addr, transaction uint32) []byte {
 	m := &dhcpv6.Message{MessageType: dhcpv6.MessageTypeConfirm}
 	copy(m.TransactionID[:], binary.BigEndian.AppendUint32(nil, transaction)[1:])
-	m.AddOption(dhcpv6.OptClientID(&dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: from[:]}))
+	m.AddOption(dhcpv6.OptClientID(&dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: from.mac[:]}))
 	m.AddOption(dhcpv6.OptElapsedTime(0))
 	m.AddOption(&dhcpv6.OptIANA{Options: dhcpv6.IdentityOptions{Options: dhcpv6.Options{&dhcpv6.OptIAAddress{IPv6Addr: ip.AsSlice()}}}})
 	udp := &layers.UDP{SrcPort: dhcpv6.DefaultClientPort, DstPort: dhcpv6.DefaultServerPort}

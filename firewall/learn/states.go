@@ -125,8 +125,11 @@ type trial struct {
 
 	// confirmed is set when a DHCPv6 server has said that the address belongs on this link.
 	confirmed bool
-	// routerHeard is set when a router has answered us during the check.
+	// prober is the address from which this check asks.
+	prober netip.Addr
+	// routerHeard is set when a router has answered there since the last step, and roundsHeard counts such steps.
 	routerHeard bool
+	roundsHeard int
 	// answersBefore is how many answers had come from outside when the check began.
 	answersBefore int
 }
