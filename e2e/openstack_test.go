@@ -214,16 +214,21 @@ func (c *cloud) credentials() {
 	equal(c.t, "the policy through a read-only credential", c.Feed("", append(as, c.command("export --openstack")...)...), exported)
 }
 
+// awaitClosed also waits for the datapath's cache, which follows the flows a moment later.
+func (c *cloud) awaitClosed(name string) {
+	lab.Until(c.t, name+" is closed", func() bool { return c.port(name).State == "closed" && c.status().Daemon.Settled })
+}
+
 func (c *cloud) ports() {
 	stranger := c.Plug("stranger", 9, "tag=1")
-	lab.Until(c.t, "a VM that Neutron does not know is closed", func() bool { return c.port("stranger").State == "closed" })
+	c.awaitClosed("stranger") // Neutron does not know it.
 	c.drops(stranger, c.a, tcp(stranger, c.a, 80))
 	stranger.Unplug()
 
 	vm, id := c.Boot("vm", 10, c.clients)
 	c.await("a new member is admitted", vm, c.a, ipip(vm, c.a))
 	c.Call("PUT", "port", id, `"admin_state_up": false`)
-	lab.Until(c.t, "a port that is down is closed", func() bool { return c.port("vm").State == "closed" })
+	c.awaitClosed("vm")
 	c.drops(vm, c.a, ipip(vm, c.a))
 	c.Call("PUT", "port", id, `"admin_state_up": true`)
 	c.await("the port is back", vm, c.a, ipip(vm, c.a))
