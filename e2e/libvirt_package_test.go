@@ -107,7 +107,7 @@ func outliveRestarts(s *libvirtSite) {
 	site := netip.MustParseAddr("192.0.2.1")
 	container.SendDatagrams(s.Namespace, netip.AddrPortFrom(site, port)) // For the starter to hear.
 	h.Run("cp /srv/shared/ovsfw.deb ovsfw_0_amd64.deb")
-	for _, step := range manualSteps(t, "Set up") {
+	for _, step := range manualSteps(t, "standalone.md", "Set up") {
 		h.Run("%s", step)
 	}
 	s.Run("ip neighbour replace %s lladdr %s dev lan", address, guestMAC)

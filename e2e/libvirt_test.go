@@ -39,7 +39,7 @@ func TestLibvirtHosts(t *testing.T) {
 }
 
 func debIn(dist string) string {
-	debs, _ := filepath.Glob(dist + "/*.deb")
+	debs, _ := filepath.Glob(dist + "/ovsfw_*.deb")
 	return debs[0]
 }
 
@@ -111,9 +111,9 @@ func (s *libvirtSite) filters(addresses ...netip.Addr) {
 	}
 }
 
-// manualSteps returns the shell commands under a heading of docs/standalone.md, one block at a time.
-func manualSteps(t *testing.T, heading string) (blocks []string) {
-	manual, err := os.ReadFile(lab.Source(t, "docs/standalone.md"))
+// manualSteps returns the shell commands under a heading of a page, one block at a time.
+func manualSteps(t *testing.T, page, heading string) (blocks []string) {
+	manual, err := os.ReadFile(lab.Source(t, "docs/"+page))
 	lab.Must(t, err)
 	_, section, _ := strings.Cut(string(manual), "\n## "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n## ")
@@ -136,7 +136,7 @@ func followTheManual(s *libvirtSite) {
 
 	h.Run("cp /srv/shared/ovsfw.deb ovsfw_0_amd64.deb")
 	var transcript string
-	for _, step := range manualSteps(t, "Set up") {
+	for _, step := range manualSteps(t, "standalone.md", "Set up") {
 		transcript += h.Run("%s", step) + "\n"
 	}
 	contains(t, transcript, "web1 answers clients now", "protocol: tcp, ports: 22", "ovsfw can run here")
@@ -162,7 +162,7 @@ func followTheManual(s *libvirtSite) {
 	s.says(h, "fwctl status", "web1")
 	s.connectsToHost(h)
 
-	for _, step := range manualSteps(t, "Leave") {
+	for _, step := range manualSteps(t, "standalone.md", "Leave") {
 		h.Run("%s", step)
 	}
 	v4, _ = guest.Addresses("eth0")

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -56,16 +57,25 @@ func scale(variable string, usual int) int {
 
 // onKernel matches the tests whose result can depend on the datapath. The other tests of the sweep and of watch
 // are about flows and traces, which are the same on both.
-const onKernel = "^Test(Conntrack|Sweep(Covers|Keeps|Rescues)|Incident|Random|TakeoverKeeps|WatchLogs|Datapath|Flood(Reaches|Needs)|Learning|AddressesCannot)"
+const onKernel = "^Test(Conntrack|Sweep(Covers|Keeps|Rescues)|Incident|Random|TakeoverKeepsConnections|WatchLogs|Datapath|Flood(Reaches|Needs)|Learning|AddressesCannot)"
 
 // kernelGuests share those tests. Each runs one at a time, as some fill the conntrack table or load a module.
 const kernelGuests = 2
 
 // TestKernelDatapath runs them again, in virtual machines whose kernel has the openvswitch module.
 func TestKernelDatapath(t *testing.T) {
+	runOnKernel(t, cmp.Or(os.Getenv("OVSFW_KERNEL_TESTS"), onKernel))
+}
+
+// This one is apart, among the labs, because Neutron's iptables driver takes minutes under emulation.
+func TestKernelTakesOverFromIptables(t *testing.T) {
+	runOnKernel(t, "^TestTakeoverKeepsWhatIptables")
+}
+
+func runOnKernel(t *testing.T, pattern string) {
 	self := filepath.Join(t.TempDir(), "e2e.test")
 	lab.OnThisMachine(t, "env", "CGO_ENABLED=0", "go", "test", "-c", "-tags=kernel", "-o", self) // The tag adds tests that run only there.
-	list := exec.Command(self, "-test.list", cmp.Or(os.Getenv("OVSFW_KERNEL_TESTS"), onKernel))
+	list := exec.Command(self, "-test.list", pattern)
 	list.Env = append(os.Environ(), "OVSFW_FWCTL="+fwctl)
 	names, err := list.Output()
 	lab.Must(t, err)
@@ -74,8 +84,10 @@ func TestKernelDatapath(t *testing.T) {
 		shares[i%kernelGuests] = append(shares[i%kernelGuests], name)
 	}
 	var guests []*exec.Cmd
+	shares = slices.DeleteFunc(shares, func(share []string) bool { return len(share) == 0 })
 	for _, share := range shares {
-		guest := exec.Command("scripts/kernel-lab.sh", "env", "OVSFW_FWCTL="+fwctl, self, "-test.v", "-test.parallel=1", "-test.run=^("+strings.Join(share, "|")+")$")
+		guest := exec.Command("scripts/kernel-lab.sh", "env", "OVSFW_FWCTL="+fwctl, "OVSFW_NEUTRON="+os.Getenv("OVSFW_NEUTRON"),
+			self, "-test.v", "-test.parallel=1", "-test.run=^("+strings.Join(share, "|")+")$")
 		guest.Env = append(os.Environ(), "LAB_SECONDS=1980")
 		guest.Stdout = &strings.Builder{}
 		guest.Stderr = guest.Stdout
@@ -86,7 +98,7 @@ func TestKernelDatapath(t *testing.T) {
 	for i, guest := range guests {
 		err := guest.Wait()
 		report := strings.ReplaceAll(fmt.Sprint(guest.Stdout), "--- ", "") // The guest's results are not this run's.
-		if err != nil || len(shares[i]) > 0 && !strings.Contains(report, "PASS: Test") {
+		if err != nil || !strings.Contains(report, "PASS: Test") {
 			t.Errorf("guest %d: %v", i+1, err)
 		}
 		t.Log(report)

@@ -66,7 +66,7 @@ func TestDriverGetsMembersOfBothFamiliesWhateverAChunkNames(t *testing.T) {
 from unittest import mock
 from neutron.api.rpc.handlers.securitygroups_rpc import SecurityGroupServerAPIShim as Shim
 from ovsfw_neutron import agent
-agent.adapt(mock.Mock())
+agent.ask_for_members_of_both_families()
 server = mock.Mock()
 server._select_ips_for_remote_group.return_value = {"g": {("10.0.0.2", None), ("fd00::2", None)}}
 print(Shim._get_security_group_member_ips(server, None, {"sg_member_ips": {"g": {"IPv4": set()}}})["sg_member_ips"])

@@ -39,15 +39,17 @@ type site struct {
 	name        string
 	guest, peer *lab.Instance
 	floatingIP  netip.Addr
+	router      string
 }
 
 // A firewallMode is the agent's firewall driver.
 type firewallMode string
 
 const (
-	stockMode   firewallMode = "openvswitch"
-	watcherMode firewallMode = "noop"
-	driverMode  firewallMode = "ovsfw"
+	iptablesMode firewallMode = "iptables_hybrid"
+	stockMode    firewallMode = "openvswitch"
+	watcherMode  firewallMode = "noop"
+	driverMode   firewallMode = "ovsfw"
 
 	otherProject = "0123456789abcdef0123456789abcdef"
 )
@@ -55,7 +57,7 @@ const (
 // The hosts are in different modes, so that one lab covers both takeovers and both ways back.
 func TestOpenStackWithRoutersOnTwoHosts(t *testing.T) {
 	t.Parallel()
-	r := newRegion(t)
+	r := newRegion(t, stockMode)
 	defer r.logOnFailure() // Deferred, because a wait that gives up ends the test at once.
 	for _, step := range []struct {
 		name string
@@ -83,10 +85,10 @@ func TestOpenStackWithRoutersOnTwoHosts(t *testing.T) {
 	}
 }
 
-func newRegion(t *testing.T) *region {
-	first := lab.NewOpenStack(t, string(stockMode), lab.RoutingSettings)
+func newRegion(t *testing.T, mode firewallMode, settings ...string) *region {
+	first := lab.NewOpenStack(t, string(mode), append([]string{lab.RoutingSettings}, settings...)...)
 	first.StartRouting()
-	second := first.Join(string(stockMode))
+	second := first.Join(string(mode))
 	second.StartRouting()
 	return &region{
 		t: t, outside: lab.NewOutside(first, second), lastPort: 5000,
@@ -102,7 +104,7 @@ func (r *region) logOnFailure() {
 		return
 	}
 	for _, n := range r.nodes() {
-		for _, service := range []string{"neutron", "agent", "l3", "dhcp", "metadata"} {
+		for _, service := range []string{"neutron", "agent", "l3", "dhcp", "metadata", "ovsfw"} {
 			log := n.Log(service)
 			r.t.Logf("the log of %s on %s ends:\n%s", service, n.Hostname, log[max(0, len(log)-4000):])
 		}
@@ -124,7 +126,7 @@ func (r *region) populate() {
 		api.Create("security_group_rule", `"direction": "ingress", "security_group_id": %q, %s, %s`, r.own, rule[0], rule[1])
 	}
 	r.outside.Listen(":80", tellAddress)
-	r.sites = []*site{r.newSite("legacy", 1, false), r.newSite("dvr", 3, true)}
+	r.sites = []*site{r.newSite("legacy", 1, `"distributed": false`), r.newSite("dvr", 3, `"distributed": true`)}
 	for _, s := range r.sites {
 		s.guest.AwaitActive()
 		s.peer.AwaitActive()
@@ -132,9 +134,9 @@ func (r *region) populate() {
 }
 
 // newSite uses the networks 10.N.0.0/24 and fd00:N::/64, for the number and the next.
-func (r *region) newSite(name string, number int, distributed bool) *site {
+func (r *region) newSite(name string, number int, kind string) *site {
 	api := r.network
-	router := api.Create("router", `"name": %q, "distributed": %t, "external_gateway_info": {"network_id": %q}`, name, distributed, r.outside.Network)
+	router := api.Create("router", `"name": %q, %s, "external_gateway_info": {"network_id": %q}`, name, kind, r.outside.Network)
 	launch := func(on *node, role string, number int) *lab.Instance {
 		network := api.Create("network", `"name": "%s-%s"`, name, role)
 		for _, subnet := range []string{
@@ -150,7 +152,7 @@ func (r *region) newSite(name string, number int, distributed bool) *site {
 		}
 		return instance
 	}
-	s := &site{name: name, guest: launch(r.compute, "guest", number), peer: launch(r.network, "peer", number+1)}
+	s := &site{name: name, router: router, guest: launch(r.compute, "guest", number), peer: launch(r.network, "peer", number+1)}
 	floating := api.Call("POST", "floatingip", "", `"floating_network_id": %q, "port_id": %q`, r.outside.Network, s.guest.Port)
 	s.floatingIP = ip(fmt.Sprint(floating["floating_ip_address"]))
 	return s
@@ -192,27 +194,31 @@ func (r *region) isKeptOut(what string, client *lab.Namespace, server netip.Addr
 
 func (r *region) everythingWorks() {
 	for _, s := range r.sites {
-		for _, instance := range []*lab.Instance{s.guest, s.peer} {
-			instance.Configure()
-			lab.AwaitCloud(r.t, instance.Name+" reaches metadata", func() error {
-				id, err := instance.AskMetadata()
-				if err == nil && id != instance.Name {
-					return fmt.Errorf("the answer is %q", id)
-				}
-				return err
-			})
-		}
-		guest, peer, outside := s.guest.Namespace, s.peer.Namespace, r.outside.Namespace
-		r.reaches(s.name+": the guest reaches the other network", guest, s.peer.IP, 22, s.guest.IP.String())
-		r.reaches(s.name+": the guest reaches it by IPv6", guest, s.peer.IPv6, 22, s.guest.IPv6.String())
-		r.reaches(s.name+": the peer reaches the guest", peer, s.guest.IP, 22, s.peer.IP.String())
-		r.reaches(s.name+": the guest reaches the outside", guest, ip(lab.OutsideAddress), 80, s.floatingIP.String())
-		r.reaches(s.name+": the peer reaches the outside by SNAT", peer, ip(lab.OutsideAddress), 80, "203.0.113.")
-		r.reaches(s.name+": the outside reaches the floating IP", outside, s.floatingIP, 22, lab.OutsideAddress)
-		r.isKeptOut(s.guest.Name, guest, s.peer.IP, 23)
-		r.isKeptOut(s.guest.Name+" by IPv6", guest, s.peer.IPv6, 23)
-		r.isKeptOut(s.name+": the outside", outside, s.floatingIP, 23)
+		r.siteWorks(s)
 	}
+}
+
+func (r *region) siteWorks(s *site) {
+	for _, instance := range []*lab.Instance{s.guest, s.peer} {
+		instance.Configure()
+		lab.AwaitCloud(r.t, instance.Name+" reaches metadata", func() error {
+			id, err := instance.AskMetadata()
+			if err == nil && id != instance.Name {
+				return fmt.Errorf("the answer is %q", id)
+			}
+			return err
+		})
+	}
+	guest, peer, outside := s.guest.Namespace, s.peer.Namespace, r.outside.Namespace
+	r.reaches(s.name+": the guest reaches the other network", guest, s.peer.IP, 22, s.guest.IP.String())
+	r.reaches(s.name+": the guest reaches it by IPv6", guest, s.peer.IPv6, 22, s.guest.IPv6.String())
+	r.reaches(s.name+": the peer reaches the guest", peer, s.guest.IP, 22, s.peer.IP.String())
+	r.reaches(s.name+": the guest reaches the outside", guest, ip(lab.OutsideAddress), 80, s.floatingIP.String())
+	r.reaches(s.name+": the peer reaches the outside by SNAT", peer, ip(lab.OutsideAddress), 80, "203.0.113.")
+	r.reaches(s.name+": the outside reaches the floating IP", outside, s.floatingIP, 22, lab.OutsideAddress)
+	r.isKeptOut(s.guest.Name, guest, s.peer.IP, 23)
+	r.isKeptOut(s.guest.Name+" by IPv6", guest, s.peer.IPv6, 23)
+	r.isKeptOut(s.name+": the outside", outside, s.floatingIP, 23)
 }
 
 func (r *region) doctorAgrees() {
@@ -253,8 +259,16 @@ func (r *region) migrateGuests(to *node) {
 	r.everythingWorks()
 }
 
-// changeModesUnderTraffic wants no packet through either router lost, and none leaked.
 func (r *region) changeModesUnderTraffic(onNetwork, onCompute firewallMode) {
+	r.underRoutedStreams(func() {
+		r.network.changeMode(onNetwork)
+		r.compute.changeMode(onCompute)
+		r.awaitHealth()
+	})
+}
+
+// underRoutedStreams wants work to lose no packet through either router, and to leak none.
+func (r *region) underRoutedStreams(work func()) {
 	// Whenever a link of its host changes, as when a router is plugged in, the userspace datapath
 	// reads its routes anew and drops what crosses a tunnel meanwhile. That loss is not the firewall's.
 	for _, n := range r.nodes() {
@@ -275,9 +289,7 @@ func (r *region) changeModesUnderTraffic(onNetwork, onCompute firewallMode) {
 		denied[s.name+": guest to peer"] = stream(guest, peer, s.peer.IP, pastTheRule)
 		denied[s.name+": outside to guest"] = stream(outside, guest, s.floatingIP, pastTheRule)
 	}
-	r.network.changeMode(onNetwork)
-	r.compute.changeMode(onCompute)
-	r.awaitHealth()
+	work()
 	for name, stream := range allowed {
 		if err := stream.Stop(); err != nil {
 			r.t.Errorf("%s: %v", name, err)

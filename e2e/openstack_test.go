@@ -46,7 +46,7 @@ func (c *cloud) logOnFailure() {
 // TestOpenStack takes one host through its whole life, because a lab takes a minute to start.
 func TestOpenStack(t *testing.T) {
 	t.Parallel()
-	c := newCloud(t)
+	c := newCloud(t, "[DEFAULT]\nservice_plugins = trunk,log\n[agent]\nreport_interval = 5")
 	defer c.logOnFailure()
 	c.a, _ = c.Boot("a", 1, c.servers)
 	c.b, _ = c.Boot("b", 2, c.clients)
@@ -55,12 +55,14 @@ func TestOpenStack(t *testing.T) {
 		name string
 		run  func()
 	}{
-		{"shadow", c.shadow}, {"takeover", c.takeOver}, {"ping", c.ping}, {"credentials", c.credentials}, {"ports", c.ports}, {"trunk", c.trunk},
+		{"doctor", c.doctorWithoutCredentials}, {"shadow", c.shadow}, {"takeover", c.takeOver}, {"ping", c.ping}, {"credentials", c.credentials}, {"ports", c.ports}, {"trunk", c.trunk},
 		{"restarts with the watcher", func() {
 			c.start("--os-cloud lab --bus-poll-interval 1h --transport-url-file " + c.Config)
 			c.restarts()
 		}},
-		{"driver", c.driver}, {"restarts with the driver", c.restarts}, {"way back", c.wayBack},
+		{"watcher and agent", c.watcherMindsItsAgent}, {"block on one network", c.blockSparesAnotherTenant},
+		{"driver", c.driver}, {"what the driver tells", c.driverTellsAll}, {"block with the driver", c.blockSparesAnotherTenant},
+		{"restarts with the driver", c.restarts}, {"way back", c.wayBack},
 	} {
 		t.Log(step.name)
 		if step.run(); t.Failed() {
@@ -314,8 +316,8 @@ func (c *cloud) goBack() {
 	c.process = nil
 	c.fwctl("step-aside")
 	c.UseDriver("openvswitch")
-	c.StartService("agent")
-	c.fwctl("remove")
+	c.LaunchService("agent")
+	c.fwctl("remove --wait 4m")
 }
 
 func (h *host) hasNoFlowOfOurs() {

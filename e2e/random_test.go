@@ -91,8 +91,15 @@ func (w *randomWorld) vary(probes []probe) []probe {
 func (w *randomWorld) block(p *policy.Policy) {
 	w.fwctl("unblock --all")
 	p.Blocks = policytest.Blocks(w.Rand, p)
+	for i := range p.Ports {
+		p.Ports[i].Tag = 5
+	}
 	for _, block := range p.Blocks {
-		w.fwctl("block %s", block.Prefix)
+		if block.Network == "" {
+			w.fwctl("block %s", block.Prefix)
+		} else {
+			w.fwctl("block %s --network %s", block.Prefix, block.Network)
+		}
 	}
 }
 

@@ -98,10 +98,12 @@ func TestSweepRescuesNeutronsDriver(t *testing.T) {
 	h.drops(node, peer, inward.Reply())
 
 	flows, received := h.Flows(), stream.Bytes()
-	contains(t, h.fwctl("sweep --dry-run"), "would clear")
+	contains(t, h.fwctl("sweep --dry-run"), "would clear", "at the ports with these IDs: a\n")
+	h.fails(3, `"port_ids": [`, h.command("sweep --dry-run --exit-code -o json"))
 	h.drops(node, peer, inward.Reply())
 	contains(t, h.fwctl("sweep"), "ipip 10.0.0.100 > 10.0.0.33", "no ingress flow allows it", "2 marked entries: 1 cleared, 1 kept")
 	h.passes(node, peer, inward.Reply())
+	contains(t, h.fwctl("sweep --dry-run --exit-code"), "0 would be cleared")
 	time.Sleep(2 * time.Second) // For the server to try again.
 	equal(t, "bytes of the revoked stream", stream.Bytes(), received)
 	equal(t, "marked entries of the revoked stream", len(h.Conntrack("dport=22", "mark=1")), 1)

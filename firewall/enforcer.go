@@ -39,6 +39,7 @@ type Enforcer struct {
 	// refused has the ports that are closed because the switch would not take their flows.
 	refused  map[string]string
 	compiled pipeline.Cache
+	iptables iptablesRules
 	// fallbackOf is the change for which the fallback has been stored.
 	fallbackOf *plan.Change
 }
@@ -107,6 +108,7 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 
 // readBridge reads the flows only if they are stale.
 func (e *Enforcer) readBridge(ctx context.Context) (plan.Bridge, error) {
+	wasStale := e.stale
 	if e.stale {
 		dump, err := e.bridge.Flows(ctx)
 		if err != nil {
@@ -118,5 +120,8 @@ func (e *Enforcer) readBridge(ctx context.Context) (plan.Bridge, error) {
 		e.meters = nil
 	}
 	view, err := e.bridge.View()
-	return plan.Bridge{View: view, Survey: e.survey}, err
+	if err != nil {
+		return plan.Bridge{}, err
+	}
+	return plan.Bridge{View: view, Survey: e.survey, Iptables: e.readIptables(ctx, view, wasStale)}, nil
 }

@@ -2,12 +2,15 @@ package firewall
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/health"
 	"github.com/ovsfw/ovsfw/firewall/inspect"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
@@ -63,8 +66,24 @@ func (h *Host) Remove(ctx context.Context) (int, error) {
 // StepAside goes on enforcing the last good policy from other tables, so that Neutron's driver can
 // fill its own without disturbing traffic. That driver is in charge once the agent has cleaned the
 // bridge, or after [Host.Remove].
-func (h *Host) StepAside(ctx context.Context) error {
-	return StepAside(ctx, h.Bridge, h.Place)
+func (h *Host) StepAside(ctx context.Context, forIptables bool) error {
+	return StepAside(ctx, h.Bridge, h.Place, forIptables)
+}
+
+// AwaitSuccessor waits until the agent has deleted the flows that lead into the pipeline. It does that when its driver has every port.
+func (h *Host) AwaitSuccessor(ctx context.Context, longest time.Duration) error {
+	const pause = 250 * time.Millisecond
+	for start := time.Now(); ; time.Sleep(pause) {
+		classifiers, err := h.Bridge.Outline(ctx, pipeline.TableClassify)
+		switch {
+		case ctx.Err() != nil:
+			return errors.New("the wait was interrupted, so ovsfw goes on filtering")
+		case err != nil || !plan.NewSurvey(classifiers).Installed:
+			return err
+		case time.Since(start) > longest:
+			return fmt.Errorf("the agent has not cleaned %s in %s, so ovsfw goes on filtering; look at the agent's log", h.Config.Bridge, longest)
+		}
+	}
 }
 
 // PortIDs returns the iface-id of each interface on the bridge, sorted.

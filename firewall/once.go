@@ -131,9 +131,10 @@ func Remove(ctx context.Context, bridge Switch, place state.Place) (deleted int,
 }
 
 // StepAside is the transaction that makes room for Neutron's driver, under the last good policy.
-func StepAside(ctx context.Context, bridge Switch, place state.Place) error {
+func StepAside(ctx context.Context, bridge Switch, place state.Place, forIptables bool) error {
 	return withLastPolicy(ctx, bridge, place, "fwctl step-aside", func(store *state.Store, last *state.Record) error {
-		return NewEnforcer(bridge, store).Run(ctx, Request{Record: last, InForce: last, BestEffort: true, Aside: true, Wait: true}).Err
+		request := Request{Record: last, InForce: last, BestEffort: true, Aside: true, ForIptables: forIptables, Wait: true}
+		return NewEnforcer(bridge, store).Run(ctx, request).Err
 	})
 }
 

@@ -62,7 +62,9 @@ func Block(ctx context.Context, config Config, block policy.Block) (report.Order
 
 // Unblock ends the blocks that the request [policy.BlockID.Lifts].
 func Unblock(ctx context.Context, config Config, request policy.BlockID) (report.Ordered, error) {
-	return carry(ctx, config, overlay.Order{Unblock: request.Prefix, UnblockAll: !request.Prefix.IsValid(), Owner: request.Owner, Culprit: request.Culprit})
+	return carry(ctx, config, overlay.Order{
+		Unblock: request.Prefix, UnblockAll: !request.Prefix.IsValid(), Owner: request.Owner, Culprit: request.Culprit, Network: request.Network,
+	})
 }
 
 // AddLearned tells the daemon what VMs have learned on another host. It checks each address as it does

@@ -93,6 +93,12 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *plan.Cha
 	if err := e.addMeters(ctx, c); err != nil {
 		return flags, err
 	}
+	if err := e.adoptConnections(ctx, c); err != nil {
+		return flags, err
+	}
+	if err := e.reserveSuccessorZones(ctx, c); err != nil {
+		return flags, err
+	}
 	if c.DropsAMAC() {
 		if _, err := e.bridge.ForgetMACs(ctx, c.Mislearned()); err != nil {
 			return flags, err
@@ -182,6 +188,10 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 		}
 	}
 	e.settled = true
+	result.LimitErr = errors.Join(result.LimitErr, e.retireIptables(ctx, c))
+	if err := e.bequeathConnections(ctx, c); err != nil {
+		return err
+	}
 	if err := e.releaseZones(ctx, c); err != nil {
 		return err
 	}

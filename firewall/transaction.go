@@ -26,6 +26,8 @@ type Request struct {
 	BestEffort bool
 	// Aside enforces Record from tables that Neutron's driver does not use.
 	Aside bool
+	// ForIptables refuses that unless Neutron's iptables driver could filter every VM.
+	ForIptables bool
 	// Wait settles the kernel's cache too, which is slow, rather than leave that to the sweep.
 	Wait bool
 	// Drained is what [DrainedZones] has found.
@@ -52,7 +54,8 @@ type Result struct {
 	Outcome Outcome
 	// Err is why it was not committed, or else the step after the bundle that failed.
 	Err error
-	// LimitErr says that a conntrack limit could not be set, or that a helper is missing, which stops nothing else.
+	// LimitErr says that a conntrack limit could not be set, that a helper is missing, or that old iptables rules
+	// could not be deleted. That stops nothing else.
 	LimitErr error
 	// Change is nil if it could not be worked out.
 	Change *plan.Change
@@ -135,7 +138,7 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 	bridge.Compiled = &e.compiled
 	bridge.DefaultLimit = e.defaultLimit(ctx, bridge.View)
 	if request.Aside {
-		return bridge.StepAside(request.Record)
+		return bridge.StepAside(request.Record, request.ForIptables)
 	}
 	c, err := bridge.Prepare(request.Record)
 	if err != nil || request.BestEffort {

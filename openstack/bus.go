@@ -22,9 +22,11 @@ const (
 	kindAddressGroup = "AddressGroup"
 )
 
-// An exchange's name has the version of its objects, which grows with releases, and AMQP cannot
-// list exchanges. These are the highest minor versions to try: a few more than exist.
-var newestVersions = map[string]int{kindRule: 6, kindGroup: 10, kindPort: 15, kindAddressGroup: 5}
+// An exchange's name has the version of its objects, which grows with releases, and AMQP cannot list exchanges.
+// So the listener tries each minor version up to these, which are known, and then versionsAhead past the last that it finds.
+var knownVersions = map[string]int{kindRule: 3, kindGroup: 7, kindPort: 11, kindAddressGroup: 2}
+
+const versionsAhead = 4
 
 const (
 	busTimeout = 10 * time.Second
@@ -60,23 +62,35 @@ func signal(c chan struct{}) {
 // doubt makes the listener look for exchanges again.
 func (l *listener) doubt() { signal(l.doubted) }
 
-func (l *listener) run(ctx context.Context, bus *Bus) {
+func (l *listener) run(ctx context.Context, options WatchOptions) {
+	bus := options.Bus
 	retry := newBackoff(200 * time.Millisecond)
 	lastFailure := ""
 	for next := rand.N(len(bus.brokers)); ctx.Err() == nil; next++ {
 		b := bus.brokers[next%len(bus.brokers)]
-		err := l.listen(ctx, bus, b)
-		wasUp := l.up.Swap(false)
-		if wasUp {
+		allowed, release := options.AgentAtWork.whileOpen(ctx)
+		err := l.listen(allowed, bus, b)
+		isPause := allowed.Err() != nil
+		release()
+		if l.up.Swap(false) {
 			retry.Reset()
 			lastFailure = ""
 			signal(l.missed)
 		}
-		if err != nil && ctx.Err() == nil && err.Error() != lastFailure {
+		switch {
+		case ctx.Err() != nil:
+		case isPause:
+			l.log.Info("Neutron's agent is down, so the watcher leaves the message bus, and polls")
+		case err != nil && err.Error() != lastFailure:
 			lastFailure = err.Error()
 			l.log.Warn("the message bus is down; polling instead", "broker", b.address, "error", err)
 		}
 		sleep(ctx, retry.NextBackOff())
+		if options.RereadBus != nil {
+			if fresh, err := options.RereadBus(); err == nil { // The file may be half written.
+				bus = fresh
+			}
+		}
 	}
 }
 
@@ -140,24 +154,39 @@ func subscribe(conn *amqp.Connection) (<-chan amqp.Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	for kind, newest := range newestVersions {
+	err = bindAll(func(exchange string) (exists bool, err error) {
+		err = channel.QueueBind(queue.Name, "", exchange, false, nil)
+		if refusal := new(amqp.Error); errors.As(err, &refusal) && refusal.Code == amqp.NotFound {
+			channel, err = conn.Channel() // A refusal closes the channel.
+			return false, err
+		}
+		return err == nil, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return channel.Consume(queue.Name, "", true, true, false, false, nil)
+}
+
+// bindAll binds every version of each exchange. During an upgrade, servers of two releases publish to different ones.
+func bindAll(bind func(exchange string) (exists bool, err error)) error {
+	for kind, newest := range knownVersions {
 		bound := false
-		for minor := newest; minor >= 0 && !bound; minor-- { // Neutron publishes every version in use.
-			err := channel.QueueBind(queue.Name, "", fmt.Sprintf("neutron-vo-%s-1.%d_fanout", kind, minor), false, nil)
-			if refusal := new(amqp.Error); errors.As(err, &refusal) && refusal.Code == amqp.NotFound {
-				channel, err = conn.Channel() // A refusal closes the channel.
-			} else {
-				bound = true
-			}
+		for minor := 0; minor <= newest+versionsAhead; minor++ {
+			exists, err := bind(fmt.Sprintf("neutron-vo-%s-1.%d_fanout", kind, minor))
 			if err != nil {
-				return nil, err
+				return err
+			}
+			if exists {
+				bound = true
+				newest = max(newest, minor)
 			}
 		}
 		if !bound && kind != kindAddressGroup {
-			return nil, fmt.Errorf("there is no exchange for Neutron's %s objects; is this its virtual host, and is an agent running?", kind)
+			return fmt.Errorf("there is no exchange for Neutron's %s objects; is this its virtual host, and is an agent running?", kind)
 		}
 	}
-	return channel.Consume(queue.Name, "", true, true, false, false, nil)
+	return nil
 }
 
 func (l *listener) pass(body []byte) {

@@ -118,3 +118,17 @@ func FuzzParseMessage(f *testing.F) {
 		}
 	})
 }
+
+func TestEveryVersionOfAnExchangeIsBound(t *testing.T) {
+	exchanges := map[string]bool{}
+	for _, name := range strings.Fields("SecurityGroupRule-1.2 SecurityGroupRule-1.3 SecurityGroup-1.5 Port-1.7 Port-1.10 Port-1.14 Port-1.17") {
+		exchanges["neutron-vo-"+name+"_fanout"] = true
+	}
+	err := bindAll(func(exchange string) (bool, error) {
+		defer delete(exchanges, exchange)
+		return exchanges[exchange], nil
+	})
+	if err != nil || len(exchanges) > 0 {
+		t.Errorf("these are not bound: %v (%v)", exchanges, err)
+	}
+}

@@ -20,6 +20,8 @@ import (
 
 // Cloud reads one host's policy from Neutron's API. Only Requests is safe for concurrent use.
 type Cloud struct {
+	// name is the cloud's in clouds.yaml, and may be empty.
+	name        string
 	credentials credentials
 	settings    policy.Settings
 	transport   http.RoundTripper
@@ -42,8 +44,26 @@ type Cloud struct {
 // those in the OS_* variables. An empty name is that in OS_CLOUD, or none. It sends no request.
 func NewCloud(name string, settings policy.Settings) (*Cloud, error) {
 	found, err := readCredentials(name)
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: found.tls, IdleConnTimeout: 30 * time.Second}
-	return &Cloud{credentials: found, settings: settings, transport: transport, maxReplyBytes: defaultMaxReplyBytes}, err
+	c := &Cloud{name: name, settings: settings, maxReplyBytes: defaultMaxReplyBytes}
+	c.use(found)
+	return c, err
+}
+
+func (c *Cloud) use(found credentials) {
+	c.credentials = found
+	c.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: found.tls, IdleConnTimeout: 30 * time.Second}
+	c.network = nil
+}
+
+// takeRotatedCredentials reads them again, and reports whether they have changed. A file that cannot be read
+// may be half written, so the old ones stay.
+func (c *Cloud) takeRotatedCredentials() bool {
+	found, err := readCredentials(c.name)
+	if err != nil || found.equal(c.credentials) {
+		return false
+	}
+	c.use(found)
+	return true
 }
 
 // Requests is the number of requests sent to Neutron so far.
@@ -134,11 +154,21 @@ func (c *Cloud) confirm(ctx context.Context, first *snapshot, whole bool) (*snap
 	return first, nil
 }
 
-var memberFields = []string{"id", "mac_address", "fixed_ips", "allowed_address_pairs", "security_groups"}
+var (
+	memberFields = []string{"id", "mac_address", "fixed_ips", "allowed_address_pairs", "security_groups"}
+	portFields   = append([]string{
+		"name", "description", "network_id", "project_id", "device_id", "port_security_enabled", "admin_state_up", "device_owner",
+		"binding:profile", "binding:vif_type",
+	}, memberFields...)
+)
 
 func (c *Cloud) readPorts(ctx context.Context, ids []string) ([]neutronPort, error) {
-	fields := append([]string{"name", "description", "port_security_enabled", "admin_state_up", "device_owner", "binding:profile"}, memberFields...)
-	ports, err := list[neutronPort](ctx, c, "ports", "ports", "id", ids, fields...)
+	return c.portsBy(ctx, "id", ids...)
+}
+
+// portsBy returns the ports whose field has one of the values.
+func (c *Cloud) portsBy(ctx context.Context, field string, values ...string) ([]neutronPort, error) {
+	ports, err := list[neutronPort](ctx, c, "ports", "ports", field, values, portFields...)
 	return sortPorts(ports), err
 }
 

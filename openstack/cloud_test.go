@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
+	"net/url"
 	"os"
 	"path"
 	"path/filepath"
@@ -20,7 +21,6 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 type object = map[string]any
@@ -32,6 +32,8 @@ type fakeCloud struct {
 	resources map[string][]object
 	ids       []string
 	token     int
+	// secret is what a login must have.
+	secret string
 	// fault, unless nil, may answer a request to Neutron in its place.
 	fault func(http.ResponseWriter, *http.Request) bool
 }
@@ -47,6 +49,8 @@ func (f *fakeCloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer f.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
 	switch {
+	case r.Method == http.MethodPost && !f.admits(r):
+		w.WriteHeader(http.StatusUnauthorized)
 	case r.Method == http.MethodPost:
 		w.Header().Set("X-Subject-Token", strconv.Itoa(f.token))
 		w.WriteHeader(http.StatusCreated)
@@ -63,11 +67,16 @@ func (f *fakeCloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func (f *fakeCloud) admits(login *http.Request) bool {
+	body, _ := io.ReadAll(login.Body)
+	return strings.Contains(string(body), f.secret)
+}
+
 func (f *fakeCloud) list(w http.ResponseWriter, r *http.Request) {
 	const pageSize = 60
 	key, query, page := strings.ReplaceAll(path.Base(r.URL.Path), "-", "_"), r.URL.Query(), []object{}
 	for _, item := range f.resources[key] {
-		if id := fmt.Sprint(item["id"]); id > query.Get("marker") && len(page) < pageSize && (!query.Has("id") || slices.Contains(query["id"], id)) {
+		if id := fmt.Sprint(item["id"]); id > query.Get("marker") && len(page) < pageSize && isChosen(item, query) {
 			page = append(page, item)
 		}
 	}
@@ -77,6 +86,17 @@ func (f *fakeCloud) list(w http.ResponseWriter, r *http.Request) {
 		reply[key+"_links"] = []object{{"rel": "next", "href": "https://proxy.invalid/?" + query.Encode()}}
 	}
 	_ = json.NewEncoder(w).Encode(reply)
+}
+
+// isChosen applies the filters that Neutron has on plain fields, and the one on a port's addresses.
+func isChosen(item object, query url.Values) bool {
+	for _, field := range []string{"id", "name", "mac_address", "network_id", "port_id", "floating_ip_address", "host"} {
+		if query.Has(field) && !slices.Contains(query[field], fmt.Sprint(item[field])) {
+			return false
+		}
+	}
+	address, wanted := strings.CutPrefix(query.Get("fixed_ips"), "ip_address=")
+	return !wanted || strings.Contains(fmt.Sprint(item["fixed_ips"]), "ip_address:"+address+"]")
 }
 
 // wholeRule adds the keys that Neutron always gives.
@@ -133,7 +153,7 @@ func TestPagesLongListsAndExpiredTokensChangeNothing(t *testing.T) {
 	f, c := newCloud(t)
 	first := mustLoad(t, f, c)
 	if group := first.SecurityGroups[0]; group.Stateless || group.Rules[0].ICMPType != policy.Exactly(0) || group.Rules[0].ICMPCode.Set {
-		t.Errorf("case 29: the group is read as %+v", group)
+		t.Errorf("the group is read as %+v", group)
 	}
 	vanished := false
 	f.set(func() {
@@ -219,25 +239,5 @@ func TestOneBadRuleOrPortSpoilsOnlyItself(t *testing.T) {
 		if (port.Closed != "") != (n == 0) || port.Unfiltered != (n == 2 || n == 3) {
 			t.Errorf("port %d is %+v", n, port)
 		}
-	}
-}
-
-func TestAnAddressIsLookedUpAmongFloatingIPsAndPorts(t *testing.T) {
-	f, cloud := newCloud(t)
-	source := &CloudSource{}
-	source.client.Store(cloud)
-	f.set(func() {
-		f.fault = func(w http.ResponseWriter, r *http.Request) bool {
-			found := map[string]string{
-				"192.0.2.7":           `{"id": "f"}`,
-				"ip_address=10.0.0.7": `{"id": "p", "port_security_enabled": true}`,
-				"ip_address=10.0.0.1": `{"id": "router", "port_security_enabled": false}`,
-			}[r.URL.Query().Get("floating_ip_address")+r.URL.Query().Get("fixed_ips")]
-			fmt.Fprintf(w, `{%q: [%s]}`, path.Base(r.URL.Path), found)
-			return true
-		}
-	})
-	for ip, what := range map[string]string{"192.0.2.7": "a floating IP", "10.0.0.7": "the port p on another host", "10.0.0.1": "", "8.8.8.8": ""} {
-		want.Equal(t, ip, want.Got(source.FindAddress(t.Context(), netip.MustParseAddr(ip)))(t), what)
 	}
 }

@@ -1,8 +1,10 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"sync"
@@ -29,6 +31,10 @@ type CloudSource struct {
 	Watch    WatchOptions
 	// TransportURL, or the file that has it, is the way to the message bus. Both may be empty.
 	TransportURL, TransportFile string
+	// Host is the name under which Neutron knows this host. It may be empty.
+	Host string
+	// Version is that of fwctl.
+	Version string
 
 	client atomic.Pointer[Cloud]
 }
@@ -73,6 +79,15 @@ func (c *CloudSource) readBus() (*Bus, error) {
 	return bus, nil
 }
 
+// TryBus connects to the message bus, and returns the broker that answered, or "" if none is named.
+func (c *CloudSource) TryBus(ctx context.Context) (broker string, err error) {
+	bus, err := c.readBus()
+	if bus == nil {
+		return "", err
+	}
+	return bus.Try(ctx)
+}
+
 // Read implements [Source].
 func (c *CloudSource) Read(ctx context.Context, portIDs func() ([]string, error)) (*policy.Policy, error) {
 	client, err := c.open()
@@ -94,11 +109,32 @@ func (c *CloudSource) Follow(ctx context.Context, daemon *daemon.Daemon, reload 
 	}
 	options := c.Watch
 	options.Reload = reload
+	options.RereadBus = c.readBus
+	options.AgentAtWork = &Gate{}
+	tender := &agentTender{
+		cloud: &Cloud{name: c.Name, maxReplyBytes: defaultMaxReplyBytes}, host: c.hostName(), atWork: options.AgentAtWork,
+		log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), onBridge: daemon.HasItsController,
+		health: func() health { return healthOf(c.Version, daemon.Status()) },
+	}
+	tender.cloud.use(client.credentials)
+	var tending sync.WaitGroup
+	tending.Go(func() { tender.run(ctx) })
+	defer tending.Wait()
 	if options.Bus, err = c.readBus(); err != nil {
 		options.Bus = c.pollUntilBusIsMended(ctx, client, options, daemon, err)
 	}
 	client.Watch(ctx, options, daemon)
 	return nil
+}
+
+// hostName has Neutron's own default, which is the kernel's name for the host.
+func (c *CloudSource) hostName() string {
+	inFile := ""
+	if config, err := LoadOsloConfig(c.TransportFile); c.TransportFile != "" && err == nil {
+		inFile, _ = config.String("DEFAULT", "host")
+	}
+	kernels, _ := os.Hostname()
+	return cmp.Or(c.Host, inFile, kernels)
 }
 
 // pollUntilBusIsMended follows Neutron without the bus, whose settings have a fault, and says so in

@@ -74,7 +74,8 @@ func (b *builder) addPort(from *neutronPort) {
 	port := policy.Port{
 		Name: string(from.ID), Alias: string(from.Name), Description: string(from.Description),
 		ExternalIDs: map[string]string{"iface-id": string(from.ID)},
-		Unfiltered:  from.trusted(), Migrating: from.Profile.MigratingTo != "",
+		Network:     string(from.Network), Project: string(from.Project),
+		Unfiltered: from.trusted(), Migrating: from.Profile.MigratingTo != "",
 	}
 	var err error
 	if port.MAC, err = policy.ParseMAC(string(from.MAC)); err != nil && !port.Unfiltered {

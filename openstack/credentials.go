@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,13 @@ type credentials struct {
 	// endpointOverride, unless empty, is Neutron's URL whatever the catalog says.
 	endpointOverride string
 	tls              *tls.Config
+}
+
+func (c credentials) equal(other credentials) bool {
+	sameTLS := c.tls.InsecureSkipVerify == other.tls.InsecureSkipVerify && c.tls.RootCAs.Equal(other.tls.RootCAs) &&
+		reflect.DeepEqual(c.tls.Certificates, other.tls.Certificates)
+	c.tls = other.tls
+	return sameTLS && reflect.DeepEqual(c, other)
 }
 
 // readCredentials finds what the openstack client would, with name as its --os-cloud.

@@ -11,12 +11,14 @@ import (
 	"sync"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 )
 
-// driverRoute carries version 1 of the protocol, which docs/openstack.md describes.
+// These routes are version 1 of the protocol, which docs/openstack.md describes.
 const (
 	driverRoute    = "POST /v1/sync"
+	healthRoute    = "GET /v1/health"
 	maxDriverBytes = 64 << 20
 )
 
@@ -28,21 +30,26 @@ type Enforcer interface {
 	Current() *policy.Policy
 	// PortIDs returns the iface-ids on the bridge, sorted, or nil if they are not known yet.
 	PortIDs() []string
+	Status() *report.Status
 }
 
 // A syncRequest is all that the agent has told the driver since it started. So a daemon that
 // has restarted needs no other message, and a request can be repeated.
 type syncRequest struct {
-	Ports               []neutronPort                          `json:"ports"`
-	Trusted             []value                                `json:"trusted"`
-	Removed             []value                                `json:"removed"`
-	Rules               map[string][]neutronRule               `json:"rules"`
+	Ports   []neutronPort            `json:"ports"`
+	Trusted []value                  `json:"trusted"`
+	Removed []value                  `json:"removed"`
+	Rules   map[string][]neutronRule `json:"rules"`
+	// Groups has their names and projects.
+	Groups map[string]neutronGroup `json:"groups"`
+	// Logs is nil until the driver has heard which there are.
+	Logs                []neutronLog                           `json:"logs"`
 	Members             map[string]map[string][]neutronAddress `json:"members"`
 	PermittedEthertypes []value                                `json:"permitted_ethertypes"`
 }
 
 // ServeDriver takes policies from Neutron's agent on a socket at path, until stop is called.
-func ServeDriver(path string, settings policy.Settings, enforcer Enforcer) (stop func(), err error) {
+func ServeDriver(path, version string, settings policy.Settings, enforcer Enforcer) (stop func(), err error) {
 	var one sync.Mutex
 	routes := http.NewServeMux()
 	routes.HandleFunc(driverRoute, func(w http.ResponseWriter, r *http.Request) {
@@ -63,6 +70,9 @@ func ServeDriver(path string, settings policy.Settings, enforcer Enforcer) (stop
 			return
 		}
 		w.WriteHeader(http.StatusNoContent)
+	})
+	routes.HandleFunc(healthRoute, func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(healthOf(version, enforcer.Status())) // A client that has left needs no error.
 	})
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, fmt.Sprintf("this fwctl serves only %q; upgrade it before the driver", driverRoute), http.StatusNotFound)
@@ -91,6 +101,7 @@ func (r *syncRequest) policy(settings policy.Settings, previous *policy.Policy, 
 	if previous == nil {
 		previous = &policy.Policy{}
 	}
+	r.addLogs(b, previous)
 	for _, port := range previous.Ports {
 		if _, live := slices.BinarySearch(plugged, port.Name); !mentioned[value(port.Name)] && (live || plugged == nil) {
 			b.Ports = append(b.Ports, port)
@@ -103,6 +114,28 @@ func (r *syncRequest) policy(settings policy.Settings, previous *policy.Policy, 
 		}
 	}
 	return b.finish()
+}
+
+// addLogs leaves the ports' logging as it was, until the driver knows better.
+func (r *syncRequest) addLogs(b *builder, previous *policy.Policy) {
+	if r.Logs != nil {
+		var groups []neutronGroup
+		for id, group := range r.Groups {
+			groups = append(groups, neutronGroup{ID: value(id), Project: group.Project})
+		}
+		b.addLogs(networkLogs{logs: activeLogs(r.Logs)}, groups)
+		return
+	}
+	before := map[string]policy.Port{}
+	for _, port := range previous.Ports {
+		before[port.Name] = port
+	}
+	for i := range b.Ports {
+		port := &b.Ports[i]
+		hasLeft := func(group string) bool { return !slices.Contains(port.SecurityGroups, group) }
+		port.LogDrops = before[port.Name].LogDrops
+		port.LoggedGroups = slices.DeleteFunc(slices.Clone(before[port.Name].LoggedGroups), hasLeft)
+	}
 }
 
 func (r *syncRequest) addEthertypes(b *builder) {
@@ -127,7 +160,7 @@ func (r *syncRequest) addGroup(b *builder, remote policy.Remote, before *policy.
 	}
 	if remote.IsAddressGroup {
 		addresses := b.addresses("address group", remote.Name, members)
-		group := policy.AddressGroup{Name: remote.Name}
+		group := policy.AddressGroup{Name: remote.Name, Alias: string(r.Groups[remote.Name].Name)}
 		if !hasMembers {
 			addresses = before.Members(remote)
 		}
@@ -138,13 +171,16 @@ func (r *syncRequest) addGroup(b *builder, remote policy.Remote, before *policy.
 		return
 	}
 	rules, hasRules := r.Rules[remote.Name]
-	from := neutronGroup{ID: value(remote.Name), Rules: rules}
+	old := before.Group(remote.Name)
+	from := neutronGroup{ID: value(remote.Name), Name: r.Groups[remote.Name].Name, Rules: rules}
+	if _, named := r.Groups[remote.Name]; old != nil && !named {
+		from.Name = value(old.Alias)
+	}
 	if len(rules) > 0 {
 		from.Stateful = rules[0].Stateful
 	}
 	b.addGroup(from, members)
 	group := &b.SecurityGroups[len(b.SecurityGroups)-1]
-	old := before.Group(remote.Name)
 	if old != nil && !hasRules {
 		group.Rules = old.Rules
 		group.Stateless = old.Stateless

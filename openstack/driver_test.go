@@ -3,6 +3,7 @@ package openstack
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -13,7 +14,9 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/socket"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 // A fakeEnforcer refuses a policy with a port named "refused".
@@ -58,7 +61,7 @@ func post(t *testing.T, path, route, body string) (status int, reply string) {
 
 func serveDriver(t *testing.T) (path string, enforcer *fakeEnforcer) {
 	path, enforcer = filepath.Join(t.TempDir(), "driver.sock"), &fakeEnforcer{}
-	stop, err := ServeDriver(path, policy.Settings{ConntrackLimit: 7}, enforcer)
+	stop, err := ServeDriver(path, "1.2", policy.Settings{ConntrackLimit: 7}, enforcer)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -100,4 +103,40 @@ func TestTheDriversBadEthertypesAreSkipped(t *testing.T) {
 	if len(p.PermittedEthertypes) != 1 || p.PermittedEthertypes[0] != 0x88cc || len(p.Notices) != 2 {
 		t.Errorf("got %+v", p)
 	}
+}
+
+func (*fakeEnforcer) Status() *report.Status {
+	return &report.Status{Problems: []string{"the disk is full"}}
+}
+
+const namedSync = `{
+	"ports": [{"id": "p", "name": "web1", "network_id": "n", "project_id": "ours", "mac_address": "fa:16:3e:00:00:01", "security_groups": ["g"]}],
+	"rules": {"g": [{"id": "r-7", "direction": "ingress", "ethertype": "IPv4", "protocol": "dccp", "port_range_min": 5, "port_range_max": 5}]},
+	%s}`
+
+func TestTheDriverPassesOnNamesAndLogs(t *testing.T) {
+	path, enforcer := serveDriver(t)
+	const log = `{"id": "l", "project_id": "ours", "resource_type": "security_group", "event": "ALL", "enabled": true}`
+	for _, c := range []struct{ what, keys, logging string }{
+		{"a log for the project", `"groups": {"g": {"name": "web", "project_id": "ours"}}, "logs": [` + log + `]`, "true [g]"},
+		{"an agent that has just started", `"logs": null`, "true [g]"},
+		{"no logs", `"logs": []`, "false []"},
+	} {
+		post(t, path, "/v1/sync", fmt.Sprintf(namedSync, c.keys))
+		p := enforcer.Current()
+		port := p.Ports[0]
+		want.Equal(t, c.what, fmt.Sprint(port.LogDrops, port.LoggedGroups), c.logging)
+		want.Equal(t, "names", []string{port.Label(), port.Network, port.Project, p.SecurityGroups[0].Label()}, []string{"web1", "n", "ours", "web"})
+		want.Contains(t, strings.Join(p.Notices, ""), `skipped rule r-7: group "web"`)
+	}
+}
+
+func TestAPreviewIsTheCommandsOutputOrItsLastWords(t *testing.T) {
+	script := func(text string) []string { return []string{"sh", "-c", text, "preview"} }
+	p := want.Got(DriverSource{}.Preview(t.Context(), script(`echo "{\"trusted\": [\"${1#--port=}\"]}"`), []string{"p"}))(t)
+	want.Equal(t, "the port", p.Ports[0].Name, "p")
+	_, err := DriverSource{}.Preview(t.Context(), script("echo Traceback >&2; echo No module named x >&2; exit 1"), nil)
+	want.Fails(t, err, "exit status 1: No module named x")
+	_, err = DriverSource{}.Preview(t.Context(), script("echo hello"), nil)
+	want.Fails(t, err, "did not print what the driver would send")
 }

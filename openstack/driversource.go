@@ -20,6 +20,8 @@ type DriverSource struct {
 	// Owner, unless empty, is the name or uid of the user that may use the socket.
 	Owner    string
 	Settings policy.Settings
+	// Version is that of fwctl.
+	Version string
 }
 
 // Kind implements [Source].
@@ -47,7 +49,7 @@ func (d DriverSource) Follow(ctx context.Context, daemon *daemon.Daemon, _ <-cha
 			return err
 		}
 	}
-	stop, err := ServeDriver(d.Socket, d.Settings, daemon)
+	stop, err := ServeDriver(d.Socket, d.Version, d.Settings, daemon)
 	if err != nil {
 		return err
 	}

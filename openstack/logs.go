@@ -51,8 +51,7 @@ func (c *Cloud) refreshLogs(ctx context.Context) {
 	pause := logsInterval
 	switch {
 	case err == nil:
-		logs = slices.DeleteFunc(logs, func(l neutronLog) bool { return l.Type != "security_group" || l.Enabled.isFalse() })
-		c.logs = networkLogs{logs: sortByID(logs, func(l neutronLog) value { return l.ID })}
+		c.logs = networkLogs{logs: activeLogs(logs)}
 	case pages == 0 && hasStatus(err, http.StatusNotFound) && len(c.logs.logs) == 0:
 		c.logs = networkLogs{}
 		pause = absentLogsInterval
@@ -65,6 +64,12 @@ func (c *Cloud) refreshLogs(ctx context.Context) {
 		c.logs.failure = err.Error()
 	}
 	c.logsDue = time.Now().Add(pause)
+}
+
+// activeLogs returns those that concern security groups and are enabled, in a fixed order.
+func activeLogs(logs []neutronLog) []neutronLog {
+	logs = slices.DeleteFunc(logs, func(l neutronLog) bool { return l.Type != "security_group" || l.Enabled.isFalse() })
+	return sortByID(logs, func(l neutronLog) value { return l.ID })
 }
 
 // addLogs makes the ports log what Neutron's logs ask for.

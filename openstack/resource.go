@@ -115,6 +115,9 @@ type neutronPort struct {
 	ID             value            `json:"id"`
 	Name           value            `json:"name"`
 	Description    value            `json:"description"`
+	Network        value            `json:"network_id"`
+	Project        value            `json:"project_id"`
+	Device         value            `json:"device_id"`
 	MAC            value            `json:"mac_address"`
 	FixedIPs       []neutronAddress `json:"fixed_ips"`
 	AddressPairs   []neutronAddress `json:"allowed_address_pairs"`
@@ -122,6 +125,7 @@ type neutronPort struct {
 	PortSecurity   value            `json:"port_security_enabled"`
 	AdminStateUp   value            `json:"admin_state_up"`
 	DeviceOwner    value            `json:"device_owner"`
+	VIFType        value            `json:"binding:vif_type"`
 	Profile        struct {
 		MigratingTo value `json:"migrating_to"`
 	} `json:"binding:profile"`

@@ -32,6 +32,10 @@ type WatchOptions struct {
 	// Bus, unless nil, says when to fetch. While it is up, polls are about SafetyNet apart; 0 is 1 min.
 	Bus       *Bus
 	SafetyNet time.Duration
+	// RereadBus, unless nil, is asked for the bus's settings again after each failure to connect.
+	RereadBus func() (*Bus, error)
+	// AgentAtWork, unless nil, says when the watcher may be on the bus.
+	AgentAtWork *Gate
 	// Reload, unless nil, asks for a fetch at once, or after the pause that a failure calls for.
 	Reload <-chan os.Signal
 	// Log may be nil.
@@ -54,7 +58,7 @@ func (c *Cloud) Watch(ctx context.Context, options WatchOptions, sink Sink) {
 	w := &watcher{Cloud: c, WatchOptions: options, sink: sink, listener: newListener(log)}
 	if options.Bus != nil {
 		var listening sync.WaitGroup
-		listening.Go(func() { w.listener.run(ctx, options.Bus) })
+		listening.Go(func() { w.listener.run(ctx, options) })
 		defer listening.Wait()
 	}
 	// However fast a cloud changes, a host asks no more often than this.
@@ -73,10 +77,14 @@ func (c *Cloud) Watch(ctx context.Context, options WatchOptions, sink Sink) {
 			cause = w.wait(ctx)
 			continue
 		}
+		cause = woken
+		if c.takeRotatedCredentials() {
+			log.Info("the credentials have changed; trying the new ones")
+			continue
+		}
 		if ctx.Err() == nil {
 			sink.Report(err)
 		}
-		cause = woken
 		pause := retry.NextBackOff()
 		if errors.Is(err, errNoKnownPort) { // The next port may be a known one, and must not wait.
 			w.awaitPorts(ctx, pause)
@@ -116,6 +124,7 @@ func (w *watcher) fetch(ctx context.Context, why cause) error {
 	}
 	if why == reloaded {
 		w.logsDue = time.Time{}
+		w.takeRotatedCredentials()
 	}
 	p, err := w.load(ctx, ids, why == ruleChanged)
 	switch {

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/fixtures/ovstest"
+	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 type fakeSink struct {
@@ -211,4 +214,29 @@ func TestAKnownPortEndsTheWaitAfterOnlyUnknownOnes(t *testing.T) {
 			t.Errorf("after a plug: %d offers, %v", len(got.offers), got.failure)
 		}
 	})
+}
+
+func TestWatchTakesRotatedCredentialsWithoutAFailure(t *testing.T) {
+	f, c := newCloud(t)
+	f.set(func() { f.secret = `"s"` })
+	sink := &fakeSink{ids: f.ids[:1], changed: make(chan struct{}, 1)}
+	go c.Watch(t.Context(), WatchOptions{Interval: 10 * time.Millisecond}, sink)
+	awaitOffers := func(count int) {
+		ovstest.Until(t, "the policy is offered", func() bool {
+			sink.mu.Lock()
+			defer sink.mu.Unlock()
+			want.NoError(t, sink.failure)
+			return len(sink.offers) == count
+		})
+	}
+	awaitOffers(1)
+	path := os.Getenv("OS_CLIENT_CONFIG_FILE")
+	rotated := strings.Replace(string(want.Got(os.ReadFile(path))(t)), "secret: s", "secret: rotated", 1)
+	want.NoError(t, os.WriteFile(path, []byte(rotated), 0o600))
+	f.set(func() {
+		f.secret = `"rotated"`
+		f.token++
+		f.resources["security_groups"][0]["security_group_rules"] = []object{}
+	})
+	awaitOffers(2)
 }

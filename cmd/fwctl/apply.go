@@ -70,30 +70,43 @@ func flowSummary(count report.FlowCount) string {
 }
 
 func (a *app) stepAsideCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:   "step-aside",
 		Short: "Make room for Neutron's own firewall driver, and filter until it is ready",
 		Long: `Make room for Neutron's own firewall driver, and filter until it is ready.
 
 Stop the agent and the daemon first. Then start the agent with firewall_driver =
-openvswitch. When it has cleaned the bridge of stale flows, run "fwctl remove".
-To stay with ovsfw after all, start the daemon again.`,
+openvswitch, and run "fwctl remove --wait 10m". With --for-iptables the driver may
+be iptables_hybrid. To stay with ovsfw after all, start the daemon again.`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			return a.withHost(command.Context(), &sourceFlags{}, func(host *firewall.Host, _ *policy.Policy) error {
-				if err := host.StepAside(command.Context()); err != nil {
+	}
+	forIptables := command.Flags().Bool("for-iptables", false, "refuse unless iptables_hybrid could filter every VM")
+	dryRun := command.Flags().BoolP("dry-run", "n", false, "only say whether it would be refused; the daemon may still run")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		return a.withHost(command.Context(), &sourceFlags{}, func(host *firewall.Host, _ *policy.Policy) error {
+			if *dryRun {
+				if err := host.CanStepAside(command.Context(), *forIptables); err != nil {
 					return err
 				}
-				return a.print(map[string]bool{"aside": true}, func(out page) {
-					out.linef("%s: still filtered; now start the agent with firewall_driver = openvswitch", a.config.Bridge)
-				})
+				return a.print(map[string]bool{"aside": false}, func(out page) { out.linef("%s: ovsfw can step aside", a.config.Bridge) })
+			}
+			if err := host.StepAside(command.Context(), *forIptables); err != nil {
+				return err
+			}
+			driver := "openvswitch"
+			if *forIptables {
+				driver = "iptables_hybrid"
+			}
+			return a.print(map[string]bool{"aside": true}, func(out page) {
+				out.linef("%s: still filtered; now start the agent with firewall_driver = %s", a.config.Bridge, driver)
 			})
-		},
+		})
 	}
+	return command
 }
 
 func (a *app) removeCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:   "remove",
 		Short: "Take ovsfw off the bridge, which then forwards unfiltered",
 		Long: `Take ovsfw off the bridge, which then forwards unfiltered.
@@ -101,17 +114,25 @@ func (a *app) removeCommand() *cobra.Command {
 This deletes ovsfw's flows, its conntrack entries and the last good policy.
 Other owners' flows stay. Stop the daemon first.`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			return a.withHost(command.Context(), &sourceFlags{}, func(host *firewall.Host, _ *policy.Policy) error {
-				deleted, err := host.Remove(command.Context())
-				if err != nil {
+	}
+	wait := command.Flags().Duration("wait", 0, "after step-aside, first wait up to this `TIME` until Neutron's driver is in charge")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		ctx := command.Context()
+		return a.withHost(ctx, &sourceFlags{}, func(host *firewall.Host, _ *policy.Policy) error {
+			if command.Flags().Changed("wait") {
+				if err := host.AwaitSuccessor(ctx, *wait); err != nil {
 					return err
 				}
-				a.warnIfStranded(command.Context(), host)
-				return a.print(map[string]int{"flows_deleted": deleted}, func(out page) {
-					out.linef("%s: %s deleted; ovsfw filters nothing here", a.config.Bridge, plural(deleted, "flow"))
-				})
+			}
+			deleted, err := host.Remove(ctx)
+			if err != nil {
+				return err
+			}
+			a.warnIfStranded(ctx, host)
+			return a.print(map[string]int{"flows_deleted": deleted}, func(out page) {
+				out.linef("%s: %s deleted; ovsfw filters nothing here", a.config.Bridge, plural(deleted, "flow"))
 			})
-		},
+		})
 	}
+	return command
 }

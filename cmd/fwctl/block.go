@@ -20,14 +20,16 @@ import (
 // blockFlags say whose block is meant, of how much, and where.
 type blockFlags struct {
 	cluster                *fleet.Cluster
-	owner                  string
+	owner, network         string
+	given                  func(flag string) bool
 	ipv4Length, ipv6Length uint8
 }
 
 func addBlockFlags(command *cobra.Command) *blockFlags {
-	f := &blockFlags{cluster: addFleetChoice(command)}
+	f := &blockFlags{cluster: addFleetChoice(command), given: command.Flags().Changed}
 	flags := command.Flags()
 	flags.StringVar(&f.owner, "owner", policy.DefaultOwner, "the `NAME` of whoever the block belongs to, such as a jail")
+	flags.StringVar(&f.network, "network", "", "only on this `NETWORK`: under Neutron its ID, and otherwise its VLAN")
 	flags.Uint8Var(&f.ipv4Length, "ipv4-length", 32, "for an IPv4 address, take its whole network of so many `BITS`")
 	flags.Uint8Var(&f.ipv6Length, "ipv6-length", 128, "for an IPv6 address, take its whole network of so many `BITS`")
 	return f
@@ -42,8 +44,15 @@ func (f *blockFlags) identify(args []string) (id policy.BlockID, err error) {
 	if f.ipv4Length < 8 || f.ipv4Length > 32 || f.ipv6Length < 16 || f.ipv6Length > 128 {
 		return id, usagef("--ipv4-length must be from 8 to 32, and --ipv6-length from 16 to 128")
 	}
-	if len(args) == 0 {
+	switch {
+	case len(args) == 0 && f.given("network"):
+		return id, usagef("--network goes with an address")
+	case len(args) == 0:
 		return id, nil
+	case f.given("network"): // An empty one is a script's unset variable, and must not mean every network.
+		if id.Network, err = policy.ParseNetwork(f.network); err != nil {
+			return id, usagef("--network: %v", err)
+		}
 	}
 	if id.Prefix, err = parseBlocked(args[0]); err != nil || !id.Prefix.IsSingleIP() {
 		return id, err
@@ -77,7 +86,8 @@ func (a *app) blockCommand() *cobra.Command {
 A block holds both ways, whatever the rules say, and cuts running connections. A VM
 whose own address it is, is cut off at that address. A block works under any source,
 and outlives edits and restarts. An address stays blocked while any owner blocks it.
-An owner who blocks it again replaces the time at which that block ends.`,
+An owner who blocks it again replaces the time at which that block ends. With
+--network it spares the other networks, where the address may be someone else's.`,
 		Example: "  fwctl block 203.0.113.7 --for 1h\n  fwctl block 2001:db8:bad::/48\n  fwctl block",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -96,7 +106,7 @@ An owner who blocks it again replaces the time at which that block ends.`,
 		if len(args) == 0 {
 			return a.listBlocks(ctx, f, command.Flags().Changed("owner"))
 		}
-		block := policy.Block{Prefix: id.Prefix, Owner: id.Owner, Culprit: id.Culprit, Shared: f.cluster.URLs != nil}
+		block := policy.Block{Prefix: id.Prefix, Owner: id.Owner, Culprit: id.Culprit, Network: id.Network, Shared: f.cluster.URLs != nil}
 		if timed {
 			block.Until = time.Now().Add(*length).UTC()
 		}
@@ -108,6 +118,7 @@ An owner who blocks it again replaces the time at which that block ends.`,
 		if err != nil {
 			return err
 		}
+		a.warnOfEmptyNetwork(ctx, block)
 		return a.print(block, func(out page) {
 			end := "with no end"
 			if timed {
@@ -116,10 +127,24 @@ An owner who blocks it again replaces the time at which that block ends.`,
 			if block.Owner != policy.DefaultOwner {
 				end = "by " + block.Owner + " " + end
 			}
+			if block.Network != "" {
+				end = "on " + block.Network.Describe() + " " + end
+			}
 			out.linef("%s: %s is blocked %s", f.place(a.config), policy.FormatPrefix(block.Prefix), end)
 		})
 	}
 	return command
+}
+
+// warnOfEmptyNetwork is no refusal, because a VM of that network may yet come here.
+func (a *app) warnOfEmptyNetwork(ctx context.Context, block policy.Block) {
+	if block.Network == "" || block.Shared {
+		return
+	}
+	p, err := firewall.LastGood(ctx, a.config)
+	if err == nil && !slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return block.Network.Has(&port) }) {
+		a.warn([]string{"no port of this host is on " + block.Network.Describe() + " now"})
+	}
 }
 
 // unblocked is what "unblock" says of one prefix.
@@ -161,7 +186,7 @@ func (a *app) unblockCommand() *cobra.Command {
 			return err
 		}
 		left, _ := a.readBlocks(ctx, f) // The block is lifted, whether the others can be read or not.
-		result := unblocked{request.Prefix, policy.OwnersOf(left, request.Prefix)}
+		result := unblocked{request.Prefix, request.OtherOwners(left)}
 		return a.print(result, func(out page) {
 			outcome := "is unblocked"
 			if len(result.StillBlockedBy) > 0 {
@@ -211,7 +236,7 @@ func (a *app) listBlocks(ctx context.Context, f *blockFlags, ofOneOwner bool) er
 	}
 	blocks := slices.DeleteFunc(append([]policy.Block{}, all...), func(b policy.Block) bool { return ofOneOwner && b.Owner != f.owner })
 	slices.SortFunc(blocks, func(x, y policy.Block) int {
-		return cmp.Or(x.Prefix.Compare(y.Prefix), cmp.Compare(x.Owner, y.Owner), x.Culprit.Compare(y.Culprit))
+		return cmp.Or(x.Prefix.Compare(y.Prefix), cmp.Compare(x.Network, y.Network), cmp.Compare(x.Owner, y.Owner), x.Culprit.Compare(y.Culprit))
 	})
 	return a.print(blocks, func(out page) {
 		if len(blocks) == 0 {
@@ -226,6 +251,9 @@ func blockRow(b policy.Block) []string {
 	owner := cmp.Or(b.Owner, "anyone")
 	if b.Shared {
 		place = "the fleet"
+	}
+	if b.Network != "" {
+		place += ", " + b.Network.Describe()
 	}
 	if b.Culprit.IsValid() {
 		owner += ", for " + b.Culprit.String()

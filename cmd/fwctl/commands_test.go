@@ -183,7 +183,7 @@ func TestRemoveSparesTheFlowsOfADriverThatStartedTooEarly(t *testing.T) {
 	h := newHost(t)
 	h.expect("apply -f "+h.write("p.yaml", whole), 0)
 	h.AddFlows(stockForA)
-	h.expect("step-aside", 1, "Cleaning stale")
+	h.expect("step-aside", 1, "fwctl remove --wait")
 	h.expect("remove", 0)
 	want.Equal(t, "its flows, and one that forwards", []int{strings.Count(h.flows(), "cookie=0x8"), strings.Count(h.flows(), "\n")}, []int{2, 3})
 }

@@ -40,6 +40,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
 	f.addLinkFlags(command)
 	flags.DurationVar(&f.cloud.Watch.Interval, "poll-interval", 2*time.Second, "the time between polls of Neutron")
 	flags.DurationVar(&f.cloud.Watch.SafetyNet, "bus-poll-interval", time.Minute, "the same, while the message bus is up")
+	flags.StringVar(&f.cloud.Host, "neutron-host", "", "this host's `NAME` in Neutron (default: host in --transport-url-file, or the host name)")
 	flags.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics and /healthz at `HOST:PORT`")
 	flags.DurationVar(&f.options.Resync, "resync", time.Minute, "the time between full comparisons with the switch")
 	flags.BoolVar(&f.options.EndRestoreWait, "end-restore-wait", false, "clear the switch's flow-restore-wait once the flows are in")

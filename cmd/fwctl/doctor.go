@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 
 	"github.com/ovsfw/ovsfw/cmd/fwctl/doctor"
@@ -15,7 +16,8 @@ func (a *app) doctorCommand() *cobra.Command {
 Doctor looks at the switch and at other owners' flows, and beside Neutron's agent
 at its settings, its extensions and hybrid plugs. Give it the SOURCE that the
 daemon will have, and it also tries the policy or the credentials, the message
-bus or the driver's socket. Each finding comes with its mend.
+bus or the driver's socket. In driver mode it has the driver ask Neutron for the
+policy, which needs no credentials. Each finding comes with its mend.
 
 The exit status is 1 if any finding is a failure, and 0 otherwise.`,
 		Example: `  fwctl doctor --bridge vmbr0 -f policy.yaml
@@ -27,12 +29,19 @@ The exit status is 1 if any finding is a failure, and 0 otherwise.`,
 	from.required = false
 	from.addLinkFlags(command)
 	agentConfig := command.Flags().StringArray("agent-config", nil, "a `FILE` or directory of the agent's settings; repeat it in the agent's order")
+	previewLine := command.Flags().String("preview-command", "", "in driver mode, the `COMMAND` that runs ovsfw_neutron.preview beside the agent")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		chosen, err := from.configure(&a.config)
 		if err != nil {
 			return err
 		}
-		report := doctor.Doctor{Config: a.config, Source: chosen, UntriedSource: a.untriedSource, AgentConfig: *agentConfig}.Examine(command.Context())
+		preview, err := shellquote.Split(*previewLine)
+		if err != nil {
+			return usagef("--preview-command: %v", err)
+		}
+		report := doctor.Doctor{
+			Config: a.config, Source: chosen, UntriedSource: a.untriedSource, AgentConfig: *agentConfig, Preview: preview,
+		}.Examine(command.Context())
 		if err := a.print(report, func(out page) { printReport(out, report) }); err != nil || report.Ready {
 			return err
 		}

@@ -27,6 +27,9 @@ func (f durationFlag) Set(text string) error {
 		}
 		return strconv.FormatFloat(hours, 'f', -1, 64) + "h"
 	})
+	if strings.HasPrefix(text, "-") {
+		return errors.New("a time cannot be below 0")
+	}
 	if f.Value.Set(inHours) != nil {
 		return errors.New("a time is a number with its unit, such as 90s, 15m, 12h, 1d or 2w")
 	}

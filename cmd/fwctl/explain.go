@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,7 +14,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
-	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/openstack"
 )
 
@@ -26,7 +26,11 @@ func (a *app) explainCommand() *cobra.Command {
 Explain names the rule that decides the connection, or the nearest one if none
 does. It also asks the switch, says so if that differs, and shows live conntrack
 entries. With no SOURCE it uses the last good policy. With -f FILE it needs no
-switch. The exit status is 0 for any verdict.`,
+switch. The exit status is 0 for any verdict.
+
+With --os-cloud or --openstack it needs no switch either. An end is then any port
+of the cloud, by its name, ID, address or floating IP, and explain follows
+Neutron's routers between the two.`,
 		Example: "  fwctl explain --from web1 --to db1 --protocol tcp --port 5432\n  fwctl explain -f policy.yaml --from 10.19.0.35 --to node1 --protocol ipip",
 		Args:    cobra.NoArgs,
 	}
@@ -60,7 +64,7 @@ switch. The exit status is 0 for any verdict.`,
 		if *ipv6 {
 			q.Family = policy.IPv6
 		}
-		return a.withSession(command.Context(), from, func(s *session) error { return a.explain(command.Context(), s, q) })
+		return a.withUnreadSession(from, func(s *session) error { return a.explain(command.Context(), s, q) })
 	}
 	return command
 }
@@ -80,18 +84,39 @@ func (f *portFlag) Set(text string) error {
 	return nil
 }
 
-// explain does without the switch if a source has given the policy.
+// explain does without the switch if a source gives the policy.
 func (a *app) explain(ctx context.Context, s *session, q policy.Test) error {
+	ask := a.askPolicy
+	if _, isCloud := s.source.(*openstack.CloudSource); isCloud {
+		ask = askCloud
+	}
+	p, explanation, err := ask(ctx, s, q)
+	if err != nil {
+		return err
+	}
+	if host, err := s.host(ctx); err == nil {
+		if err := host.Verify(ctx, p, explanation); err != nil {
+			a.warn([]string{"the switch was not fully asked: " + err.Error()})
+		}
+	}
+	return a.print(explanation, func(out page) { printExplanation(out, &explanation.Explanation) })
+}
+
+// askPolicy asks a file's or a fleet's policy, or else the last good one.
+func (a *app) askPolicy(ctx context.Context, s *session, q policy.Test) (*policy.Policy, *inspect.Explanation, error) {
+	if err := a.readPolicy(ctx, s); err != nil {
+		return nil, nil, err
+	}
 	p := s.policy
-	fromCloud := a.config.Source == state.Neutron
+	fromCloud := false
 	host, hostErr := s.host(ctx)
 	switch {
 	case p == nil && hostErr != nil:
-		return hostErr
+		return nil, nil, hostErr
 	case p == nil:
 		last, err := firewall.LastRecord(ctx, a.config)
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
 		p = last.Policy
 		fromCloud = last.CoversAllPorts()
@@ -106,21 +131,38 @@ func (a *app) explain(ctx context.Context, s *session, q policy.Test) error {
 	}
 	explanation, err := inspect.Explain(p, q)
 	if err != nil {
-		return usageError{error: err}
+		return nil, nil, usageError{error: err}
 	}
 	if fromCloud {
-		var ask inspect.AddressFinder
-		if cloud, canAsk := s.source.(*openstack.CloudSource); canAsk {
-			ask = cloud.FindAddress
-		}
-		explanation.DoubtCloudEnds(ctx, p, ask)
+		explanation.DoubtCloudEnds(p)
+	}
+	return p, explanation, nil
+}
+
+// askCloud reads the policy of both ends, wherever they are. On a host of the cloud, that host's blocks count too.
+func askCloud(ctx context.Context, s *session, q policy.Test) (*policy.Policy, *inspect.Explanation, error) {
+	cloud := s.source.(*openstack.CloudSource)
+	host, hostErr := s.host(ctx)
+	var local []string
+	if hostErr == nil {
+		local, _ = host.PortIDs() // Without them, the switch is not asked.
+		q.From = host.PortID(q.From)
+		q.To = host.PortID(q.To)
+	}
+	path, err := cloud.Trace(ctx, q)
+	if err != nil {
+		return nil, nil, err
+	}
+	ids := slices.DeleteFunc(append(local, path.Sender, path.Receiver), func(id string) bool { return id == "" })
+	slices.Sort(ids)
+	p, err := cloud.Read(ctx, func() ([]string, error) { return slices.Compact(ids), nil })
+	if err != nil {
+		return nil, nil, err
 	}
 	if hostErr == nil {
-		if err := host.Verify(ctx, p, explanation); err != nil {
-			a.warn([]string{"the switch was not fully asked: " + err.Error()})
-		}
+		p = host.WithAdditions(ctx, p)
 	}
-	return a.print(explanation, func(out page) { printExplanation(out, &explanation.Explanation) })
+	return p, inspect.ExplainAlong(p, path, q), nil
 }
 
 func printExplanation(out page, e *report.Explanation) {
@@ -140,6 +182,12 @@ func printExplanation(out page, e *report.Explanation) {
 	}
 	for i := range e.Listeners {
 		printSide(out, "listener", &e.Listeners[i])
+	}
+	if e.Unreachable != "" {
+		out.linef("  network: drop: %s", e.Unreachable)
+	}
+	for _, note := range e.Notes {
+		out.linef("  note: %s", note)
 	}
 	if e.StandIn {
 		out.linef("  note: a port has yet to learn its address, so a made-up one stands in, which is in its groups and in no prefix")

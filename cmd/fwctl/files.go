@@ -120,27 +120,38 @@ func (a *app) printPolicy(p *policy.Policy, comment string) error {
 
 func (a *app) exportCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "export [SOURCE]",
+		Use:   "export [SOURCE] [PORT...]",
 		Short: "Write a policy file from a source, or a starter from the bridge's ports",
 		Long: `Write a policy file to standard output.
 
-With a cloud as SOURCE, it is the policy of the ports on this bridge. With no
-SOURCE, it is a starter file with the VMs on the bridge, the addresses that they
-are heard to use, and notes on what it would cut.`,
+With a cloud as SOURCE, it is the policy of the named ports, wherever they are.
+Without names, it is that of the ports on this bridge, or where there is no switch,
+of the whole cloud.
+
+With no SOURCE, it is a starter file with the VMs on the bridge, the addresses that
+they are heard to use, and notes on what it would cut.`,
 		Example: "  fwctl export --bridge vmbr0 > policy.yaml\n  fwctl export --os-cloud prod\n  fwctl export --last-good",
-		Args:    cobra.NoArgs,
 	}
 	from := addSourceFlags(command)
 	lastGood := command.Flags().Bool("last-good", false, "export the policy that was last enforced")
 	listen := command.Flags().Duration("listen", 5*time.Second, "for a starter, the `TIME` to listen to the VMs")
 	command.MarkFlagsMutuallyExclusive("last-good", "file", "os-cloud", "openstack", "etcd")
-	command.RunE = func(command *cobra.Command, _ []string) error {
+	command.RunE = func(command *cobra.Command, ports []string) error {
 		ctx := command.Context()
-		return a.withSession(ctx, from, func(s *session) (err error) {
-			if *lastGood {
-				if s.policy, err = firewall.LastGood(ctx, a.config); err != nil {
-					return err
-				}
+		return a.withUnreadSession(from, func(s *session) (err error) {
+			cloud, isCloud := s.source.(*openstack.CloudSource)
+			switch {
+			case len(ports) > 0 && !isCloud:
+				return usagef("ports can be named only with --os-cloud or --openstack")
+			case *lastGood:
+				s.policy, err = firewall.LastGood(ctx, a.config)
+			case isCloud && (len(ports) > 0 || s.hasNoSwitch()):
+				s.policy, err = cloud.Read(ctx, func() ([]string, error) { return cloud.FindPorts(ctx, ports) })
+			default:
+				err = a.readPolicy(ctx, s)
+			}
+			if err != nil {
+				return err
 			}
 			if s.policy != nil {
 				return a.printPolicy(s.policy, "")

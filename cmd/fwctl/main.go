@@ -24,6 +24,7 @@ const (
 	exitDone   = 0
 	exitFailed = 1
 	exitUsage  = 2
+	exitFound  = 3
 )
 
 // A usageError is the caller's to mend: bad flags or a bad policy. A located one starts with
@@ -37,6 +38,9 @@ func usagef(format string, args ...any) error { return usageError{error: fmt.Err
 
 // errReported ends a command that has printed its own bad news.
 var errReported = errors.New("reported")
+
+// errFound ends a search whose caller wants to know by the status that it has found something.
+var errFound = errors.New("found")
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -58,6 +62,8 @@ func run(ctx context.Context, arguments []string, stdout, stderr io.Writer) int 
 		return exitDone
 	case errors.Is(err, errReported):
 		return exitFailed
+	case errors.Is(err, errFound):
+		return exitFound
 	case !a.started:
 		status = exitUsage
 		err = fmt.Errorf("%s; see %q", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath()+" --help")

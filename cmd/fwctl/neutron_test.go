@@ -2,12 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/cmd/fwctl/doctor"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/fixtures/ovstest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
@@ -95,15 +97,100 @@ func TestAFlowThatLeadsToThePredecessorsLastTableGoesWhateverItsCookie(t *testin
 	want.Equal(t, "table 94 is in use", strings.Contains(h.flows(), "resubmit(,94)"), false)
 }
 
-func TestHybridPlugsAreNamedUntilNeutronHasCleanedThem(t *testing.T) {
-	h, policy := underStock(t)
-	h.Plug("qvo03cc0613-8d", 3)
-	h.Run("ovs-vsctl set Interface qvo03cc0613-8d external_ids:iface-id=03cc0613-8d3a-4c6f-9f5e-000000000001")
-	h.expect("doctor"+h.agentConfig(""), 1, "the hybrid way (1, such as qvo03cc0613-8d)", "firewall_driver = openvswitch")
-	h.expect("apply -f "+policy, 0, "the hybrid way")
-	h.expect("status", 0, "the hybrid way")
+// withIptables gives the host a hybrid plug, and stand-ins for iptables that have these rules and take no edit.
+func withIptables(t *testing.T, save string) (h *host, policy string) {
+	h = newHost(t)
+	h.AddFlows(agentsFlows)
+	h.Plug("qvoaaa11111-11", 3)
+	h.Run("ovs-vsctl set Interface qvoaaa11111-11 external_ids:iface-id=aaa11111-1111-4000-8000-000000000001")
+	bin := t.TempDir()
+	for _, program := range []string{"iptables-nft", "ip6tables-nft", "iptables-legacy", "ip6tables-legacy"} {
+		want.NoError(t, os.WriteFile(bin+"/"+program+"-save", []byte("#!/bin/sh\n"+save), 0o700))
+		want.NoError(t, os.WriteFile(bin+"/"+program+"-restore", []byte("#!/bin/sh\necho no such table >&2; exit 1"), 0o700))
+	}
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	return h, whole + `  - {name: hybrid, mac_address: "fa:16:3e:00:00:03", fixed_ips: [10.0.0.3], security_groups: [dns]}` + "\n"
+}
+
+const filtersThePlug = "grep -v -e --zone ../../fixtures/neutron/iptables-save.txt"
+
+func TestDoctorSaysWhatWillDifferFromIptables(t *testing.T) {
+	h, policy := withIptables(t, filtersThePlug)
+	agent := h.agentConfig("[securitygroup]\nfirewall_driver = iptables_hybrid")
+	doctor := func(policy string) string { return "doctor -f " + h.write("p.yaml", policy) + agent }
+	h.expect(doctor(policy), 0, "the hybrid way (1, such as qvoaaa11111-11)", "new VMs will be plugged directly", "no rule here means anything else")
+	h.expect(doctor(policy+"flood: pass"), 0, "give --flood filter")
+	h.expect(doctor(strings.Replace(policy, "[10.0.0.3]", `["fd00::3"]`, 1)), 0, "no rule for the rest: hybrid")
+	h.expect(doctor(strings.Replace(policy, "rules: [", "rules: [{direction: ingress, protocol: hopopt}, ", 1)), 1, "protocol 0 as any protocol")
+	h.expect(doctor(whole), 1, `port "qvoaaa11111-11" would lose its filter`)
+}
+
+func TestOldIptablesRulesThatStayAreUnhealthy(t *testing.T) {
+	h, policy := withIptables(t, filtersThePlug)
+	h.expect("apply -f "+h.write("p.yaml", policy), 1, "the new flows are in, but: the old iptables rules go on filtering too", "no such table")
+	h.expect("status", 1, "iptables can drop what the policy allows")
+	h.expect("step-aside --for-iptables --dry-run", 1, "plugged directly: a, b")
+	h.expect("step-aside --dry-run", 0, "can step aside")
+}
+
+func TestIptablesThatCannotBeReadIsUnhealthyUnlessNeutronHasCleanedIt(t *testing.T) {
+	h, policy := withIptables(t, "echo Permission denied >&2; exit 1")
+	h.expect("doctor"+h.agentConfig(""), 1, "iptables cannot be read", "Permission denied")
+	h.expect("apply -f "+h.write("p.yaml", policy), 0, "iptables cannot be read")
+	h.expect("status", 1, "iptables cannot be read")
 	h.Run("ovs-vsctl set Bridge br-int other_config:iptables_cleaned=true")
-	h.expect("doctor"+h.agentConfig(""), 0, "no iptables rules left")
+	h.expect("status", 0)
+}
+
+func TestFloodsAreFilteredForAsLongAsThereAreHybridPlugs(t *testing.T) {
+	h, _ := withIptables(t, "true")
+	h.Run("ovs-vsctl set Port qvoaaa11111-11 tag=5")
+	socket := h.Dir + "/driver.sock"
+	h.start("daemon --driver-socket " + socket)
+	ovstest.Until(t, "the driver is served", func() bool {
+		status, _ := ask(socket, "POST", "/v1/sync", `{"ports": [{"id": "aaa11111-1111-4000-8000-000000000001", "mac_address": "fa:16:3e:00:00:03"}]}`)
+		return status == http.StatusNoContent
+	})
+	passes := func() bool { return strings.Contains(h.expect("export --last-good", 0), "flood: pass") }
+	want.Equal(t, "floods pass", passes(), false)
+	h.Run("ovs-vsctl del-port qvoaaa11111-11")
+	ovstest.Until(t, "floods pass", passes)
+}
+
+func TestRemoveWaitsForTheAgentsCleanUp(t *testing.T) {
+	h := newHost(t)
+	h.AddFlows(agentsFlows)
+	h.expect("apply -f "+h.write("p.yaml", whole), 0)
+	h.expect("step-aside", 0)
+	h.expect("remove --wait 1ms", 1, "the agent has not cleaned br-int")
+	h.AddFlows("delete cookie=0x6f76736677/-1") // As an older agent does, from every table.
+	want.Contains(t, h.flows(), "table=192")
+	h.expect("remove --wait 1m", 0, "filters nothing here")
+	want.Equal(t, "our tables remain", strings.Contains(h.flows(), "table=19"), false)
+}
+
+func TestABlockCanBeLimitedToAVLAN(t *testing.T) {
+	h := newHost(t)
+	h.Run("ovs-vsctl set Port a tag=5 -- set Port b tag=6")
+	h.expect("apply -f "+h.write("p.yaml", whole), 0)
+	h.expect("block 192.0.2.7 --network 5", 0, "192.0.2.7 is blocked on VLAN 5 with no end")
+	h.expect("block", 0, "this host, VLAN 5")
+	h.expect("block -o json", 0, `"network": "5"`)
+	h.expect("explain --from 192.0.2.7 --to a --protocol udp --port 53", 0, "blocked: 192.0.2.7 on VLAN 5", "switch: agrees")
+	want.Equal(t, "b is blocked", strings.Contains(h.expect("explain --from b --to 192.0.2.7 --protocol udp --port 53", 0, "switch: agrees"), "blocked"), false)
+	h.expect("explain --from b --to a --protocol udp --port 53", 0, "different networks")
+	h.Run("ovs-vsctl set Port b tag=5")
+	h.expect("restore", 0)
+	h.expect("explain --from b --to 192.0.2.7 --protocol udp --port 53", 0, "blocked", "switch: agrees")
+
+	h.expect("block 192.0.2.8 --network 7", 0, "no port of this host is on VLAN 7")
+	h.expect("block 192.0.2.8 --network=", 2, "neither the ID of a Neutron network nor a VLAN")
+	h.expect("remove --wait -1s", 2, "a time cannot be below 0")
+	h.expect("remove --wait 0", 1, "goes on filtering")
+	h.expect("block 192.0.2.8 --network public", 2, "neither the ID of a Neutron network nor a VLAN")
+	h.expect("block 192.0.2.8 --network aaa11111-1111-4000-8000-000000000001", 1, "name the network by its VLAN")
+	h.expect("unblock 192.0.2.7", 1, "unblock it with --network 5")
+	h.expect("unblock 192.0.2.7 --network 5", 0, "is unblocked")
 }
 
 func TestDoctorWorksWithoutOpenStackAndChangesNothing(t *testing.T) {
@@ -140,7 +227,7 @@ func TestDoctorReadsTheAgentsSettings(t *testing.T) {
 		words           string
 	}{
 		{"", "[securitygroup]\nfirewall_driver = openvswitch", 0, "can take over"},
-		{"", "[SECURITYGROUP]\nfirewall_driver = neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver", 1, "filters with iptables"},
+		{"", "[SECURITYGROUP]\nfirewall_driver = neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver", 0, "filters with iptables"},
 		{"", "[securitygroup]\nenable_security_group = False", 0, "security groups are off"},
 		{"", "[agent]\ndrop_flows_on_start = yes", 0, "deletes all flows"},
 		{"", "[agent]\nextensions = new_thing", 0, "not tested beside the extension new_thing"},

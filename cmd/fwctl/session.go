@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/daemon"
@@ -18,6 +21,8 @@ type session struct {
 	source daemon.Source
 	policy *policy.Policy
 	opened *firewall.Host
+	// examinesOnly is as in [sourceFlags].
+	examinesOnly bool
 }
 
 func (s *session) host(ctx context.Context) (host *firewall.Host, err error) {
@@ -27,35 +32,53 @@ func (s *session) host(ctx context.Context) (host *firewall.Host, err error) {
 	return s.opened, err
 }
 
+// hasNoSwitch is false for a switch that is only out of reach, or lacks the bridge.
+func (s *session) hasNoSwitch() bool {
+	_, err := os.Stat(filepath.Join(s.config.RunDir, "db.sock"))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 // withSession reads the policy that the flags name, and runs a command's work.
 func (a *app) withSession(ctx context.Context, flags *sourceFlags, work func(*session) error) error {
+	return a.withUnreadSession(flags, func(s *session) error {
+		if err := a.readPolicy(ctx, s); err != nil {
+			return err
+		}
+		return work(s)
+	})
+}
+
+// withUnreadSession is for a command that chooses itself which of a cloud's ports to read.
+func (a *app) withUnreadSession(flags *sourceFlags, work func(*session) error) error {
 	from, err := flags.configure(&a.config)
 	if err != nil {
 		return err
 	}
-	s := &session{config: a.config, source: from}
+	s := &session{config: a.config, source: from, examinesOnly: flags.examinesOnly}
 	defer func() {
 		if s.opened != nil {
 			s.opened.Close()
 		}
 	}()
-	portIDs := func() ([]string, error) {
+	return work(s)
+}
+
+// readPolicy asks the session's source, if it has one. Of a cloud, it reads this bridge's ports.
+func (a *app) readPolicy(ctx context.Context, s *session) (err error) {
+	if s.source == nil {
+		return nil
+	}
+	s.policy, err = s.source.Read(ctx, func() ([]string, error) {
 		host, err := s.host(ctx)
 		if err != nil {
 			return nil, err
 		}
 		return host.PortIDs()
+	})
+	if s.examinesOnly {
+		s.policy, err = a.despiteTests(s.policy, err)
 	}
-	if from != nil {
-		s.policy, err = from.Read(ctx, portIDs)
-		if flags.examinesOnly {
-			s.policy, err = a.despiteTests(s.policy, err)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return work(s)
+	return err
 }
 
 // despiteTests takes the result of a reading, and makes warnings of tests that fail.

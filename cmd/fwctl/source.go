@@ -61,7 +61,7 @@ func addEnforcingFlags(command *cobra.Command) *sourceFlags {
 	s := addSourceFlags(command)
 	flags := command.Flags()
 	s.required = true
-	flags.StringVar(&s.flood, "flood", "", "under Neutron, `filter` or pass broadcast, multicast and unknown unicast (default pass)")
+	flags.StringVar(&s.flood, "flood", "", "under Neutron, `filter` or pass broadcast, multicast and unknown unicast (default: pass, but filter beside hybrid plugs)")
 	flags.Uint32Var(&s.limit, "conntrack-limit", 0, "under Neutron, the most connections, `N`, that a port may hold")
 	flags.StringSliceVar(&s.ethertypes, "permitted-ethertypes", nil, "under Neutron, a `LIST` of ethertypes to pass, such as 0x88cc")
 	flags.Uint64Var(&s.cookie, "cookie", 0, "the flows' cookie, `N` (default: the agent's, or 0x6f76736677)")
@@ -147,6 +147,8 @@ func (s *sourceFlags) configure(config *firewall.Config) (daemon.Source, error) 
 	}
 	s.cloud.Settings = settings
 	s.driver.Settings = settings
+	s.cloud.Version = buildVersion()
+	s.driver.Version = buildVersion()
 	s.fleet.Config = *config
 	s.fleet.Version = buildVersion()
 	return chosen, nil
@@ -166,7 +168,7 @@ func parseZones(text string) (first, last uint16, err error) {
 }
 
 func (s *sourceFlags) parseSettings() (policy.Settings, error) {
-	settings := policy.Settings{PassFloods: s.flood != "filter", ConntrackLimit: s.limit}
+	settings := policy.Settings{PassFloods: s.flood != "filter", FloodsFollowPlugs: s.flood == "", ConntrackLimit: s.limit}
 	if s.flood != "" && s.flood != "filter" && s.flood != "pass" {
 		return settings, fmt.Errorf("--flood must be filter or pass, not %q", s.flood)
 	}

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,6 +27,7 @@ type sweepSummary struct {
 }
 
 type sweepReport struct {
+	Host    string              `json:"host"`
 	DryRun  bool                `json:"dry_run"`
 	Entries []report.Connection `json:"entries"`
 	Summary sweepSummary        `json:"summary"`
@@ -40,7 +44,9 @@ the bridge's flows about each marked entry, and clears the mark only if they
 allow the connection. It changes no flow, and leaves alone what it cannot judge.
 
 It works on a node that runs Neutron's own firewall, and needs no daemon, policy
-or credentials. With a SOURCE, that policy judges in place of the flows.`,
+or credentials. With a SOURCE, that policy judges in place of the flows.
+
+With --exit-code the status is 3 if there were wrong marks, for asking many hosts.`,
 		Example: "  fwctl sweep --dry-run\n  fwctl sweep --protocol ipip --port tap03cc0613-8d\n  fwctl sweep --interval 10s",
 		Args:    cobra.NoArgs,
 	}
@@ -52,6 +58,8 @@ or credentials. With a SOURCE, that policy judges in place of the flows.`,
 	zones := flags.UintSlice("zone", nil, "only this conntrack `ZONE`")
 	protocols := flags.StringSlice("protocol", nil, "only this `PROTOCOL`, by name or number")
 	interval := flags.Duration("interval", 0, "keep sweeping, this far apart")
+	exitCode := flags.Bool("exit-code", false, "exit with status 3 if a mark was cleared, or would be")
+	command.MarkFlagsMutuallyExclusive("exit-code", "interval")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if options.Zones, options.Protocols, err = parseSweepFilters(*zones, *protocols); err != nil {
 			return err
@@ -62,7 +70,9 @@ or credentials. With a SOURCE, that policy judges in place of the flows.`,
 		ctx := command.Context()
 		a.streaming = *interval > 0
 		for first := true; ; first = false {
-			switch err := a.sweepOnce(ctx, from, options, first); {
+			switch cleared, err := a.sweepOnce(ctx, from, options, first); {
+			case err == nil && *exitCode && cleared > 0:
+				return errFound
 			case *interval == 0 || first && err != nil:
 				return err
 			case err != nil && ctx.Err() == nil: // The switch may be restarting.
@@ -101,8 +111,8 @@ func parseSweepFilters(zoneFlags []uint, protocolFlags []string) (zones []uint16
 	return zones, protocols, nil
 }
 
-func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options inspect.SweepOptions, evenIfEmpty bool) error {
-	return a.withHost(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
+func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options inspect.SweepOptions, evenIfEmpty bool) (cleared int, err error) {
+	err = a.withHost(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
 		options.Policy = p
 		shown := time.Now()
 		options.Progress = func(done, total int) {
@@ -115,12 +125,15 @@ func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options inspect.
 		if len(entries) == 0 && (err != nil || !evenIfEmpty) {
 			return err
 		}
-		report := sweepReport{options.DryRun, entries, summarise(entries)}
+		hostname, _ := os.Hostname() // The entries matter more.
+		report := sweepReport{hostname, options.DryRun, entries, summarise(entries)}
+		cleared = report.Summary.Cleared
 		if printErr := a.print(report, report.print); err == nil {
 			err = printErr
 		}
 		return err
 	})
+	return cleared, err
 }
 
 func summarise(entries []report.Connection) sweepSummary {
@@ -154,4 +167,13 @@ func (r sweepReport) print(out page) {
 		return
 	}
 	out.linef("%s: %d %s, %d kept, %d could not be judged, %d gone", plural(s.Marked, "marked entry"), s.Cleared, cleared, s.Kept, s.Unknown, s.Gone)
+	var ids []string
+	for _, entry := range r.Entries {
+		if ctmark.Action(entry.Action) == ctmark.WouldClear {
+			ids = append(ids, entry.PortIDs...)
+		}
+	}
+	if slices.Sort(ids); len(ids) > 0 {
+		out.linef("Wrongly marked on host %s, at the ports with these IDs: %s", r.Host, strings.Join(slices.Compact(ids), " "))
+	}
 }

@@ -19,6 +19,8 @@ type Instance struct {
 	// Port is the ID of its port, and On the host where it runs.
 	Port string
 	On   *OpenStack
+	// Hybrid is set if Neutron has asked for it to be plugged through a Linux bridge.
+	Hybrid bool
 }
 
 // Launch plugs in an instance on a new port. Its name is also its instance ID.
@@ -31,6 +33,9 @@ func (o *OpenStack) Launch(name, network string, groups ...string) *Instance {
 			FixedIPs []struct {
 				Address netip.Addr `json:"ip_address"`
 			} `json:"fixed_ips"`
+			Details struct {
+				Hybrid bool `json:"ovs_hybrid_plug"`
+			} `json:"binding:vif_details"`
 		}
 	}
 	Must(o.t, json.Unmarshal(o.Request("POST", "ports", `{"port": {"name": %q, "device_id": %[1]q, "network_id": %q,
@@ -44,11 +49,26 @@ func (o *OpenStack) Launch(name, network string, groups ...string) *Instance {
 			i.IPv6 = fixed.Address
 		}
 	}
-	o.Host.Run("ip link add name %s up type veth peer name eth0 address %s netns %d", name, i.MAC, i.thread)
+	tap := name
+	if i.Hybrid = reply.Port.Details.Hybrid; i.Hybrid {
+		tap = nameFor("tap", i.Port)
+	}
+	o.Host.Run("ip link add name %s up type veth peer name eth0 address %s netns %d", tap, i.MAC, i.thread)
 	i.Run("ethtool -K eth0 tx off") // The userspace datapath does not finish offloaded checksums.
 	i.Run("ip link set eth0 up")
-	o.Host.addPort(name, i.MAC, AsPort(name, i.Port))
+	if i.Hybrid {
+		o.Host.plugHybrid(i.Port, i.MAC, "")
+	} else {
+		o.Host.addPort(name, i.MAC, AsPort(name, i.Port))
+	}
 	return i
+}
+
+// Delete ends an instance that is plugged directly.
+func (i *Instance) Delete() {
+	i.T.Helper()
+	i.On.Host.Run("ovs-vsctl --timeout=60 del-port %s", i.Name)
+	i.On.Call("DELETE", "port", i.Port, "")
 }
 
 // AwaitActive waits until Neutron says that the port is.

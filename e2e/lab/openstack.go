@@ -38,7 +38,7 @@ type OpenStack struct {
 	token    string
 }
 
-// NewOpenStack starts the lab with one of the firewall drivers noop and openvswitch. Settings are
+// NewOpenStack starts the lab with the firewall driver noop, openvswitch or iptables_hybrid. Settings are
 // sections that are added to neutron.conf.
 func NewOpenStack(t T, driver string, settings ...string) *OpenStack {
 	t.Helper()
@@ -165,6 +165,16 @@ func (o *OpenStack) AgentIsAlive() bool {
 	var list struct{ Agents []struct{ Alive bool } }
 	Must(o.t, json.Unmarshal(o.Request("GET", "agents?host="+o.Hostname, ""), &list))
 	return list.Agents[0].Alive
+}
+
+// Agent returns what "openstack network agent show" does for the host's agent.
+func (o *OpenStack) Agent() string {
+	return string(o.Request("GET", "agents?binary=neutron-openvswitch-agent&host="+o.Hostname, ""))
+}
+
+// Queues returns the names of those on the message bus.
+func (o *OpenStack) Queues() []string {
+	return strings.Fields(o.Host.Run("env HOME=%s/rabbitmq RABBITMQ_CONF_ENV_FILE=/dev/null /usr/lib/rabbitmq/bin/rabbitmqctl -n lab@localhost -s list_queues name", o.root))
 }
 
 // UseDriver sets the firewall driver for the agent's next start.

@@ -28,6 +28,10 @@ arp_responder = true
 enable_distributed_routing = true
 explicitly_egress_direct = false`
 
+// HASettings add to those what an HA router needs. Both hosts are then network nodes.
+const HASettings = `[DEFAULT]
+max_l3_agents_per_router = 2`
+
 // StartRouting starts the host's L3 and metadata agents, and a mock of Nova's metadata service that
 // answers with the asker's instance ID. The first host is also the network node: it has the DHCP
 // agent, the legacy routers, and the SNAT of distributed ones.
@@ -40,7 +44,10 @@ func (o *OpenStack) StartRouting() {
 	o.Host.Sysctl("ipv6/conf/default/disable_ipv6", "0")
 	mode, agents := "dvr", []string{"l3", "metadata"}
 	if o.Hostname == firstHost {
-		mode, agents = "dvr_snat", append(agents, "dhcp")
+		agents = append(agents, "dhcp")
+	}
+	if o.Hostname == firstHost || strings.Contains(o.settings, HASettings) {
+		mode = "dvr_snat"
 	}
 	settings := "[DEFAULT]\nagent_mode = " + mode
 	// Two threads of a privsep daemon can meet at one of eventlet's locks, and then hang for good.
@@ -84,6 +91,33 @@ func (o *OpenStack) AwaitIdleRouters() {
 		}
 		return time.Since(lastWork) > 2*time.Second
 	})
+}
+
+// ActiveHost returns the host on which an HA router is active, once it stands by on the other. Until then it returns "".
+func (o *OpenStack) ActiveHost(router string) string {
+	var reply struct {
+		Agents []struct {
+			Host  string
+			State string `json:"ha_state"`
+		}
+	}
+	Must(o.t, json.Unmarshal(o.Request("GET", "routers/"+router+"/l3-agents", ""), &reply))
+	byState := map[string]string{}
+	for _, agent := range reply.Agents {
+		byState[agent.State] = agent.Host
+	}
+	if byState["standby"] == "" {
+		return ""
+	}
+	return byState["active"]
+}
+
+// CutHALink takes down the link on which this host's half of an HA router hears the other.
+func (o *OpenStack) CutHALink(router string) {
+	o.t.Helper()
+	keepalived := strings.Fields(o.Host.Run("pgrep -f keepalived.*-f.%s/tmp/ha_confs/%s/", o.root, router))[0]
+	link := regexp.MustCompile(`ha-[-\w]+`).FindString(o.Host.Run("nsenter --target %s --net ip -brief link", keepalived))
+	o.Host.Run("nsenter --target %s --net ip link set %s down", keepalived, link)
 }
 
 func (o *OpenStack) mockNova() {

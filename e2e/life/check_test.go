@@ -113,7 +113,9 @@ func (w *world) enforcementError() error {
 }
 
 // isBlocked reports whether a block stands between the suspect and a guest.
-func (w *world) isBlocked(guest int) bool { return w.jails[0] || w.jails[1] || w.cutOff[guest] }
+func (w *world) isBlocked(guest int) bool {
+	return w.jails[0] || w.jails[1] || w.blockedOn[0] || w.cutOff[guest]
+}
 
 // awaitSilence waits until the denied streams have stopped, for a change that no command confirms.
 func (w *world) awaitSilence() {

@@ -29,6 +29,7 @@ var events = []event{
 	{"list refreshed", 3, canRefresh, refreshList},
 	{"rule expires", 1, canEdit, expire},
 	{"jail bans or unbans", 5, nil, toggleJail},
+	{"block on one VLAN", 2, nil, toggleVLANBlock},
 	{"guest blocked or unblocked", 3, nil, toggleCutOff},
 	{"guest comes back under another name", 4, nil, reboot},
 	{"guest sleeps", 1, nil, sleep},
@@ -127,6 +128,12 @@ func toggleJail(w *world, choice int) {
 	jail := choice % len(w.jails)
 	w.expect(func(m *model) { m.jails[jail] = !m.jails[jail] })
 	w.order("%s --owner jail%d %s", blockOrUnblock(w.jails[jail]), jail, suspect)
+}
+
+func toggleVLANBlock(w *world, choice int) {
+	n := choice % len(w.blockedOn)
+	w.expect(func(m *model) { m.blockedOn[n] = !m.blockedOn[n] })
+	w.order("%s --network %d %s", blockOrUnblock(w.blockedOn[n]), guestsVLAN+n, suspect)
 }
 
 func toggleCutOff(w *world, choice int) {

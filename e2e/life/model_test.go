@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	guests = 3
+	guests     = 3
+	guestsVLAN = 5
 	// Each policy opens some of the UDP ports from firstService on, at each guest.
 	firstService, services = 1000, 2
 	// borrowedPort is opened only by a rule that expires, and shutPort by none.
@@ -77,6 +78,8 @@ type model struct {
 	listed bool
 	// jails are the owners that block the suspect.
 	jails [2]bool
+	// blockedOn says whether the suspect is blocked on the guests' VLAN, and on the next, where none is.
+	blockedOn [2]bool
 	// cutOff are the guests whose own address is blocked.
 	cutOff [guests]bool
 
@@ -111,7 +114,7 @@ func (m model) judge(s *stream) verdict {
 		return deny
 	case s.receiver == outside || s.receiver == unnamed || s.answers:
 		return allow
-	case s.from.Addr() == suspect && (m.listed || m.jails[0] || m.jails[1]):
+	case s.from.Addr() == suspect && (m.listed || m.jails[0] || m.jails[1] || m.blockedOn[0]):
 		return deny
 	case s.to.Port() == borrowedPort && time.Now().Before(m.inForce.borrowedUntil):
 		return either

@@ -16,6 +16,11 @@ install -D /dev/stdin "$dir/bin/arping" <<-END
 	#!/bin/sh
 	$(command -v arping) "\$@" >/dev/null 2>&1 &
 END
+# An HA router runs this beside its keepalived.
+install /dev/stdin "$dir/bin/neutron-keepalived-state-change" <<-END
+	#!/bin/sh
+	exec /usr/bin/python3 $(realpath "$(dirname "$0")")/neutron_program.py neutron-keepalived-state-change "\$@"
+END
 PATH=$dir/bin:$PATH
 for agent in "$@"; do
 	TMPDIR=$dir/tmp /usr/bin/python3 "$(dirname "$0")/neutron_program.py" "neutron-$agent-agent" \

@@ -1,4 +1,4 @@
-"""Run Neutron's own openvswitch firewall driver on the switch in OVS_RUNDIR.
+"""Run Neutron's own firewall driver on the switch in OVS_RUNDIR.
 
 Reads one JSON request to a line, and answers each with the seconds that it took. A request has
 the server's answer to security_group_info_for_devices under "info", and what the agent has
@@ -26,6 +26,7 @@ from neutron.conf.agent import common as agent_conf
 from neutron.conf.agent.database import agents_db
 from neutron.conf.plugins.ml2.drivers import ovs_conf
 from neutron.plugins.ml2.drivers.openvswitch.agent.openflow import br_cookie
+from oslo_concurrency import lockutils
 from oslo_config import cfg
 
 
@@ -57,22 +58,25 @@ class Server:
         }
 
 
-def configure(per_port: bool) -> None:
+def configure(driver: str, per_port: bool) -> None:
     agent_conf.register_root_helper(cfg.CONF)
     ovs_conf.register_ovs_agent_opts(cfg.CONF)
     agents_db.register_db_agents_opts(cfg.CONF)
     cfg.CONF([], default_config_files=[], default_config_dirs=[])
     cfg.CONF.set_override("ovsdb_connection", f"unix:{os.environ['OVS_RUNDIR']}/db.sock", "OVS")
     cfg.CONF.set_override("openflow_processed_per_port", per_port, "OVS")
-    cfg.CONF.set_override("firewall_driver", "openvswitch", "SECURITYGROUP")
+    cfg.CONF.set_override("firewall_driver", driver, "SECURITYGROUP")
     cfg.CONF.set_override("root_helper", "env", "AGENT")  # Unlike sudo, it keeps OVS_RUNDIR.
+    lockutils.set_defaults(os.environ["OVS_RUNDIR"])
     agent_conf.setup_privsep()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--per-port", action="store_true", help="set openflow_processed_per_port")
-    configure(parser.parse_args().per_port)
+    parser.add_argument("--driver", default="openvswitch", help="or iptables_hybrid")
+    arguments = parser.parse_args()
+    configure(arguments.driver, arguments.per_port)
     # Newer releases print to standard output, so the answers get it to themselves.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall"
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/plan"
@@ -25,7 +26,7 @@ const (
 	historyTrouble   trouble = "a rollback would not find the policy"
 	takeoverTrouble  trouble = "the bridge was not taken over"
 	switchTrouble    trouble = "the bridge is out of reach"
-	limitTrouble     trouble = "a limit or a helper is not enforced"
+	limitTrouble     trouble = "the policy is not enforced in full"
 	storeTrouble     trouble = "the state directory failed"
 	stateDirTrouble  trouble = "the state directory takes no new file"
 	conntrackTrouble trouble = report.ConntrackFull
@@ -49,11 +50,12 @@ type board struct {
 	// latest is the last change that was committed.
 	latest *plan.Change
 	// confirmed is when the source last said that its policy is the one in force.
-	confirmed    time.Time
-	portIDs      []string
-	interference []report.Interference
-	troubles     map[trouble]string
-	counts       report.DaemonStatus
+	confirmed       time.Time
+	portIDs         []string
+	lacksController bool
+	interference    []report.Interference
+	troubles        map[trouble]string
+	counts          report.DaemonStatus
 	// busySince is zero between rounds.
 	busySince time.Time
 	// settling is set while the sweeper waits for the datapath's cache.
@@ -110,9 +112,18 @@ func (b *board) PortIDs() []string {
 // PortsChanged signals to one receiver that PortIDs has changed.
 func (b *board) PortsChanged() <-chan struct{} { return b.portsChanged }
 
-func (b *board) setPortIDs(ids []string) {
+// HasItsController reports whether the bridge's controller, such as Neutron's agent, is connected, if it has one.
+func (b *board) HasItsController() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	return !b.lacksController
+}
+
+func (b *board) setView(view *ovsdb.View) {
+	ids := view.PortIDs()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lacksController = view.LacksController
 	if b.portIDs == nil || !slices.Equal(ids, b.portIDs) {
 		b.portIDs = ids
 		b.portsChanged.raise()

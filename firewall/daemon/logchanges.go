@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"log/slog"
-	"net/netip"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
@@ -44,13 +43,17 @@ func logAdditions(log *slog.Logger, before, after *state.Record) {
 }
 
 func logNewBlocks(log *slog.Logger, message string, from, to *policy.Policy) {
-	known := map[netip.Prefix]bool{}
+	known := map[policy.BlockID]bool{}
 	for _, block := range from.Blocks {
-		known[block.Prefix] = true
+		known[policy.BlockID{Prefix: block.Prefix, Network: block.Network}] = true
 	}
 	for _, block := range to.Blocks {
-		if !known[block.Prefix] {
+		switch {
+		case known[policy.BlockID{Prefix: block.Prefix, Network: block.Network}]:
+		case block.Network == "":
 			log.Info(message, "address", policy.FormatPrefix(block.Prefix))
+		default:
+			log.Info(message, "address", policy.FormatPrefix(block.Prefix), "network", block.Network)
 		}
 	}
 }

@@ -121,7 +121,7 @@ func (l *loop) observe(ctx context.Context) (seen firewall.Observation, changed 
 	changed = seen.Reread || seen.PortsChanged || seen.View != l.view
 	if seen.View != l.view {
 		l.view = seen.View
-		l.setPortIDs(seen.View.PortIDs())
+		l.setView(seen.View)
 	}
 	return seen, changed, nil
 }

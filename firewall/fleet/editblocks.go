@@ -39,6 +39,9 @@ type blockEdit struct {
 
 // Block cuts a prefix off on every host.
 func (a *Admin) Block(ctx context.Context, block policy.Block) error {
+	if block.Network != "" && block.Network.VLAN() == 0 {
+		return Refusal("a fleet's policy is not Neutron's, so name the network by its VLAN")
+	}
 	block.Shared = true
 	block.Until = block.Until.UTC()
 	return a.editBlocks(ctx, func(list blockList, _ []*Host) (blockEdit, error) {
@@ -83,8 +86,8 @@ func (a *Admin) Unblock(ctx context.Context, request policy.BlockID) error {
 		if len(edit.lift) > 0 || !request.Prefix.IsValid() {
 			return edit, nil
 		}
-		if owners := policy.OwnersOf(list.Blocks, request.Prefix); len(owners) > 0 {
-			return edit, Refusal(policy.NotTheOwner(request, owners).Error())
+		if err := request.LiftsNothing(list.Blocks); err != nil {
+			return edit, Refusal(err.Error())
 		}
 		return edit, Refusal(fmt.Sprintf("the fleet has no block of %s", policy.FormatPrefix(request.Prefix)))
 	})
@@ -162,7 +165,7 @@ func (a *Admin) putEntry(entry blockEntry) etcd.Op {
 }
 
 func liftedEntry(l lifted) blockEntry {
-	return blockEntry{policy.Block{Prefix: l.Prefix, Owner: l.Owner, Culprit: l.Culprit, Shared: true}, l.Serial}
+	return blockEntry{policy.Block{Prefix: l.Prefix, Owner: l.Owner, Culprit: l.Culprit, Network: l.Network, Shared: true}, l.Serial}
 }
 
 // entriesOf returns what gives a list of format 1 its keys of format 2.

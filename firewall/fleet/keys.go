@@ -31,6 +31,9 @@ func (k keys) blockEntry(id policy.BlockID) string {
 	if id.Culprit.IsValid() {
 		key += "/" + id.Culprit.String()
 	}
+	if id.Network != "" {
+		key += "/on-" + string(id.Network)
+	}
 	return key
 }
 

@@ -45,7 +45,7 @@ func VetTakeover(c *plan.Change) error {
 // TakeoverSurprises describes the running ports that a takeover would close or unfilter, though no policy says so.
 func TakeoverSurprises(c *plan.Change) (reasons []string) {
 	for _, port := range c.Binding.Unnamed {
-		if _, running := c.Before.PredecessorZones[port.Interface.OFPort]; running {
+		if c.IsUnderPredecessor(port.Interface) {
 			reasons = append(reasons, fmt.Sprintf("port %q would lose its filter: %s", port.Label(), port.Reason))
 		}
 	}
@@ -53,7 +53,7 @@ func TakeoverSurprises(c *plan.Change) (reasons []string) {
 		if port.State != plan.Closed || port.Policy != nil && port.Policy.Closed != "" || plan.IsUnwired(port.Interface) {
 			continue
 		}
-		if _, running := c.Before.PredecessorZones[port.Interface.OFPort]; running {
+		if c.IsUnderPredecessor(port.Interface) {
 			reasons = append(reasons, fmt.Sprintf("port %q would be closed: %s", port.Label(), port.Reason))
 		}
 	}

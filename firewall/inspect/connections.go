@@ -12,9 +12,15 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/sweep"
 )
 
-func newConnection(entry ctmark.Entry, judgement ctmark.Judgement) report.Connection {
+func newConnection(entry ctmark.Entry, ends []sweep.End, judgement ctmark.Judgement) report.Connection {
+	var ids []string
+	for _, end := range ends {
+		if end.ID != "" && !slices.Contains(ids, end.ID) {
+			ids = append(ids, end.ID)
+		}
+	}
 	return report.Connection{
-		Port: judgement.Port, Zone: entry.Zone, Protocol: policy.ProtocolName(entry.Protocol),
+		Port: judgement.Port, PortIDs: ids, Zone: entry.Zone, Protocol: policy.ProtocolName(entry.Protocol),
 		Source: entry.Source, Destination: entry.Destination,
 		SourcePort: entry.SourcePort, DestinationPort: entry.DestinationPort,
 		Tuple: sweep.Packet(entry.Tuple).String(), Marked: entry.Marked(),
@@ -44,7 +50,7 @@ func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, port
 		if ends := j.Ends(entry); judgeErr == nil && chosen(entry, ends) {
 			var judgement ctmark.Judgement
 			judgement, judgeErr = j.Decide(ctx, entry, ends)
-			connections = append(connections, newConnection(entry, judgement))
+			connections = append(connections, newConnection(entry, ends, judgement))
 		}
 	})
 	slices.SortFunc(connections, func(a, b report.Connection) int {

@@ -57,9 +57,9 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 	if strays := len(found.Survey.Held.Flows); strays > 0 && found.Survey.Charge == plan.NoFirewall && !found.Survey.Agent {
 		e.add("flows", report.Warning, "move them, if anyone needs them", "ovsfw would delete %d flows from its tables %s", strays, pipeline.OwnedTables())
 	}
-	e.examinePlugs(c)
+	e.examinePlugs(c, supposed)
 	e.examinePorts(c, supposed)
-	if c.TakesOver() && !supposed {
+	if c.TakesOver() && !c.FindsIptablesInCharge() && !supposed {
 		err = in.examineVerdicts(ctx, p, e)
 	}
 	return e, err
@@ -136,14 +136,6 @@ func (e *Examination) examineFlows(c *plan.Change, interference []report.Interfe
 	}
 	if actions := c.Before.Overridden(); actions != "" && c.Binding.Layout.EntryPriority > 0 {
 		e.add("flows", report.Warning, "have that flow lead to table 60", "the catch-all flow in table 0 (actions=%.80s) will get no packets", actions)
-	}
-}
-
-func (e *Examination) examinePlugs(c *plan.Change) {
-	if hybrid := c.HybridPlugs(); len(hybrid) > 0 && !c.View.IptablesCleaned {
-		e.add("plugs", report.Failure, plan.HybridMend, "%s", plan.DescribeHybrid(hybrid))
-	} else if len(hybrid) > 0 {
-		e.add("plugs", report.OK, "", "the ports that are plugged the hybrid way have no iptables rules left")
 	}
 }
 

@@ -33,6 +33,27 @@ func Explain(p *policy.Policy, q policy.Test) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
+	e := explain(p, q, answer)
+	if !answer.From.Port.SharesNetworkWith(answer.To.Port) {
+		e.Notes = append(e.Notes, onlyIfRouted+"; --os-cloud asks Neutron")
+	}
+	return e, nil
+}
+
+const onlyIfRouted = "the ports are on different networks, so nothing passes unless a router joins them"
+
+// ExplainAlong is [Explain] for a question whose way through a cloud is known.
+func ExplainAlong(p *policy.Policy, path policy.Path, q policy.Test) *Explanation {
+	e := explain(p, q, policy.NewAsker(p).AskAlong(path, q))
+	e.Notes = path.Notes
+	if path.Broken != "" {
+		e.Verdict = policy.Drop.String()
+		e.Unreachable = path.Broken
+	}
+	return e
+}
+
+func explain(p *policy.Policy, q policy.Test, answer *policy.Answer) *Explanation {
 	outcome, _ := answer.Outcome(false)
 	e := &Explanation{question: q, answer: answer}
 	e.Explanation = report.Explanation{
@@ -52,7 +73,7 @@ func Explain(p *policy.Policy, q policy.Test) (*Explanation, error) {
 			e.OtherHolders = append(e.OtherHolders, report.Holder{Address: end.Address, Port: port.Label()})
 		}
 	}
-	return e, nil
+	return e
 }
 
 func explainSide(answer *policy.Answer, at *policy.Side) *report.Side {
@@ -61,7 +82,7 @@ func explainSide(answer *policy.Answer, at *policy.Side) *report.Side {
 	}
 	verdict := at.Verdict
 	side := &report.Side{
-		Port: at.Port.Label(), Verdict: policy.ActionOf(verdict, false).String(), Reason: verdict.Reason,
+		Port: at.Port.Label(), PortID: at.Port.ExternalIDs["iface-id"], Verdict: policy.ActionOf(verdict, false).String(), Reason: verdict.Reason,
 		Blocked: verdict.Blocked, Learned: !answer.StandIn && slices.Contains(at.Port.LearnedIPs, at.Address),
 	}
 	if verdict.Audited {
@@ -101,8 +122,40 @@ func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation
 		}
 		e.Differs = e.Differs || side.Switch != "" && side.Switch != side.Verdict
 	}
-	e.Connections, err = in.judgeConnections(ctx, c.View, sweep.ByPolicy(p, c.Binding, c.Before.Holdings), e.isAbout)
+	e.noteVLANs(c.Binding)
+	e.Connections, err = in.judgeConnections(ctx, c.View, sweep.ByPolicy(p, e.onTheEndsVLANs(c.Binding), c.Before.Holdings), e.isAbout)
 	return err
+}
+
+func (e *Explanation) isEnd(port plan.Port) bool {
+	return port.Interface != nil && port.Policy != nil && (port.Policy == e.answer.From.Port || port.Policy == e.answer.To.Port)
+}
+
+// onTheEndsVLANs leaves out other tenants, whose connections may have the same addresses.
+func (e *Explanation) onTheEndsVLANs(bound *plan.Binding) *plan.Binding {
+	if e.answer.From.Port == nil && e.answer.To.Port == nil {
+		return bound
+	}
+	vlans := map[uint16]bool{}
+	for _, port := range bound.Ports {
+		if e.isEnd(port) {
+			vlans[port.VLAN] = true
+		}
+	}
+	return &plan.Binding{Ports: slices.DeleteFunc(slices.Clone(bound.Ports), func(port plan.Port) bool { return !vlans[port.VLAN] })}
+}
+
+// noteVLANs is for a policy that does not say on which networks its ports are.
+func (e *Explanation) noteVLANs(bound *plan.Binding) {
+	vlans := map[uint16]bool{}
+	for _, port := range bound.Ports {
+		if e.isEnd(port) && port.Policy.Network == "" {
+			vlans[port.VLAN] = true
+		}
+	}
+	if len(vlans) > 1 {
+		e.Notes = append(e.Notes, onlyIfRouted)
+	}
 }
 
 func (e *Explanation) concerns(refused report.RefusedAddress) bool {

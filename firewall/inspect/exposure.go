@@ -24,7 +24,7 @@ func noteExposure(c *plan.Change, flags map[uint16]openflow.PortState, status *r
 			port.State = plan.Closed
 			port.Reason = reason
 			cutOff = append(cutOff, port.Name)
-		case !c.Before.Managed[port.OFPort] && c.Before.Charge != plan.ByNeutron:
+		case !c.Before.Managed[port.OFPort] && c.Before.Charge != plan.ByNeutron && !c.Iptables.Filters(port.Interface):
 			port.State = plan.Unfiltered
 			port.Reason = "the switch lacks its flows"
 			open = append(open, port.Name)

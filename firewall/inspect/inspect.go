@@ -4,12 +4,14 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/iptables"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
@@ -38,7 +40,11 @@ func (in Inspector) withFlows(ctx context.Context, dump []flow.Flow) (plan.Bridg
 		return plan.Bridge{}, err
 	}
 	capacity, _ := in.Bridge.Capacity(ctx, view) // Without it, only the default limit is not shown.
-	return plan.Bridge{View: view, Survey: plan.NewSurvey(dump), DefaultLimit: capacity.PortLimit}, nil
+	found := plan.Bridge{View: view, Survey: plan.NewSurvey(dump), DefaultLimit: capacity.PortLimit}
+	if len(plan.HybridPlugs(view)) > 0 {
+		found.Iptables = iptables.Read(ctx)
+	}
+	return found, nil
 }
 
 // bind lays a policy over a bridge with the flows of dump, and over the zones that the bridge has,
@@ -85,6 +91,18 @@ func (in Inspector) PortName(ctx context.Context, p *policy.Policy, text string)
 	if c, err := in.bind(ctx, nil, p); err == nil {
 		if ports, err := c.Binding.Called(text); err == nil {
 			return ports[0].Policy.Name
+		}
+	}
+	return text
+}
+
+// PortID returns the iface-id of the interface that text names. Any other text comes back as it is.
+func (in Inspector) PortID(text string) string {
+	if view, err := in.Bridge.View(); err == nil {
+		for _, iface := range view.Interfaces {
+			if iface.Name == text {
+				return cmp.Or(iface.ExternalIDs["iface-id"], text)
+			}
 		}
 	}
 	return text

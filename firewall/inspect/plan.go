@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -115,4 +116,17 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 	unmarked := func(entry ctmark.Entry, _ []sweep.End) bool { return !entry.Marked() }
 	live, err := in.judgeConnections(ctx, found.View, ports, unmarked)
 	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), err
+}
+
+// CanStepAside returns the error that a step aside would end in before it changed anything.
+func (in Inspector) CanStepAside(ctx context.Context, forIptables bool) error {
+	last, err := control.LastGood(ctx, in.Place)
+	if last == nil {
+		return cmp.Or(err, state.ErrNoPolicy)
+	}
+	found, err := in.read(ctx)
+	if err == nil {
+		_, err = found.StepAside(last, forIptables)
+	}
+	return err
 }

@@ -87,7 +87,11 @@ func checkBridge(ctx context.Context, place state.Place, status *report.Status) 
 	if status.Drift > 0 {
 		status.Problems = append(status.Problems, fmt.Sprintf("the bridge has drifted: %d flows or port flags differ from the policy", status.Drift))
 	}
-	if (exposed || status.Drift > 0) && status.Daemon != nil {
+	hindered := c.Iptables.Hinder(c.ServedPlugs())
+	if hindered {
+		status.Problems = append(status.Problems, "iptables can drop what the policy allows, on the Linux bridges of hybrid plugs")
+	}
+	if (exposed || hindered || status.Drift > 0) && status.Daemon != nil {
 		grace = driftGrace
 	}
 	byDaemon := status.Interference

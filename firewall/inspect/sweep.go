@@ -57,7 +57,7 @@ func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]report.C
 	results, err := in.Bridge.SweepMarks(ctx, view, sweep)
 	swept := make([]report.Connection, len(results))
 	for i, result := range results {
-		swept[i] = newConnection(result.Entry, result.Judgement)
+		swept[i] = newConnection(result.Entry, j.Ends(result.Entry), result.Judgement)
 		swept[i].Action = string(result.Action)
 	}
 	return swept, cmp.Or(ready(), err)

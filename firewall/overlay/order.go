@@ -26,6 +26,8 @@ type Order struct {
 	Owner      string       `json:"owner,omitempty"`
 	// Culprit, if valid, narrows Unblock to the block for that address's sake.
 	Culprit netip.Addr `json:"culprit,omitzero"`
+	// Network is that of the block to lift.
+	Network policy.Network `json:"network,omitempty"`
 	// Rollback is a number in the history, or 0 for the policy before.
 	Rollback *int `json:"rollback,omitempty"`
 	Confirm  bool `json:"confirm,omitempty"`
@@ -57,8 +59,9 @@ func (o Order) Carry(inForce *state.Record, carried Additions, history state.His
 	switch {
 	case o.Block != nil:
 		carried.Blocks, err = block(carried.Blocks, *o.Block)
+		err = cmp.Or(err, checkNetwork(o.Block.Network, inForce))
 	case o.Unblock.IsValid() || o.UnblockAll:
-		request := policy.BlockID{Prefix: o.Unblock, Owner: cmp.Or(o.Owner, policy.DefaultOwner), Culprit: o.Culprit}
+		request := policy.BlockID{Prefix: o.Unblock, Owner: cmp.Or(o.Owner, policy.DefaultOwner), Culprit: o.Culprit, Network: o.Network}
 		carried.Blocks, err = unblock(carried.Blocks, request, next.Policy)
 	case o.Rollback != nil:
 		next, err = rollBack(inForce, *o.Rollback, history, now)
@@ -90,14 +93,26 @@ func block(blocks []policy.Block, added policy.Block) ([]policy.Block, error) {
 	return append(blocks, added), nil
 }
 
+// checkNetwork refuses a network of a kind that the source does not have.
+func checkNetwork(network policy.Network, inForce *state.Record) error {
+	switch isVLAN := network.VLAN() != 0; {
+	case network == "":
+	case isVLAN && inForce.CoversAllPorts():
+		return errors.New(`under Neutron a VLAN's number is the host's own, and may change; give the ID from "openstack network list"`)
+	case !isVLAN && !inForce.CoversAllPorts():
+		return errors.New("the policy is not Neutron's, so name the network by its VLAN")
+	}
+	return nil
+}
+
 func unblock(blocks []policy.Block, request policy.BlockID, inForce *policy.Policy) ([]policy.Block, error) {
 	left := slices.DeleteFunc(slices.Clone(blocks), func(b policy.Block) bool { return request.Lifts(b.ID()) })
 	prefix := request.Prefix
 	if len(left) < len(blocks) || !prefix.IsValid() {
 		return left, nil
 	}
-	if owners := policy.OwnersOf(blocks, prefix); len(owners) > 0 {
-		return nil, policy.NotTheOwner(request, owners)
+	if err := request.LiftsNothing(blocks); err != nil {
+		return nil, err
 	}
 	name := policy.FormatPrefix(prefix)
 	for _, b := range slices.Concat(blocks, blocksOf(inForce, true)) {

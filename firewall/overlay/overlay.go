@@ -64,6 +64,10 @@ func Record(record *state.Record, carried Additions, view *ovsdb.View, now time.
 
 	templateVMs := addTemplatePorts(&p, record.IsShared(), carried.TemplateVMs, view, now)
 	handOut(&p, view, record.IsShared())
+	noteTags(&p, view, record.IsShared())
+	if p.FloodsFollowPlugs {
+		p.PassFloods = len(plan.HybridPlugs(view)) == 0 || view.MulticastSnooping
+	}
 
 	next := *record
 	next.Policy = &p
@@ -104,10 +108,11 @@ func bare(p *policy.Policy) *policy.Policy {
 	plain.Ports = slices.Clip(p.Ports)
 	plain.Blocks = blocksOf(p, true)
 	plain.Learned = nil
-	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.IsAdded() || port.LearnedIPs != nil }) {
+	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.IsAdded() || port.LearnedIPs != nil || port.Tag != 0 }) {
 		plain.Ports = slices.DeleteFunc(slices.Clone(p.Ports), policy.Port.IsAdded)
 		for i := range plain.Ports {
 			plain.Ports[i].LearnedIPs = nil
+			plain.Ports[i].Tag = 0
 		}
 	}
 	if slices.ContainsFunc(p.Ports, isKept) {
@@ -179,5 +184,17 @@ func handOut(p *policy.Policy, view *ovsdb.View, shared bool) {
 				port.LearnedIPs = append(port.LearnedIPs, ip)
 			}
 		}
+	}
+}
+
+// noteTags tells the ports their VLANs, if a block is limited to one.
+func noteTags(p *policy.Policy, view *ovsdb.View, shared bool) {
+	if !slices.ContainsFunc(p.Blocks, func(b policy.Block) bool { return b.Network.VLAN() != 0 }) {
+		return
+	}
+	vlans := plan.VLANs(p, view, plan.BindOptions{ManyHosts: shared})
+	p.Ports = slices.Clone(p.Ports)
+	for i := range p.Ports {
+		p.Ports[i].Tag = vlans[p.Ports[i].Name].Tag()
 	}
 }

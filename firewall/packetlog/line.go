@@ -13,8 +13,9 @@ import (
 
 // A line describes a connection as it was opened, whichever of its packets was logged.
 type line struct {
-	Time      time.Time        `json:"time"`
-	Port      string           `json:"port"`
+	Time time.Time `json:"time"`
+	Port string    `json:"port"`
+	neutronIDs
 	Direction policy.Direction `json:"direction"`
 	// Verdict is allow, drop, reject or audit. Reason is "rule", or one of the counters' reasons.
 	Verdict string `json:"verdict"`
@@ -35,9 +36,23 @@ type line struct {
 
 // A gap counts the packets of a port that have no line.
 type gap struct {
-	Time    time.Time `json:"time"`
-	Port    string    `json:"port"`
-	LeftOut uint64    `json:"left_out"`
+	Time time.Time `json:"time"`
+	Port string    `json:"port"`
+	neutronIDs
+	LeftOut uint64 `json:"left_out"`
+}
+
+// neutronIDs tell a port from another tenant's that has its name.
+type neutronIDs struct {
+	PortID    string `json:"port_id,omitempty"`
+	ProjectID string `json:"project_id,omitempty"`
+}
+
+func idsOf(port *policy.Port) neutronIDs {
+	if port.ExternalIDs["iface-id"] != port.Name {
+		return neutronIDs{}
+	}
+	return neutronIDs{port.Name, port.Project}
 }
 
 // describe takes the verdict from the switch, and asks the policy only for the rule's name.
@@ -49,7 +64,7 @@ func describe(index *policy.Index, port *policy.Port, judged pipeline.Judged, f 
 		from, to = to, from
 	}
 	l := line{
-		Port: port.Label(), Direction: judged.Direction, Verdict: verdictOf(judged), Reason: cmp.Or(judged.Reason.String(), "rule"),
+		Port: port.Label(), neutronIDs: idsOf(port), Direction: judged.Direction, Verdict: verdictOf(judged), Reason: cmp.Or(judged.Reason.String(), "rule"),
 		Protocol: policy.ProtocolName(packet.Protocol), Answered: judged.Answered,
 		Source: packet.Source, SourcePort: packet.SourcePort, Destination: packet.Destination, DestinationPort: packet.DestinationPort,
 	}

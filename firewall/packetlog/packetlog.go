@@ -200,7 +200,7 @@ func (l *logger) writeGaps(ctx context.Context) bool {
 		}
 		counts[number] += now - before
 		if counts[number] > 0 {
-			gaps = append(gaps, gap{time.Now().UTC(), port.Label(), counts[number]})
+			gaps = append(gaps, gap{time.Now().UTC(), port.Label(), idsOf(port), counts[number]})
 		}
 	}
 	l.metered = metered

@@ -41,14 +41,23 @@ func (c *compiler) stepAside() {
 	c.teachSuccessor()
 }
 
-// teachSuccessor shows each allowed packet to the zone in which Neutron's driver will look for its
-// connection, which has the number of the VLAN. A reply opens none: that would turn it round.
+// teachSuccessor shows each allowed packet to the zones in which Neutron's drivers will look for its connection.
+// That of the openvswitch driver has the number of the VLAN. A reply opens none: that would turn it round.
 func (c *compiler) teachSuccessor() {
-	zone := flow.Bits{Register: vlanReg.Register, Width: 16}
-	nothing := branch{[]flow.Match{flow.Any.Is(zoneField, 0), flow.Any.Is(togetherBit, 1)}, flow.Drop}
-	request := whenIP(judged.Is(roleField, asRequest), flow.Commit(zone, ""))
-	reply := whenIP(judged.Is(roleField, asReply), flow.Show(zone))
-	c.addInOrder(tableTeach, priorityUsual, nothing, request, reply)
+	c.add(tableTeach, priorityFirst, flow.Any.Is(zoneField, 0), flow.Drop)
+	c.add(tableTeach, priorityFirst, flow.Any.Is(togetherBit, 1), flow.Drop)
+	vlan := flow.Bits{Register: vlanReg.Register, Width: 16}
+	for role, teach := range map[uint32]flow.Actions{asRequest: flow.Commit(vlan, ""), asReply: flow.Show(vlan)} {
+		for _, ip := range ipFamilies {
+			packets := judged.Is(roleField, role).Ethertype(ip)
+			c.add(tableTeach, priorityUsual, packets, teach)
+			for _, f := range c.Filtered {
+				if f.SuccessorZone != 0 {
+					c.add(tableTeach, priorityException, packets.And(f.match()), teach, flow.Clone(vlanReg.Set(uint32(f.SuccessorZone)), teach))
+				}
+			}
+		}
+	}
 }
 
 // bypassSuccessor keeps packets moving if Neutron's driver starts before we have stepped aside. Its

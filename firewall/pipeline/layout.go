@@ -45,6 +45,8 @@ type Filtered struct {
 	OwnZone uint16
 	// InheritedZone, unless 0, is where the port's older connections are.
 	InheritedZone uint16
+	// SuccessorZone, unless 0, is where Neutron's iptables driver will look for them after a step aside.
+	SuccessorZone uint16
 	// Provider is set on a VLAN or flat network, whose ID (0 if flat) is ProviderVLAN.
 	Provider     bool
 	ProviderVLAN uint16

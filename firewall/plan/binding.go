@@ -7,6 +7,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/iptables"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -46,6 +47,8 @@ type BindOptions struct {
 	Refused map[string]string
 	// Drained has the own zones of ports whose connections in an inherited zone have all ended.
 	Drained map[uint16]bool
+	// Iptables says where the connections of hybrid plugs are.
+	Iptables iptables.Rules
 }
 
 // The states of a port.

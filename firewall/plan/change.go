@@ -16,6 +16,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/bridge/openflow"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/flow"
+	"github.com/ovsfw/ovsfw/firewall/iptables"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
@@ -41,6 +42,8 @@ func Validate(p *policy.Policy) error {
 type Bridge struct {
 	View   *ovsdb.View
 	Survey *Survey
+	// Iptables is read only where there are [HybridPlugs].
+	Iptables iptables.Rules
 	// Refused and Drained are what earlier commits and sweeps have found out. See [BindOptions].
 	Refused map[string]string
 	Drained map[uint16]bool
@@ -55,10 +58,13 @@ type Change struct {
 	Record *state.Record
 	View   *ovsdb.View
 	// Before is the survey that it starts from, without the held flows, which can be many.
-	Before  Survey
-	Binding *Binding
-	Flows   flow.Set
-	Bundle  flow.Bundle
+	Before   Survey
+	Iptables iptables.Rules
+	Binding  *Binding
+	Flows    flow.Set
+	Bundle   flow.Bundle
+	// SuccessorZones are, in a step aside, those that Neutron's iptables driver is to use, by the ports' IDs.
+	SuccessorZones map[string]uint16
 	// noFlood has the flag that each port should have, if we manage it or did.
 	noFlood map[uint16]bool
 }
@@ -73,9 +79,9 @@ func (b Bridge) Bind(record *state.Record) *Change {
 		DefaultLimit: b.DefaultLimit, CloseAll: closeAll,
 		CoversAllPorts: record.CoversAllPorts(), ManyHosts: record.IsShared(), CloseNewPorts: record.CloseNewPorts,
 		Cookie: cmp.Or(record.Cookie, defaultCookie), FollowAgent: record.FollowsAgentsCookie(),
-		FirstZone: record.FirstZone, LastZone: record.LastZone, Refused: b.Refused, Drained: b.Drained,
+		FirstZone: record.FirstZone, LastZone: record.LastZone, Refused: b.Refused, Drained: b.Drained, Iptables: b.Iptables,
 	})
-	c := &Change{Record: record, View: b.View, Before: *b.Survey, Binding: bound, noFlood: map[uint16]bool{}}
+	c := &Change{Record: record, View: b.View, Before: *b.Survey, Iptables: b.Iptables, Binding: bound, noFlood: map[uint16]bool{}}
 	c.Before.Held = flow.Set{}
 	for port := range b.Survey.Managed {
 		c.noFlood[port] = false

@@ -74,7 +74,7 @@ func (c *Change) blockedAddresses(p Port) string {
 	}
 	var blocked []string
 	for _, ip := range p.Policy.OwnIPs() {
-		if slices.ContainsFunc(c.Record.Policy.Blocks, func(b policy.Block) bool { return b.Prefix.Contains(ip) }) {
+		if slices.ContainsFunc(c.Record.Policy.Blocks, func(b policy.Block) bool { return b.Prefix.Contains(ip) && b.Network.Has(p.Policy) }) {
 			blocked = append(blocked, ip.String())
 		}
 	}
@@ -123,7 +123,7 @@ func (c *Change) Unfiltered() []string {
 func (c *Change) Unknowable() (warnings []string) {
 	var names []string
 	for _, f := range c.Arrivals() {
-		if f.InheritedZone == 0 && !slices.Contains(names, f.Port.Label()) {
+		if f.InheritedZone == 0 && !c.FindsIptablesInCharge() && !slices.Contains(names, f.Port.Label()) {
 			names = append(names, f.Port.Label())
 		}
 	}
@@ -144,6 +144,9 @@ func (c *Change) Problems() []string {
 	problems := append([]string{}, c.Binding.Faults...)
 	if c.View.RestoreWait {
 		problems = append(problems, "flow-restore-wait is set, so the switch handles no new packets")
+	}
+	if err := c.IptablesUnread(); err != nil {
+		problems = append(problems, err.Error())
 	}
 	for _, group := range c.Record.Policy.AddressGroups {
 		if group.Stale != "" {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +12,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
-const awaitCleanUp = `wait until the agent has logged "Cleaning stale br-int flows"`
+const awaitCleanUp = `"fwctl remove --wait 10m" waits until the agent is ready`
 
 // OnTheWayBack returns an error for a bridge that ovsfw has left to Neutron's driver, wholly or in part.
 // A stored policy that nobody updates must not take it over again.
@@ -23,20 +24,42 @@ func (b Bridge) OnTheWayBack() error {
 	case ByNeutron, Shared:
 		return errors.New("the bridge has the flows of Neutron's driver, and ovsfw follows no change; " + mend)
 	}
+	if iptablesIsInCharge(b.View, b.Survey.Holdings, b.Iptables) {
+		return errors.New("the VMs are filtered by Neutron's iptables driver, and ovsfw follows no change; " + mend)
+	}
 	return nil
 }
 
 // StepAside returns the change that goes on enforcing a policy, and makes room for Neutron's driver.
-func (b Bridge) StepAside(record *state.Record) (*Change, error) {
+func (b Bridge) StepAside(record *state.Record, forIptables bool) (*Change, error) {
 	if b.Survey.Replaced != nil || b.Survey.Charge == Shared {
-		return nil, errors.New("the bridge has the flows of Neutron's driver already; " + awaitCleanUp + `, and run "fwctl remove"`)
+		return nil, errors.New("the bridge has the flows of Neutron's driver already; " + awaitCleanUp)
 	}
 	p := *record.Policy
 	p.PassFloods = true // As that driver does. It would not clear the ports' no-flood flags.
 	c := b.Bind(record.With(&p))
+	if forIptables {
+		if err := cmp.Or(c.checkForIptables(), b.Iptables.Err); err != nil {
+			return nil, err
+		}
+	}
 	c.Binding.Layout.Aside = true
-	return b.compile(c)
+	c.Binding.Layout.Cookie = asideCookie
+	b.giveSuccessorZones(c)
+	if _, err := b.compile(c); err != nil {
+		return nil, err
+	}
+	for i, f := range c.Bundle.Add {
+		if pipeline.SharesTable(f.Table) {
+			c.Bundle.Add[i].Cookie = defaultCookie
+		}
+	}
+	return c, nil
 }
+
+// asideCookie is for the flows that the agent must not see. An older one that finds a stale cookie in table 60 deletes
+// it from every table, and so would lose the packets that are inside conntrack.
+const asideCookie = defaultCookie + 2
 
 // Removal returns the change that takes ovsfw off the bridge, and leaves the flows of Neutron's driver.
 // Last is the last good policy, or nil.
@@ -75,9 +98,13 @@ func (b Bridge) isOurs(key flow.Key) bool {
 
 // checkSuccessor refuses to end a step aside before Neutron's driver has all of the filtered ports.
 func (b Bridge) checkSuccessor(bound *Binding) error {
-	for _, f := range bound.Layout.Filtered {
-		if _, taken := b.Survey.PredecessorZones[f.OFPort]; !taken && b.Survey.Charge == SteppedAside {
-			return fmt.Errorf("port %q has no flows of Neutron's driver yet; %s. To leave the bridge unfiltered, apply a policy first", f.Port.Label(), awaitCleanUp)
+	for _, port := range bound.Ports {
+		if port.State != Filtered || b.Survey.Charge != SteppedAside {
+			continue
+		}
+		if _, taken := b.Survey.PredecessorZones[port.Interface.OFPort]; !taken && !b.Iptables.Filters(port.Interface.Name) {
+			return fmt.Errorf("port %q has no flows of Neutron's driver yet, and no iptables rules; %s. To leave the bridge unfiltered, apply a policy first",
+				port.Label(), awaitCleanUp)
 		}
 	}
 	return nil
@@ -96,13 +123,13 @@ func (c *Change) SplitBundle() (now, later flow.Bundle) {
 		return now, later
 	case isRemoval:
 		mustWait = func(key flow.Key) bool { return !pipeline.LeadsIn(key) }
-		now.Purge, later.Purge = nil, now.Purge
 	case c.Binding.Layout.Aside != wasAside:
 		mustWait = func(key flow.Key) bool { return pipeline.MovesAside(key.Table) }
 	default:
 		return now, later
 	}
 	now.Delete = nil
+	now.Purge, later.Purge = nil, now.Purge
 	for _, key := range c.Bundle.Delete {
 		if mustWait(key) {
 			later.Delete = append(later.Delete, key)

@@ -3,14 +3,22 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 )
 
-// TakesOver reports whether the bundle replaces the flows of Neutron's driver while that is in charge.
-func (c *Change) TakesOver() bool { return c.Before.Replaced != nil && c.Flows.Len() > 0 }
+// TakesOver reports whether the bundle puts ovsfw in the place of one of Neutron's drivers while that is in charge.
+func (c *Change) TakesOver() bool {
+	return (c.Before.Replaced != nil || c.FindsIptablesInCharge()) && c.Flows.Len() > 0
+}
+
+// IsUnderPredecessor reports whether one of Neutron's drivers filters an interface before the change.
+func (c *Change) IsUnderPredecessor(iface *ovsdb.Interface) bool {
+	_, byFlows := c.Before.PredecessorZones[iface.OFPort]
+	return byFlows || c.Iptables.Filters(iface.Name)
+}
 
 // Undo returns the bundle that reverses a takeover, whose bundle has replaced these flows.
 func (b Bridge) Undo(replaced []flow.Flow) flow.Bundle {
@@ -44,32 +52,9 @@ func Unsupported(extension string) string {
 	return fmt.Sprintf("the agent's extension %s has flows on the bridge, and does not work beside ovsfw", extension)
 }
 
-// HybridPlugs names the interfaces that lead to a VM through a Linux bridge. Iptables may still filter
-// there, by the rules of the day when the agent last used that driver.
-func (c *Change) HybridPlugs() (names []string) {
-	for _, iface := range c.View.Interfaces {
-		if id := iface.ExternalIDs["iface-id"]; len(iface.Name) > len("qvo") && strings.HasPrefix("qvo"+id, iface.Name) {
-			names = append(names, iface.Name)
-		}
-	}
-	return names
-}
-
-// DescribeHybrid says what is wrong with such interfaces.
-func DescribeHybrid(names []string) string {
-	return fmt.Sprintf("ports are plugged the hybrid way (%d, such as %s), and old iptables rules may go on filtering them", len(names), names[0])
-}
-
-// HybridMend is the way over for [Change.HybridPlugs].
-const HybridMend = "start the agent once with firewall_driver = openvswitch, which deletes those rules, and take over from there; " +
-	"a live migration then plugs each VM directly"
-
 func (c *Change) neutronWarnings() (warnings []string) {
 	for _, name := range c.Extensions() {
 		warnings = append(warnings, Unsupported(name))
-	}
-	if hybrid := c.HybridPlugs(); len(hybrid) > 0 && !c.View.IptablesCleaned {
-		warnings = append(warnings, DescribeHybrid(hybrid)+"; "+HybridMend)
 	}
 	return warnings
 }

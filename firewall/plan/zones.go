@@ -117,6 +117,9 @@ func (b *binder) inheritedZone(port *Port) uint16 {
 		return 0
 	}
 	inherited := cmp.Or(b.held.PredecessorZones[port.Interface.OFPort], b.held.InheritedZones[port.OwnZone])
+	if plug := port.Interface.Name; !b.view.Userspace && b.options.Iptables.Filters(plug) { // It is the same table.
+		inherited = cmp.Or(inherited, b.options.Iptables.Zone(plug))
+	}
 	if inherited == port.Zone {
 		return 0
 	}
@@ -148,6 +151,9 @@ func (b *binder) keepZones() (zones map[string]uint16, taken map[uint16]bool) {
 		for zone := range RecordedZones(neighbour) {
 			taken[zone] = true
 		}
+	}
+	for _, plug := range HybridPlugs(b.view) {
+		taken[b.options.Iptables.Zone(plug)] = true
 	}
 	wanted := map[string]bool{}
 	for i := range b.policy.Ports {

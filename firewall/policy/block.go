@@ -22,6 +22,8 @@ type Block struct {
 	Owner string `json:"owner,omitempty"`
 	// Culprit, if valid, is the address for whose sake the whole prefix is blocked.
 	Culprit netip.Addr `json:"culprit,omitzero"`
+	// Network, unless empty, limits the block to the ports of one network.
+	Network Network `json:"network,omitempty"`
 }
 
 // DefaultOwner has the blocks for which nobody names an owner.
@@ -32,10 +34,11 @@ type BlockID struct {
 	Prefix  netip.Prefix `json:"prefix,omitzero"`
 	Owner   string       `json:"owner,omitempty"`
 	Culprit netip.Addr   `json:"culprit,omitzero"`
+	Network Network      `json:"network,omitempty"`
 }
 
 // ID returns the block's identity.
-func (b Block) ID() BlockID { return BlockID{b.Prefix, b.Owner, b.Culprit} }
+func (b Block) ID() BlockID { return BlockID{b.Prefix, b.Owner, b.Culprit, b.Network} }
 
 // HasEnded reports whether the block's time is over.
 func (b Block) HasEnded(now time.Time) bool { return !b.Until.IsZero() && !b.Until.After(now) }
@@ -43,7 +46,7 @@ func (b Block) HasEnded(now time.Time) bool { return !b.Until.IsZero() && !b.Unt
 // Replaces reports whether an older block gives way to this one. An admin who blocks a prefix again means
 // to change its end, whereas a jail's short ban must not shorten a block that has no owner.
 func (b Block) Replaces(older BlockID) bool {
-	return older == b.ID() || b.Owner == DefaultOwner && older == BlockID{Prefix: b.Prefix}
+	return older == b.ID() || b.Owner == DefaultOwner && older == BlockID{Prefix: b.Prefix, Network: b.Network}
 }
 
 // Lifts reports whether a request to unblock ends a block. A request without a prefix is for all of its
@@ -52,14 +55,15 @@ func (request BlockID) Lifts(block BlockID) bool {
 	if !request.Prefix.IsValid() {
 		return block.Owner == request.Owner
 	}
-	isMeant := block.Prefix == request.Prefix && (!request.Culprit.IsValid() || !block.Culprit.IsValid() || block.Culprit == request.Culprit)
+	sameCulprit := !request.Culprit.IsValid() || !block.Culprit.IsValid() || block.Culprit == request.Culprit
+	isMeant := block.Prefix == request.Prefix && block.Network == request.Network && sameCulprit
 	return isMeant && (block.Owner == request.Owner || block.Owner == "")
 }
 
-// OwnersOf returns, sorted, who has named owners' blocks of exactly this prefix.
-func OwnersOf(blocks []Block, prefix netip.Prefix) (owners []string) {
+// OtherOwners returns, sorted, who has named owners' blocks of exactly the request's prefix and network.
+func (request BlockID) OtherOwners(blocks []Block) (owners []string) {
 	for _, block := range blocks {
-		if block.Prefix == prefix && block.Owner != "" {
+		if block.Prefix == request.Prefix && block.Network == request.Network && block.Owner != "" {
 			owners = append(owners, block.Owner)
 		}
 	}
@@ -67,10 +71,22 @@ func OwnersOf(blocks []Block, prefix netip.Prefix) (owners []string) {
 	return slices.Compact(owners)
 }
 
-// NotTheOwner is the answer to a request that lifts nothing, because the prefix is blocked by others.
-func NotTheOwner(request BlockID, owners []string) error {
-	return fmt.Errorf("%s has no block of %s's to lift; it is blocked by %s. Name the owner with --owner",
-		FormatPrefix(request.Prefix), request.Owner, strings.Join(owners, " and "))
+// LiftsNothing says why a request ends none of the blocks of its prefix. It is nil if there are none.
+func (request BlockID) LiftsNothing(blocks []Block) error {
+	name := FormatPrefix(request.Prefix)
+	if owners := request.OtherOwners(blocks); len(owners) > 0 {
+		return fmt.Errorf("%s has no block of %s's to lift; it is blocked by %s. Name the owner with --owner", name, request.Owner, strings.Join(owners, " and "))
+	}
+	for _, block := range blocks {
+		switch {
+		case block.Prefix != request.Prefix || block.Network == request.Network:
+		case block.Network == "":
+			return fmt.Errorf("%s is blocked on every network; unblock it without --network", name)
+		default:
+			return fmt.Errorf("%s is blocked on %s; unblock it with --network %s", name, block.Network.Describe(), block.Network)
+		}
+	}
+	return nil
 }
 
 // CheckOwner refuses a name that could not be shown on one line.
@@ -81,10 +97,14 @@ func CheckOwner(name string) error {
 	return nil
 }
 
-// Describe says what is blocked, and until when.
+// Describe says what is blocked, where, and until when.
 func (b *Block) Describe() string {
-	if b.Until.IsZero() {
-		return FormatPrefix(b.Prefix)
+	text := FormatPrefix(b.Prefix)
+	if b.Network != "" {
+		text += " on " + b.Network.Describe()
 	}
-	return FormatPrefix(b.Prefix) + " until " + b.Until.UTC().Format(time.RFC3339)
+	if !b.Until.IsZero() {
+		text += " until " + b.Until.UTC().Format(time.RFC3339)
+	}
+	return text
 }

@@ -27,19 +27,28 @@ func resolve(p *Policy, q Test) (from, to Endpoint, err error) {
 		return from, to, err
 	}
 	receivers, _ := holdersOf(p, q.To, to)
-	to = apartFrom(from, receivers)[0]
-	families := []Family{IPv4, IPv6}
-	if q.Protocol == ICMPv6 {
-		families = families[1:]
-	} else if q.Family != "" {
-		families = []Family{q.Family}
+	senders, _ := holdersOf(p, q.From, from)
+	if len(receivers) == 1 {
+		from = onNetworkOf(to, senders)[0]
 	}
-	for _, family := range families {
+	to = onNetworkOf(from, apartFrom(from, receivers))[0]
+	for _, family := range q.Families() {
 		if a, b := from.in(family, to.Address), to.in(family, from.Address); a.Address.IsValid() && b.Address.IsValid() {
 			return a, b, nil
 		}
 	}
 	return from, to, fmt.Errorf("%q and %q %w", q.From, q.To, errNoAddresses)
+}
+
+// Families returns the IP versions that a question may be about, the likelier first.
+func (q Test) Families() []Family {
+	switch {
+	case q.Protocol == ICMPv6:
+		return []Family{IPv6}
+	case q.Family != "":
+		return []Family{q.Family}
+	}
+	return []Family{IPv4, IPv6}
 }
 
 // in returns the endpoint with its address in a family, or with none. The peer may be unknown yet.
@@ -105,6 +114,15 @@ func apartFrom(sender Endpoint, holders []Endpoint) []Endpoint {
 	return others
 }
 
+// onNetworkOf prefers, of those who share an address, the ones on the other end's network. The rest are other tenants.
+func onNetworkOf(other Endpoint, holders []Endpoint) []Endpoint {
+	near := slices.DeleteFunc(slices.Clone(holders), func(holder Endpoint) bool { return !holder.Port.SharesNetworkWith(other.Port) })
+	if len(near) == 0 {
+		return holders
+	}
+	return near
+}
+
 // A holding is the best of one port's addresses that hold some IP.
 type holding struct {
 	port *Port
@@ -141,7 +159,7 @@ func claimsTo(p *Policy, ip netip.Addr) (claims []holding) {
 // OtherHolders returns the ports, besides the one that answers, which have an endpoint's address as a pair.
 func OtherHolders(p *Policy, end Endpoint) (holders []*Port) {
 	for _, c := range claimsTo(p, end.Address) {
-		if !c.owns && (end.Port == nil || c.port.Name != end.Port.Name) { // Another owner is on another network.
+		if !c.owns && c.port.SharesNetworkWith(end.Port) && (end.Port == nil || c.port.Name != end.Port.Name) { // Another owner is on another network.
 			holders = append(holders, c.port)
 		}
 	}

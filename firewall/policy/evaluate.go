@@ -77,10 +77,10 @@ func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
 	case port.Unfiltered:
 		return Verdict{Allow: true, Reason: "the port has no port security"}
 	}
-	if block := x.blockOf(packet.peer(direction)); block != nil {
+	if block := x.blockOf(port, packet.peer(direction)); block != nil {
 		return Verdict{Reason: "blocked: " + block.Describe(), Blocked: true}
 	}
-	if block := x.blockOf(packet.own(direction)); block != nil && port.Owns(packet.own(direction)) {
+	if block := x.blockOf(port, packet.own(direction)); block != nil && port.Owns(packet.own(direction)) {
 		return Verdict{Reason: "the port's own address is blocked: " + block.Describe(), Blocked: true}
 	}
 	implicit := implicitIngress

@@ -34,7 +34,7 @@ type Index struct {
 	// namedInIPv6 has the groups that a rule for IPv6 names. It is made when it is first needed.
 	namedInIPv6 map[string]bool
 	// blocks is made when it is first needed, from blockList.
-	blocks    map[netip.Prefix]*Block
+	blocks    map[netip.Prefix][]*Block
 	blockList []Block
 	// now, unless zero, is the time at which verdicts are given.
 	now time.Time
@@ -86,20 +86,23 @@ func (x *Index) Describe(rule *Rule) string {
 	return text
 }
 
-// blockOf returns the narrowest block that holds ip, or nil.
-func (x *Index) blockOf(ip netip.Addr) *Block {
+// blockOf returns the narrowest block that holds ip at a port, or nil.
+func (x *Index) blockOf(port *Port, ip netip.Addr) *Block {
 	if len(x.blockList) == 0 {
 		return nil
 	}
 	if x.blocks == nil {
-		x.blocks = make(map[netip.Prefix]*Block, len(x.blockList))
+		x.blocks = make(map[netip.Prefix][]*Block, len(x.blockList))
 		for i := range x.blockList {
-			x.blocks[x.blockList[i].Prefix.Masked()] = &x.blockList[i]
+			prefix := x.blockList[i].Prefix.Masked()
+			x.blocks[prefix] = append(x.blocks[prefix], &x.blockList[i])
 		}
 	}
 	for bits := ip.BitLen(); bits >= 0; bits-- {
-		if block := x.blocks[netip.PrefixFrom(ip, bits).Masked()]; block != nil {
-			return block
+		for _, block := range x.blocks[netip.PrefixFrom(ip, bits).Masked()] {
+			if block.Network.Has(port) {
+				return block
+			}
 		}
 	}
 	return nil

@@ -43,6 +43,8 @@ type Settings struct {
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
 	// PassFloods lets broadcast, multicast and unknown unicast reach ports unfiltered.
 	PassFloods bool `json:"pass_floods,omitempty"`
+	// FloodsFollowPlugs has the host clear PassFloods while it has VMs that iptables used to keep floods from.
+	FloodsFollowPlugs bool `json:"floods_follow_plugs,omitempty"`
 	// LogDrops logs the packets that any port drops.
 	LogDrops bool `json:"log_drops,omitempty"`
 	// UnknownPorts is what a VM gets that no port names. With nil, it stays open.
@@ -175,6 +177,11 @@ type Port struct {
 	// The port is found by Interface, else by ExternalIDs, else by its MAC in attached-mac.
 	Interface   string            `json:"interface,omitempty"`
 	ExternalIDs map[string]string `json:"external_ids,omitempty"`
+	// Network and Project are Neutron's IDs.
+	Network string `json:"network,omitempty"`
+	Project string `json:"project,omitempty"`
+	// Tag is the VLAN that the port is plugged into. The host fills it in only while a [Block] names a VLAN.
+	Tag uint16 `json:"tag,omitempty"`
 
 	MAC            MAC          `json:"mac,omitzero"`
 	FixedIPs       []netip.Addr `json:"fixed_ips,omitempty"`

@@ -49,13 +49,22 @@ func (a *Asker) Ask(q Test) (*Answer, error) {
 		return nil, err
 	}
 	for text, end := range map[string]Endpoint{q.From: from, q.To: to} {
-		if best, _ := holdersOf(asker.policy, text, end); len(best) > 1 && slices.Contains(end.Port.OwnIPs(), end.Address) {
+		best, _ := holdersOf(asker.policy, text, end)
+		if best = nearest(best, from, to, end); len(best) > 1 && slices.Contains(end.Port.OwnIPs(), end.Address) {
 			return nil, fmt.Errorf("ports %q and %q both have the address %s; give a port's name", best[0].Port.Label(), best[1].Port.Label(), end.Address)
 		}
 	}
 	answer := asker.between(from, to, q)
 	answer.StandIn = asker != a
 	return answer, nil
+}
+
+// nearest leaves of an end's holders those on the other end's network, if there are any.
+func nearest(holders []Endpoint, from, to, end Endpoint) []Endpoint {
+	if end == from {
+		return onNetworkOf(to, holders)
+	}
+	return onNetworkOf(from, holders)
 }
 
 // resolve finds both ends, and who can answer for them: a itself, or the one with stand-in addresses.
@@ -122,7 +131,7 @@ func (a *Asker) side(at Endpoint, direction Direction, packet Packet, peer MAC) 
 func (a *Asker) listeners(from Endpoint, packet Packet) (sides []*Side) {
 	for i := range a.policy.Ports {
 		port := &a.policy.Ports[i]
-		if port == from.Port {
+		if port == from.Port || !port.SharesNetworkWith(from.Port) {
 			continue
 		}
 		side := a.side(Endpoint{port, packet.Destination, port.MAC}, Ingress, packet, from.MAC)

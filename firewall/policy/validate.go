@@ -139,6 +139,9 @@ func (c *checker) additions(p *Policy) {
 		if !block.Prefix.IsValid() {
 			c.failf(at("blocks", i), "block %d is not a valid address or prefix", i+1)
 		}
+		if network, _ := ParseNetwork(string(block.Network)); network != block.Network {
+			c.failf(at("blocks", i), "block %d is not on a valid network", i+1)
+		}
 	}
 	for i, learned := range p.Learned {
 		if !isPlain(learned.Address) {

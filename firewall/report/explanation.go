@@ -12,6 +12,10 @@ type Explanation struct {
 	Receiver *Side `json:"receiver"`
 	// Unjudged says, for "sender" or "receiver", why an end that may be filtered elsewhere was not judged.
 	Unjudged map[string]string `json:"unjudged,omitempty"`
+	// Unreachable, unless empty, is why the packet does not get to the receiver, whatever the rules say.
+	Unreachable string `json:"unreachable,omitempty"`
+	// Notes say what happens between the ends.
+	Notes []string `json:"notes,omitempty"`
 	// Differs is set if the switch was asked, and does something else than the policy says.
 	Differs     bool         `json:"switch_differs"`
 	Connections []Connection `json:"connections"`
@@ -27,7 +31,9 @@ type Explanation struct {
 
 // Side is the verdict at one end.
 type Side struct {
-	Port    string `json:"port"`
+	Port string `json:"port"`
+	// PortID is Neutron's, or another platform's iface-id.
+	PortID  string `json:"port_id,omitempty"`
 	Verdict string `json:"verdict"`
 	Reason  string `json:"reason"`
 	// Audit is the verdict that the port would give if it were not in audit mode, where that differs.

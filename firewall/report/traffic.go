@@ -9,7 +9,9 @@ import (
 
 // Connection is a conntrack entry, in the direction in which it was opened.
 type Connection struct {
-	Port            string     `json:"port"`
+	Port string `json:"port"`
+	// PortIDs are the iface-ids of the ports at its ends, which are their IDs in Neutron.
+	PortIDs         []string   `json:"port_ids,omitempty"`
 	Zone            uint16     `json:"zone"`
 	Protocol        string     `json:"protocol"`
 	Source          netip.Addr `json:"source"`

@@ -64,7 +64,10 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 			confirmed[stock] = stock != 0 && zone == stock
 		}
 		own := held.OwnZones[iface.OFPort]
-		port := &Port{Interface: iface.Name, Sources: addresses, Zones: []uint16{zone, held.InheritedZones[own]}, Allows: probe.Allows}
+		port := &Port{
+			Interface: iface.Name, ID: iface.ExternalIDs["iface-id"],
+			Sources: addresses, Zones: []uint16{zone, held.InheritedZones[own]}, Allows: probe.Allows,
+		}
 		if _, name, recorded := strings.Cut(owners[own], " "); recorded && name != iface.ExternalIDs["iface-id"] {
 			port.Names = append(port.Names, name)
 		}

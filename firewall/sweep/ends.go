@@ -20,7 +20,9 @@ type Port struct {
 	Label     string
 	Names     []string
 	Interface string
-	Sources   []policy.Address
+	// ID is the interface's iface-id, if it has one.
+	ID      string
+	Sources []policy.Address
 	// Zones are those that hold the port's connections.
 	Zones []uint16
 	// Allows judges the first packet of a connection. MAC is the port's in that packet.

@@ -24,7 +24,7 @@ const defaultDriverSocket = "/run/ovsfw/driver.sock"
 var extensions = map[string]string{
 	"qos": "", "dhcp": "",
 	"fdb":           "", // It writes no flow.
-	"log":           "it would log nothing, as it hooks into the tables of Neutron's driver",
+	"log":           "it hooks into the tables of Neutron's driver; ovsfw follows network logs by itself",
 	"fwaas_v2":      "its flows take packets past the firewall",
 	"local_ip":      "it translates addresses in the conntrack zones of Neutron's driver",
 	"metadata_path": "its flows take packets past the firewall",
@@ -33,13 +33,18 @@ var extensions = map[string]string{
 	"sfc":           "its flows take packets past the firewall",
 }
 
-func (d Doctor) examineAgent(r *Report) {
-	paths := d.AgentConfig
+// agentFiles returns nothing if they are neither named nor in a usual place.
+func (d Doctor) agentFiles() []string {
 	for _, usual := range usualAgentConfig {
-		if _, err := os.Stat(usual[1]); err == nil && len(paths) == 0 {
-			paths = usual
+		if _, err := os.Stat(usual[1]); err == nil && len(d.AgentConfig) == 0 {
+			return usual
 		}
 	}
+	return d.AgentConfig
+}
+
+func (d Doctor) examineAgent(r *Report) {
+	paths := d.agentFiles()
 	const mend = "name the agent's files with --agent-config"
 	if len(paths) == 0 {
 		r.add("agent", report.Warning, mend, "Neutron's agent manages the bridge, and its settings were not found")
@@ -62,8 +67,7 @@ func (d Doctor) examineFirewallDriver(r *Report, config *openstack.OsloConfig) {
 	}
 	switch {
 	case is("iptables"):
-		r.add("agent", report.Failure, "set firewall_driver = openvswitch and restart the agent, which deletes the iptables rules; take over from there",
-			"the agent filters with iptables (firewall_driver = %s), and those rules would stay", driver)
+		r.add("agent", report.OK, "", "the agent filters with iptables, from which ovsfw can take over")
 	case is("ovsfw") && d.Source != nil && d.Source.Kind() != state.Driver:
 		r.add("agent", report.Failure, "run the daemon with --driver-socket, or set firewall_driver = noop", "the agent would wait for a driver socket that nobody serves")
 	case is("ovsfw"):

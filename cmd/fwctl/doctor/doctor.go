@@ -30,6 +30,8 @@ type Doctor struct {
 	// AgentConfig are the files that Neutron's agent reads, in its order. Without any, the usual
 	// places are tried if the bridge has an agent.
 	AgentConfig []string
+	// Preview, unless empty, is the command that prints what the driver would send.
+	Preview []string
 }
 
 // Report is all that the doctor found.
@@ -59,6 +61,7 @@ func (d Doctor) Examine(ctx context.Context) *Report {
 		r.examineBus(ctx, from)
 	case *openstack.DriverSource:
 		r.examineDriverSocket(ctx, from)
+		r.examineSELinux(os.DirFS("/"))
 	}
 	r.Ready = !slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Level == report.Failure })
 	return r
@@ -86,6 +89,11 @@ func (d Doctor) examineBridge(ctx context.Context, r *Report) (besideAgent bool)
 
 // readPolicy returns the source's policy, or without one that can be asked, the last good one or nil.
 func (d Doctor) readPolicy(ctx context.Context, r *Report, portIDs func() ([]string, error)) *policy.Policy {
+	if driver, isDriver := d.Source.(*openstack.DriverSource); isDriver {
+		if p := d.previewDriver(ctx, r, driver, portIDs); p != nil {
+			return p
+		}
+	}
 	if d.Source == nil || d.Source.Kind() == state.Driver {
 		last, err := firewall.LastGood(ctx, d.Config)
 		if err != nil && !errors.Is(err, state.ErrNoPolicy) {
@@ -105,6 +113,26 @@ func (d Doctor) readPolicy(ctx context.Context, r *Report, portIDs func() ([]str
 		return nil
 	}
 	r.add(check, report.OK, "", "the source shows %d ports and %d security groups", len(p.Ports), len(p.SecurityGroups))
+	return p
+}
+
+// previewDriver returns nil if Neutron cannot be asked.
+func (d Doctor) previewDriver(ctx context.Context, r *Report, driver *openstack.DriverSource, portIDs func() ([]string, error)) *policy.Policy {
+	command := d.Preview
+	if files := d.agentFiles(); len(command) == 0 && len(files) > 0 {
+		command = openstack.PreviewCommand(files)
+	}
+	ids, err := portIDs()
+	if len(command) == 0 || len(ids) == 0 || err != nil { // Other findings say why.
+		return nil
+	}
+	p, err := driver.Preview(ctx, command, ids)
+	if err != nil {
+		r.add("policy", report.Warning, "install the driver for the agent's Python; for an agent in a container, give --preview-command",
+			"the driver could not ask Neutron for the ports' policy: %v", err)
+		return nil
+	}
+	r.add("policy", report.OK, "", "the driver would send %d ports and %d security groups", len(p.Ports), len(p.SecurityGroups))
 	return p
 }
 

@@ -27,6 +27,8 @@ type View struct {
 	Guarded, HeldByPackage bool
 	// ControllerParked is set while [Database.ParkControllers] keeps the bridge from its controller.
 	ControllerParked bool
+	// LacksController is set if the bridge has controllers, and none is connected. The switch says so within 5 s.
+	LacksController bool
 	// FailsOpen is set while the switch will forward everything, because it has lost its controllers.
 	FailsOpen bool
 	// MirrorVLANs are those into which a mirror floods its copies.
@@ -121,7 +123,8 @@ func (t *tables) view(name string, version Version) (*View, error) {
 	v.IptablesCleaned = row.OtherConfig["iptables_cleaned"] == "true"
 	v.FlowTables = row.FlowTables
 	v.ControllerParked = slices.ContainsFunc(t.controllersOf(v.Bridge), (*controllerRow).isParked)
-	v.FailsOpen = !v.Secure && t.lacksItsControllers(row)
+	v.LacksController = t.lacksItsControllers(row)
+	v.FailsOpen = !v.Secure && v.LacksController
 	for _, id := range row.Mirrors {
 		if mirror := t.mirrors[id]; mirror != nil && mirror.OutputVLAN != nil {
 			v.MirrorVLANs = append(v.MirrorVLANs, uint16(*mirror.OutputVLAN))

@@ -144,7 +144,7 @@ func (b *formBuilder) addSettings(settings policy.Settings) {
 	encoded, _ := json.Marshal(settings)
 	_ = json.Unmarshal(encoded, &others)
 	for name, value := range others {
-		if !slices.Contains([]string{"pass_floods", "permitted_ethertypes", "unknown_ports", "opens_unknown_ports"}, name) {
+		if !slices.Contains([]string{"pass_floods", "floods_follow_plugs", "permitted_ethertypes", "unknown_ports", "opens_unknown_ports"}, name) {
 			b.addText("setting", name, string(value))
 		}
 	}
@@ -257,6 +257,9 @@ func (b *formBuilder) addPort(name string, port policy.Port) {
 	}
 	port.Name = ""
 	port.Alias = ""
+	port.Network = "" // These three change no verdict by themselves, and a block that uses one is a fact of its own.
+	port.Project = ""
+	port.Tag = 0
 	port.Kept = false
 	port.FromTemplate = false
 	port.FixedIPs = sortedSet(port.FixedIPs, netip.Addr.Compare)

@@ -73,11 +73,11 @@ func SameOnTheWire(a, b *policy.Policy, now time.Time) bool {
 // ports that come from the template or from an earlier policy. The daemon asks this in every round, so it is quick.
 func SameAdditions(a, b *policy.Policy) bool {
 	samePort := func(x, y policy.Port) bool {
-		return slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!x.IsAdded() && !y.IsAdded() || reflect.DeepEqual(x, y))
+		return x.Tag == y.Tag && slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!x.IsAdded() && !y.IsAdded() || reflect.DeepEqual(x, y))
 	}
 	sameBlock := func(x, y policy.Block) bool {
 		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until)
 	}
-	return a.BlocksSerial == b.BlocksSerial && slices.EqualFunc(a.Blocks, b.Blocks, sameBlock) &&
+	return a.PassFloods == b.PassFloods && a.BlocksSerial == b.BlocksSerial && slices.EqualFunc(a.Blocks, b.Blocks, sameBlock) &&
 		slices.EqualFunc(a.Learned, b.Learned, policy.Learned.Equal) && slices.EqualFunc(a.Ports, b.Ports, samePort)
 }

@@ -94,8 +94,8 @@ func (s *side) portSettings(port *policy.Port) map[string]string {
 
 // The fields that the comparison has dealt with in its own way, or that change no verdict.
 var (
-	knownSettings   = strings.Fields("permitted_ethertypes conntrack_limit pass_floods log_drops unknown_ports opens_unknown_ports")
-	knownPortFields = strings.Fields(`name alias description interface external_ids mac fixed_ips address_pairs security_groups
+	knownSettings   = strings.Fields("permitted_ethertypes conntrack_limit pass_floods floods_follow_plugs log_drops unknown_ports opens_unknown_ports")
+	knownPortFields = strings.Fields(`name alias description interface external_ids network project tag mac fixed_ips address_pairs security_groups
 		conntrack_limit learn serves learned_ips from_template kept audit log_drops logged_groups unfiltered closed`)
 )
 

@@ -7,8 +7,6 @@ import json
 import socket
 from collections.abc import Mapping
 
-ROUTE = "/v1/sync"
-
 
 class DaemonError(RuntimeError):
     """The daemon has not confirmed the policy."""
@@ -30,28 +28,32 @@ def _plain(value: object) -> object:
     return list(value) if isinstance(value, (set, frozenset)) else str(value)
 
 
-def sync(path: str, timeout: float, state: Mapping[str, object]) -> None:
-    """Return when the switch has confirmed the flows for state."""
-    body = json.dumps(state, default=_plain, separators=(",", ":")).encode()
+def encode(state: Mapping[str, object]) -> bytes:
+    return json.dumps(state, default=_plain, separators=(",", ":")).encode()
+
+
+def _ask(path: str, timeout: float, method: str, route: str, body: bytes | None) -> tuple[int, str]:
     connection = _Connection(path, timeout)
     try:
-        connection.request("POST", ROUTE, body, {"Content-Type": "application/json"})
+        connection.request(method, route, body, {"Content-Type": "application/json"})
         reply = connection.getresponse()
-        reason = reply.read(4096).decode(errors="replace").strip()
+        return reply.status, reply.read(4096).decode(errors="replace").strip()
     except (OSError, http.client.HTTPException) as error:
         raise DaemonError(f"cannot reach fwctl daemon on {path}: {error}") from error
     finally:
         connection.close()
-    if reply.status != http.client.NO_CONTENT:
+
+
+def sync(path: str, timeout: float, state: Mapping[str, object]) -> None:
+    """Return when the switch has confirmed the flows for state."""
+    status, reason = _ask(path, timeout, "POST", "/v1/sync", encode(state))
+    if status != http.client.NO_CONTENT:
         raise DaemonError(f"fwctl daemon has not enforced the policy: {reason}")
 
 
-def check(path: str, timeout: float) -> None:
-    """Return if a daemon listens."""
-    connection = _Connection(path, timeout)
-    try:
-        connection.connect()
-    except OSError as error:
-        raise DaemonError(f"cannot reach fwctl daemon on {path}: {error}") from error
-    finally:
-        connection.close()
+def health(path: str, timeout: float) -> dict[str, object]:
+    """Return the daemon's version, whether it is healthy, and its first problem."""
+    status, text = _ask(path, timeout, "GET", "/v1/health", None)
+    if status != http.client.OK:
+        return {"healthy": False, "problem": text}
+    return dict(json.loads(text))

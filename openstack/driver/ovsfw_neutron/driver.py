@@ -8,7 +8,7 @@ from typing import Any
 from neutron.agent import firewall
 from oslo_config import cfg
 
-from ovsfw_neutron import agent, client
+from ovsfw_neutron import agent, client, logs, names
 
 Port = dict[str, Any]
 Rule = Mapping[str, Any]
@@ -18,6 +18,8 @@ COOKIE = 0x6F76736677
 
 PORT_KEYS = (
     "name",
+    "network_id",
+    "project_id",
     "mac_address",
     "fixed_ips",
     "allowed_address_pairs",
@@ -35,6 +37,14 @@ cfg.CONF.register_opts(
 )
 
 
+def describe_ports(ports: Mapping[str, Port]) -> list[Port]:
+    """Return what fwctl needs to know of the agent's ports."""
+    return [
+        {"id": device, **{key: port[key] for key in PORT_KEYS if key in port}}
+        for device, port in ports.items()
+    ]
+
+
 class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
     """Each commit sends everything, so neither side needs to know that the other restarted."""
 
@@ -48,14 +58,17 @@ class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
         # Not used here, but Neutron's own code looks for the bridge under this name.
         self.int_br = integration_bridge.deferred()
 
-        agent.adapt(lambda: client.check(cfg.CONF.ovsfw.socket, cfg.CONF.ovsfw.timeout))
         self._ports: dict[str, Port] = {}
         self._trusted: set[str] = set()
         self._removed: set[str] = set()
         self._rules: dict[str, list[Rule]] = {}
         self._members: dict[str, dict[str, Any]] = {}
+        self._groups: dict[str, names.Group] = {}
+        self._log_follower = logs.Follower()
+        self._logs: list[dict[str, Any]] | None = None
         self._deferred = False
-        self._named_a_port = False
+        self._may_commit = False
+        agent.adapt(self)
 
     @property
     def ports(self) -> dict[str, Port]:
@@ -105,25 +118,42 @@ class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
         self._deferred = False
         self._commit()
 
+    def health(self) -> Mapping[str, object]:
+        return client.health(cfg.CONF.ovsfw.socket, cfg.CONF.ovsfw.timeout)
+
+    def update_groups(self, groups: Mapping[str, names.Group]) -> None:
+        self._groups.update(groups)
+
+    def ports_to_refilter(self) -> set[str]:
+        self._log_follower.start()  # Only now is it certain that a real agent is around us.
+        latest = self._log_follower.logs
+        if latest == self._logs:
+            return set()
+        self._logs = latest
+        return set(self._ports)
+
+    def all_ports_are_named(self) -> None:
+        self._may_commit = True
+        self._commit()
+
     def _commit(self) -> None:
         """Raise DaemonError unless the flows are in, which makes the agent try again."""
         # Until the agent has named a port, a policy would only close the ports that it has.
-        self._named_a_port |= bool(self._ports or self._trusted)
-        if self._deferred or not self._named_a_port:
+        self._may_commit |= bool(self._ports or self._trusted)
+        if self._deferred or not self._may_commit:
             return
         removed = set(self._removed)
         client.sync(
             cfg.CONF.ovsfw.socket,
             cfg.CONF.ovsfw.timeout,
             {
-                "ports": [
-                    {"id": device, **{key: port[key] for key in PORT_KEYS if key in port}}
-                    for device, port in self._ports.items()
-                ],
+                "ports": describe_ports(self._ports),
                 "trusted": self._trusted,
                 "removed": removed,
                 "rules": self._rules,
                 "members": self._members,
+                "groups": self._groups,
+                "logs": self._logs,
                 "permitted_ethertypes": cfg.CONF.SECURITYGROUP.permitted_ethertypes,
             },
         )
@@ -141,3 +171,4 @@ class OvsfwFirewallDriver(firewall.FirewallDriver):  # type: ignore[misc]
             for rule in rules
         }
         self._members = {group: ips for group, ips in self._members.items() if group in remotes}
+        self._groups = {g: known for g, known in self._groups.items() if g in used or g in remotes}
