@@ -16,9 +16,9 @@ NFPM    := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 SWITCH  := openvswitch-switch iproute2 ethtool
 SERVERS := openvswitch-switch etcd-server
 KERNEL  := qemu-system-x86 busybox-static cpio kmod conntrack iputils-ping
-NEUTRON := python3-neutron python3-openstackclient
+NEUTRON := python3-neutron python3-openstackclient iptables ipset
 CLOUD   := $(NEUTRON) python3-keystone rabbitmq-server mariadb-server-core python3-pymysql curl jq iputils-ping
-ROUTERS := dnsmasq-base dnsmasq-utils haproxy radvd iptables iputils-arping conntrack busybox-static procps
+ROUTERS := dnsmasq-base dnsmasq-utils haproxy radvd keepalived iputils-arping conntrack busybox-static procps
 SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresources python3-webtest \
            ncat iputils-arping tcpdump
 HELPED  := vsftpd dnsmasq-base curl procps keepalived fail2ban
@@ -26,11 +26,13 @@ DHCP    := isc-dhcp-client dhcpcd-base systemd kea-dhcp4-server kea-dhcp6-server
 ETCD    := etcd-server etcd-client openssl
 LIBVIRT := systemd-container dnsmasq-base
 WHEEL   := python3-build python3-setuptools python3-wheel
+DEPLOY  := ansible-core buildah rpm
 
 # The tests that take minutes each. "make test" leaves them to "make test-labs".
 CLOUD_LABS := ^Test(OpenStack|NeutronsFunctionalSuite)
-HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|ResourcesStayFlatOverManyEdits|EditsOfDropRules)
-LABS    := $(CLOUD_LABS)|$(HOST_LABS)
+HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|KernelTakesOver|ResourcesStayFlatOverManyEdits|EditsOfDropRules)
+ROLLOUT := ^TestRollout
+LABS    := $(CLOUD_LABS)|$(HOST_LABS)|$(ROLLOUT)
 # These have the same result on every release of Open vSwitch and Neutron, or bring their own kernel.
 ANY_RELEASE := ^Test(Kernel|Fail2ban|TheAuditPage|ManyBlocks|TheFirstRelease|Upgrade)
 E2E     := go test -count=1 -timeout=35m -parallel=4
@@ -75,11 +77,12 @@ test: build
 	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED) $(DHCP) etcd-server
 	@$(AS_ROOT) $(STAGE) "switches, the kernel and a host's life" $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
-# The labs mostly wait, so they start in two batches. In one, Neutron's agents would starve.
+# The labs mostly wait, so they start in batches. In one, Neutron's agents would starve.
 test-labs:
-	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(KERNEL) $(LIBVIRT) $(ETCD) mmdebstrap debian-archive-keyring
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(KERNEL) $(LIBVIRT) $(ETCD) $(DEPLOY) mmdebstrap debian-archive-keyring
 	@$(AS_ROOT) $(STAGE) "libvirt and fleets" $(E2E) -run '$(HOST_LABS)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(STAGE) OpenStack $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) "a rollout by Ansible" $(E2E) -run '$(ROLLOUT)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(STAGE) "all on $(OTHER_DEBIAN)" e2e/scripts/in-debian.sh $(OTHER_DEBIAN) make test-release
 
 # Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
@@ -130,6 +133,11 @@ package:
 	done
 	cp -r openstack/driver "$(DIST)/stage/driver"
 	/usr/bin/python3 -m build --wheel --no-isolation --outdir "$(DIST)" "$(DIST)/stage/driver" >/dev/null
+	/usr/bin/python3 -m zipfile -e "$(DIST)/ovsfw_neutron-$(VERSION)-py3-none-any.whl" "$(DIST)/stage/python"
+	chmod -R a+rX "$(DIST)/stage/python"
+	set -e; for format in deb rpm; do \
+		STAGE="$(DIST)/stage" VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm-driver.yaml -p $$format -t "$(DIST)"; \
+	done
 	rm -r "$(DIST)/stage"
 
 clean:
