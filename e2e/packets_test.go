@@ -59,6 +59,18 @@ func TestConntrackJudgesRealFragmentsAsTheirPacket(t *testing.T) {
 	}
 }
 
+// Such a port looks for a connection in two zones, and all fragments of a packet must go the same way.
+func TestConntrackJoinsDHCPFragmentsAtAPortThatHasChangedItsZone(t *testing.T) {
+	w := newWorld(t)
+	w.apply(spec{portB: "serves: [dhcp]"})
+	const shared = "allowed_address_pairs: [10.0.0.50]"
+	w.apply(spec{portA: shared, portB: shared + ", serves: [dhcp]"})
+	large := func(p *lab.Packet) { p.Padding = 3000 }
+	w.passes(w.b, w.out, udp(w.b, w.out, 68).With(large))
+	w.passes(w.out, w.a, udp(w.out, w.a, 68).With(large))
+	w.drops(w.a, w.out, udp(w.a, w.out, 68).With(large))
+}
+
 func TestDHCPIsKnownByItsDestinationPort(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut, b: anyOut, portB: "serves: [dhcp]"})

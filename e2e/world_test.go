@@ -201,7 +201,7 @@ func (h *host) atMost(copies int, to *lab.VM, token lab.Token, p lab.Packet) {
 }
 
 func describe(p lab.Packet) string {
-	return fmt.Sprintf("%s [%s > %s, ethertype %#x, VLANs %v, flags %#x]", p.Packet, p.From, p.To, p.Ethertype, p.VLANs, p.Flags)
+	return fmt.Sprintf("%s [%s > %s, ethertype %#x, VLANs %v, flags %#x, padding %d]", p.Packet, p.From, p.To, p.Ethertype, p.VLANs, p.Flags, p.Padding)
 }
 
 // open makes a connection that both sides have used, and returns the opener's next packet.

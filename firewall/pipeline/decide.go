@@ -221,8 +221,12 @@ func (c *compiler) searchInheritedZone(s side) {
 			continue
 		}
 		search := func(from uint32, zone uint16, to uint32) {
-			c.add(s.table, priorityInherit, unknown.Is(inheritanceField, from).Is(ownZoneField, f.ownZone()),
-				zoneField.Set(uint32(zone)), inheritanceField.Set(to), flow.Resubmit(tableTrack))
+			packets := unknown.Is(inheritanceField, from).Is(ownZoneField, f.ownZone())
+			lookThere := flow.Do(zoneField.Set(uint32(zone)), inheritanceField.Set(to), flow.Resubmit(tableTrack))
+			c.add(s.table, priorityInherit, packets, lookThere)
+			if c.FragmentsApart { // A first fragment of DHCP gets no further than this table, and must go where the others do.
+				c.add(tableJoined, priorityJoinedInherit, packets, lookThere)
+			}
 		}
 		search(inOwnZone, f.InheritedZone, inInheritedZone)
 		search(inInheritedZone, f.Zone, backInOwnZone)

@@ -89,6 +89,7 @@ const (
 	priorityFirstFragment = 90
 	priorityLaterFragment = 80
 	prioritySentFragment  = 70
+	priorityJoinedInherit = 70
 	priorityByTuple       = 60
 	priorityUnheldClaim   = 20
 	priorityStray         = 11
