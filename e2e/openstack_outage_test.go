@@ -184,6 +184,7 @@ exit 0
 func (o *outage) takeOverAndDie(driver, source string) {
 	o.t.Log("takeover with ", source)
 	hasStockFlows := func() bool { return strings.Contains(strings.Join(o.Flows(), ""), "NXM_NX_REG6[0..15]") }
+	o.AwaitIdleAgent() // The stock driver leaks while it rewrites a port's flows, as it does again soon after its start.
 	denied := o.b.Flood(o.a, udp(o.b, o.a, 23))
 	o.units.StopHelpers()
 	o.StopService("agent")
@@ -212,5 +213,5 @@ func (o *outage) takeOverAndDie(driver, source string) {
 	o.awaitHealth(true, "")
 	o.units.StartHelpers()
 	denied.Halt()
-	equal(o.t, "packets that leaked in the takeover", denied.Arrived(), 0)
+	equal(o.t, "packets that leaked in the takeover, from "+denied.FirstArrival().Format(time.StampMilli), denied.Arrived(), 0)
 }

@@ -148,6 +148,19 @@ func (o *OpenStack) StartService(name string) {
 	})
 }
 
+// AwaitIdleAgent returns when two rounds of the agent's loop in a row have found nothing to do.
+func (o *OpenStack) AwaitIdleAgent() {
+	o.t.Helper()
+	before := len(o.Log("agent"))
+	UntilCloud(o.t, "the agent is idle", func() bool {
+		rounds := strings.Split(o.Log("agent")[before:], "Processed ports statistics: ")[1:]
+		isIdle := func(round string) bool {
+			return strings.HasPrefix(round, "{'regular': {'added': 0, 'updated': 0, 'removed': 0")
+		}
+		return len(rounds) >= 2 && isIdle(rounds[len(rounds)-1]) && isIdle(rounds[len(rounds)-2])
+	})
+}
+
 // LaunchService is [OpenStack.StartService] without the wait.
 func (o *OpenStack) LaunchService(name string) { o.script("start", name) }
 
