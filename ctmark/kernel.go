@@ -51,11 +51,28 @@ func entryOf(f *conntrack.Flow) Entry {
 	ip := f.TupleOrig.IP
 	proto := f.TupleOrig.Proto
 	ended := f.ProtoInfo.TCP != nil && (f.ProtoInfo.TCP.State == tcpTimeWait || f.ProtoInfo.TCP.State == tcpClose)
-	return Entry{Zone: f.Zone, Mark: f.Mark, Seconds: f.Timeout, Ended: ended, id: f.ID, Tuple: Tuple{
-		Protocol: proto.Protocol, Source: ip.SourceAddress, Destination: ip.DestinationAddress,
-		SourcePort: proto.SourcePort, DestinationPort: proto.DestinationPort,
-		ICMPID: proto.ICMPID, ICMPType: proto.ICMPType, ICMPCode: proto.ICMPCode,
-	}}
+	return Entry{
+		Zone: f.Zone, Mark: f.Mark, Seconds: f.Timeout, Ended: ended, id: f.ID,
+		State: stateOf(f), Started: max(f.Timestamp.Start.Unix(), 0), Bytes: f.CountersOrig.Bytes + f.CountersReply.Bytes,
+		Tuple: Tuple{
+			Protocol: proto.Protocol, Source: ip.SourceAddress, Destination: ip.DestinationAddress,
+			SourcePort: proto.SourcePort, DestinationPort: proto.DestinationPort,
+			ICMPID: proto.ICMPID, ICMPType: proto.ICMPType, ICMPCode: proto.ICMPCode,
+		},
+	}
+}
+
+// tcpStates are in the kernel's order.
+var tcpStates = []string{"", "syn_sent", "syn_recv", "established", "fin_wait", "close_wait", "last_ack", "time_wait", "closed", "syn_sent"}
+
+func stateOf(f *conntrack.Flow) string {
+	switch tcp := f.ProtoInfo.TCP; {
+	case tcp != nil && int(tcp.State) < len(tcpStates):
+		return tcpStates[tcp.State]
+	case f.Status.SeenReply():
+		return "replied"
+	}
+	return "unreplied"
 }
 
 // query is what the library needs to find the entry again.

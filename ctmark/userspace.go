@@ -177,5 +177,8 @@ func parseEntry(line string) (Entry, error) {
 	}}
 	entry.Seconds = uint32(number("timeout", 32))
 	entry.Ended = strings.Contains(rest, "state=TIME_WAIT") || strings.Contains(rest, "state=CLOSED")
+	if state, isTCP := strings.CutPrefix(values["protoinfo"], "(state="); isTCP {
+		entry.State = strings.ToLower(strings.TrimSuffix(state, ")"))
+	}
 	return entry, err
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge"
+	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/health"
 	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
@@ -42,6 +43,9 @@ func (h *Host) Close() { h.Bridge.Close() }
 // With a time to confirm within, the policy gives way to the one before it unless [Confirm] comes in
 // time. A daemon sees to that, and so does [AwaitConfirmation].
 func (h *Host) Apply(ctx context.Context, p *policy.Policy, confirmWithin time.Duration) (*report.Applied, error) {
+	if confirmWithin > 0 && control.IsRunning(ctx, h.Place) {
+		return h.tryUnderDaemon(ctx, p, confirmWithin)
+	}
 	result, cleared, err := Apply(ctx, h.Bridge, h.Place, h.Choices.With(p), confirmWithin)
 	if err != nil {
 		return nil, err

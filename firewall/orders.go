@@ -67,6 +67,16 @@ func Unblock(ctx context.Context, config Config, request policy.BlockID) (report
 	})
 }
 
+// Quarantine cuts off the VM that the block's Port names, in any way that users do.
+func Quarantine(ctx context.Context, config Config, asked policy.Block) (report.Ordered, error) {
+	return carry(ctx, config, overlay.Order{Quarantine: &asked})
+}
+
+// Release ends this host's quarantine of a VM.
+func Release(ctx context.Context, config Config, name string) (report.Ordered, error) {
+	return carry(ctx, config, overlay.Order{Release: name})
+}
+
 // AddLearned tells the daemon what VMs have learned on another host. It checks each address as it does
 // those that it hears of, takes what it may, and returns the reasons for the rest. Without a daemon
 // nothing is learned, and that is no error.

@@ -64,6 +64,14 @@ func StandBy(ctx context.Context, config Config, only bool) {
 			}
 			known[b.Bridge] = true
 			running.Go(func() {
+				KeepRecordingUses(ctx, b, standbyResync, func() (last *state.Record) {
+					if !control.IsRunning(ctx, b.Place()) {
+						last, _ = b.Place().Store().Load()
+					}
+					return last
+				})
+			})
+			running.Go(func() {
 				RunStandby(ctx, StandbyConfig{
 					Place: b.Place(), Log: config.Log.With("bridge", b.Bridge), AgentGrace: AgentGrace,
 					DaemonRuns: func() bool { return control.IsRunning(ctx, b.Place()) },

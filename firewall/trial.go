@@ -3,12 +3,14 @@ package firewall
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
+	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -17,6 +19,23 @@ import (
 // changes, or until [Host.Apply].
 func Rollback(ctx context.Context, config Config, number int) (report.Ordered, error) {
 	return carry(ctx, config, overlay.Order{Rollback: &number})
+}
+
+// tryUnderDaemon hands a policy to the daemon for a trial.
+func (h *Host) tryUnderDaemon(ctx context.Context, p *policy.Policy, within time.Duration) (*report.Applied, error) {
+	planned, err := h.Plan(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := control.Carry(ctx, h.Place, overlay.Order{Try: p, TryUntil: time.Now().Add(within)}); err != nil {
+		return nil, err
+	}
+	status, err := control.Status(ctx, h.Place)
+	warnings := append(status.Warnings, status.Problems...)
+	if record, _ := control.LastGood(ctx, h.Place); record != nil && record.Trial != nil && record.Trial.Back.Restored != 0 {
+		warnings = append(warnings, fmt.Sprintf(`what would come back is policy %d of "fwctl history"`, record.Trial.Back.Restored))
+	}
+	return &report.Applied{Flows: planned.Flows, Ports: status.Ports, Warnings: warnings}, err
 }
 
 // Confirm keeps the policy that is on trial.

@@ -32,7 +32,8 @@ func (c *CloudSource) openForSearch(ctx context.Context) (*Cloud, error) {
 	return cloud, cloud.checkVisibility(ctx)
 }
 
-// FindPorts returns the sorted IDs of the ports that a user names. Without names, they are those of every port in a security group.
+// FindPorts returns the sorted IDs of the ports that a user names. Without names, they are those of every
+// VM's port, and of any other in a security group.
 func (c *CloudSource) FindPorts(ctx context.Context, names []string) (ids []string, err error) {
 	cloud, err := c.openForSearch(ctx)
 	if err != nil {
@@ -40,8 +41,10 @@ func (c *CloudSource) FindPorts(ctx context.Context, names []string) (ids []stri
 	}
 	var ports []neutronPort
 	if len(names) == 0 {
-		ports, _, err = listPages[neutronPort](ctx, cloud, "ports", "ports", url.Values{"fields": {"id", "security_groups"}})
-		ports = slices.DeleteFunc(ports, func(port neutronPort) bool { return len(port.SecurityGroups) == 0 })
+		ports, _, err = listPages[neutronPort](ctx, cloud, "ports", "ports", url.Values{"fields": {"id", "security_groups", "device_owner"}})
+		ports = slices.DeleteFunc(ports, func(port neutronPort) bool {
+			return len(port.SecurityGroups) == 0 && !strings.HasPrefix(string(port.DeviceOwner), "compute:")
+		})
 	}
 	for _, name := range names {
 		port, err := cloud.portCalled(ctx, name)

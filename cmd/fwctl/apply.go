@@ -22,7 +22,7 @@ daemon. SOURCE is -f FILE, --os-cloud NAME, --openstack or --etcd URL, or else
 the service's file.
 
 With --confirm-within, the policy before comes back unless "fwctl confirm" is run
-in time, even if the terminal dies.`,
+in time, even if the terminal dies. That works while the daemon runs, too.`,
 		Example: "  fwctl apply -f /etc/ovsfw/policy.yaml --bridge vmbr0",
 		Args:    cobra.NoArgs,
 	}

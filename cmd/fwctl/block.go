@@ -69,12 +69,12 @@ func (f *blockFlags) identify(args []string) (id policy.BlockID, err error) {
 	return id, nil
 }
 
-// place is what the output calls where the block holds.
-func (f *blockFlags) place(config firewall.Config) string {
-	if f.cluster.URLs != nil {
+// place is what the output calls where a command acts.
+func (a *app) place(cluster *fleet.Cluster) string {
+	if cluster.URLs != nil {
 		return "the fleet"
 	}
-	return config.Bridge
+	return a.config.Bridge
 }
 
 func (a *app) blockCommand() *cobra.Command {
@@ -122,7 +122,7 @@ An owner who blocks it again replaces the time at which that block ends. With
 		return a.print(block, func(out page) {
 			end := "with no end"
 			if timed {
-				end = "until " + blockEnd(block)
+				end = "until " + timeOr(block.Until, "")
 			}
 			if block.Owner != policy.DefaultOwner {
 				end = "by " + block.Owner + " " + end
@@ -130,7 +130,7 @@ An owner who blocks it again replaces the time at which that block ends. With
 			if block.Network != "" {
 				end = "on " + block.Network.Describe() + " " + end
 			}
-			out.linef("%s: %s is blocked %s", f.place(a.config), policy.FormatPrefix(block.Prefix), end)
+			out.linef("%s: %s is blocked %s", a.place(f.cluster), policy.FormatPrefix(block.Prefix), end)
 		})
 	}
 	return command
@@ -180,7 +180,7 @@ func (a *app) unblockCommand() *cobra.Command {
 		switch {
 		case *all && (err == nil || errors.Is(err, state.ErrNoPolicy)):
 			return a.print(map[string]string{"unblocked_owner": f.owner}, func(out page) {
-				out.linef("%s: %s blocks nothing now", f.place(a.config), f.owner)
+				out.linef("%s: %s blocks nothing now", a.place(f.cluster), f.owner)
 			})
 		case err != nil:
 			return err
@@ -192,7 +192,7 @@ func (a *app) unblockCommand() *cobra.Command {
 			if len(result.StillBlockedBy) > 0 {
 				outcome = "has one block less, and is still blocked by " + strings.Join(result.StillBlockedBy, " and ")
 			}
-			out.linef("%s: %s %s", f.place(a.config), policy.FormatPrefix(request.Prefix), outcome)
+			out.linef("%s: %s %s", a.place(f.cluster), policy.FormatPrefix(request.Prefix), outcome)
 		})
 	}
 	return command
@@ -234,13 +234,13 @@ func (a *app) listBlocks(ctx context.Context, f *blockFlags, ofOneOwner bool) er
 	if err != nil {
 		return err
 	}
-	blocks := slices.DeleteFunc(append([]policy.Block{}, all...), func(b policy.Block) bool { return ofOneOwner && b.Owner != f.owner })
+	blocks := slices.DeleteFunc(append([]policy.Block{}, all...), func(b policy.Block) bool { return b.IsQuarantine() || ofOneOwner && b.Owner != f.owner })
 	slices.SortFunc(blocks, func(x, y policy.Block) int {
 		return cmp.Or(x.Prefix.Compare(y.Prefix), cmp.Compare(x.Network, y.Network), cmp.Compare(x.Owner, y.Owner), x.Culprit.Compare(y.Culprit))
 	})
 	return a.print(blocks, func(out page) {
 		if len(blocks) == 0 {
-			out.linef("%s: nothing is blocked", f.place(a.config))
+			out.linef("%s: nothing is blocked", a.place(f.cluster))
 		}
 		out.table([]string{"ADDRESS", "UNTIL", "ON", "OWNER"}, rowsOf(blocks, blockRow))
 	})
@@ -258,12 +258,5 @@ func blockRow(b policy.Block) []string {
 	if b.Culprit.IsValid() {
 		owner += ", for " + b.Culprit.String()
 	}
-	return []string{policy.FormatPrefix(b.Prefix), blockEnd(b), place, owner}
-}
-
-func blockEnd(block policy.Block) string {
-	if block.Until.IsZero() {
-		return "no end"
-	}
-	return block.Until.UTC().Format(time.RFC3339)
+	return []string{policy.FormatPrefix(b.Prefix), timeOr(b.Until, "no end"), place, owner}
 }

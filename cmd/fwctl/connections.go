@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +23,9 @@ func (a *app) connectionsCommand() *cobra.Command {
 		Long: `List the live connections of the named ports, or of all, each with the rule that
 admits it. The rules are the last good policy's, unless a source is named.
 
+The kernel keeps a connection's age and bytes only once it is told to:
+sysctl net.netfilter.nf_conntrack_timestamp=1 net.netfilter.nf_conntrack_acct=1
+
 --export writes one port's connections to standard output. --import takes them in
 on the host to which its VM has moved, and judges each by the policy there.`,
 		Example: "  fwctl connections web1\n  ssh old-host fwctl connections --export web1 | fwctl connections --import -",
@@ -31,6 +35,7 @@ on the host to which its VM has moved, and judges each by the policy there.`,
 	ports := flags.StringSlice("port", nil, "a port's `NAME`, interface or iface-id, as an argument is")
 	export := flags.String("export", "", "write the connections of the `PORT` with this name, interface or MAC")
 	file := flags.String("import", "", "take in the connections of a `FILE`, or with - of standard input")
+	mayStall := addForceFlag(command)
 	command.MarkFlagsMutuallyExclusive("export", "import", "port")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		exporting := flags.Changed("export")
@@ -47,26 +52,41 @@ on the host to which its VM has moved, and judges each by the policy there.`,
 			case importing:
 				return a.importConnections(ctx, host, p, *file)
 			}
+			host.MayStall = *mayStall
 			return a.listConnections(ctx, host, p, append(names, *ports...))
 		})
 	}
 	return command
 }
 
+func addForceFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("force", false, "on the userspace datapath, list a port with over 5,000 connections too, though forwarding stops meanwhile")
+}
+
 func (a *app) listConnections(ctx context.Context, host *firewall.Host, p *policy.Policy, names []string) error {
-	connections, err := host.Connections(ctx, p, names)
+	connections, warnings, err := host.Connections(ctx, p, names)
 	if err != nil {
 		return err
 	}
+	a.warn(warnings)
 	return a.print(map[string]any{"connections": connections}, func(out page) {
-		out.table([]string{"PORT", "CONNECTION", "VERDICT", "REASON"}, rowsOf(connections, func(c report.Connection) []string {
-			if c.Marked {
-				c.Reason += " (marked invalid)"
-			}
-			return []string{c.Port, c.Tuple, c.Verdict, c.Reason}
-		}))
+		out.sparseTable([]string{"PORT", "CONNECTION", "STATE", "AGE", "EXPIRES IN", "BYTES", "VERDICT", "REASON"}, rowsOf(connections, connectionRow))
 		out.linef("%s", plural(len(connections), "connection"))
 	})
+}
+
+func connectionRow(c report.Connection) []string {
+	var age, expires string
+	if c.Age != nil {
+		age = (time.Duration(*c.Age) * time.Second).String()
+	}
+	if c.Expires > 0 {
+		expires = (time.Duration(c.Expires) * time.Second).String()
+	}
+	if c.Marked {
+		c.Reason += " (marked invalid)"
+	}
+	return []string{c.Port, c.Tuple, c.State, age, expires, blankIfZero(c.Bytes), c.Verdict, c.Reason}
 }
 
 func (a *app) importConnections(ctx context.Context, host *firewall.Host, p *policy.Policy, name string) (err error) {

@@ -134,6 +134,7 @@ they are heard to use, and notes on what it would cut.`,
 	}
 	from := addSourceFlags(command)
 	lastGood := command.Flags().Bool("last-good", false, "export the policy that was last enforced")
+	inlineLists := command.Flags().Bool("inline-lists", false, "write the addresses of each list, in place of its file's name")
 	listen := command.Flags().Duration("listen", 5*time.Second, "for a starter, the `TIME` to listen to the VMs")
 	command.MarkFlagsMutuallyExclusive("last-good", "file", "os-cloud", "openstack", "etcd")
 	command.RunE = func(command *cobra.Command, ports []string) error {
@@ -153,8 +154,11 @@ they are heard to use, and notes on what it would cut.`,
 			if err != nil {
 				return err
 			}
-			if s.policy != nil {
-				return a.printPolicy(s.policy, "")
+			switch {
+			case s.policy != nil && *inlineLists:
+				return a.printPolicy(s.policy.WithListsInline(), "")
+			case s.policy != nil:
+				return a.printPolicy(s.policy.WithListsAsWritten(), "")
 			}
 			host, err := s.host(ctx)
 			if err != nil {

@@ -12,8 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ovsfw/ovsfw/firewall"
-	"github.com/ovsfw/ovsfw/firewall/daemon"
 	"github.com/ovsfw/ovsfw/firewall/fleet"
 )
 
@@ -47,95 +45,14 @@ ETCDCTL_USER and ETCDCTL_PASSWORD.`,
 		Example: "  fwctl fleet push -f policy.yaml --wait --etcd https://etcd1:2379\n  fwctl fleet status --etcd https://etcd1:2379",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return usagef("fleet needs a command: push, status, rollback or forget")
+			return usagef("fleet needs a command: push, confirm, rollback, history, status or forget")
 		},
 	}
 	cluster := &fleet.Cluster{}
 	addEtcdFlags(command.PersistentFlags(), cluster, "the fleet")
-	command.AddCommand(a.pushCommand(cluster), a.fleetStatusCommand(cluster), a.fleetRollbackCommand(cluster), a.fleetForgetCommand(cluster))
+	command.AddCommand(a.pushCommand(cluster), a.fleetConfirmCommand(cluster), a.fleetRollbackCommand(cluster), a.fleetHistoryCommand(cluster),
+		a.fleetStatusCommand(cluster), a.fleetForgetCommand(cluster))
 	return []*cobra.Command{command}
-}
-
-func addWaitFlags(command *cobra.Command) *fleet.Rollout {
-	rollout := &fleet.Rollout{}
-	flags := command.Flags()
-	flags.BoolVar(&rollout.Wait, "wait", false, "return when every live host enforces the policy")
-	flags.DurationVar(&rollout.Timeout, "timeout", time.Minute, "the longest wait for hosts")
-	command.PreRunE = func(*cobra.Command, []string) error {
-		if rollout.Timeout <= 0 || rollout.CanaryTime < 0 {
-			return usagef("--timeout must be above 0, and no time can be negative")
-		}
-		return nil
-	}
-	return rollout
-}
-
-func (a *app) pushCommand(cluster *fleet.Cluster) *cobra.Command {
-	command := &cobra.Command{
-		Use:   "push -f FILE --etcd URL",
-		Short: "Check a policy, and publish it whole",
-		Long: `Check a policy with its tests, and publish it whole, with the lists that it names.
-
-The exit status is 2 for a bad policy. It is 1 if another push came first, or if
-a host that is waited for refuses the policy, is unhealthy or is late. If that
-host is a canary, the policy is withdrawn.`,
-		Example: "  fwctl fleet push -f policy.yaml --wait --canary hv1,hv2 --etcd https://etcd1:2379",
-		Args:    cobra.NoArgs,
-	}
-	var path string
-	addFileFlag(command, &path)
-	_ = command.MarkFlagRequired("file")
-	rollout := addWaitFlags(command)
-	flags := command.Flags()
-	flags.StringSliceVar(&rollout.Canaries, "canary", nil, "try the policy on `HOST[,HOST]` first")
-	flags.DurationVar(&rollout.CanaryTime, "canary-time", 5*time.Second, "how long the canaries must stay healthy")
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		if flags.Changed("canary") && len(rollout.Canaries) == 0 { // A script's variable may be empty.
-			return usagef("--canary needs a host")
-		}
-		ctx := command.Context()
-		p, err := daemon.FileSource{Path: path}.Read(ctx, nil)
-		if err == nil {
-			err = firewall.Check(p, true)
-		}
-		if err != nil {
-			return err
-		}
-		a.warn(p.Notices)
-		return withFleet(ctx, *cluster, func(admin *fleet.Admin) error { return a.printPublished(admin.Push(ctx, p, *rollout)) })
-	}
-	return command
-}
-
-func (a *app) fleetRollbackCommand(cluster *fleet.Cluster) *cobra.Command {
-	command := &cobra.Command{
-		Use:   "rollback --etcd URL",
-		Short: "Publish the policy before",
-		Long: `Publish the policy before the current one. Each use goes back one more, up to five.
-If a push has died and left its canaries behind, this withdraws their policy.`,
-		Example: "  fwctl fleet rollback --wait --etcd https://etcd1:2379",
-		Args:    cobra.NoArgs,
-	}
-	rollout := addWaitFlags(command)
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		ctx := command.Context()
-		return withFleet(ctx, *cluster, func(admin *fleet.Admin) error { return a.printPublished(admin.Rollback(ctx, *rollout)) })
-	}
-	return command
-}
-
-func (a *app) printPublished(result *fleet.Published, err error) error {
-	if result == nil {
-		return err
-	}
-	a.warn(result.Warnings)
-	return errors.Join(err, a.print(result, func(out page) {
-		if len(result.Enforcing) == 0 {
-			out.linef("published policy %s", result.Policy)
-		} else {
-			out.linef("published policy %s, enforced on %s", result.Policy, plural(len(result.Enforcing), "host"))
-		}
-	}))
 }
 
 func (a *app) fleetStatusCommand(cluster *fleet.Cluster) *cobra.Command {

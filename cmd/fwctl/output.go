@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/term"
@@ -116,6 +117,19 @@ func (p page) table(header []string, rows [][]string) {
 	_ = out.Flush()
 }
 
+// sparseTable leaves out the columns that are empty in every row.
+func (p page) sparseTable(header []string, rows [][]string) {
+	for column := len(header) - 1; column >= 0; column-- {
+		if !slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
+			header = slices.Delete(header, column, column+1)
+			for i := range rows {
+				rows[i] = slices.Delete(rows[i], column, column+1)
+			}
+		}
+	}
+	p.table(header, rows)
+}
+
 // wrap takes a line's worth from text, at a space if it can.
 func wrap(text string, width int) (line, rest string) {
 	if textWidth(text) <= width {
@@ -157,11 +171,19 @@ func (a *app) warn(warnings []string) {
 }
 
 // blankIfZero is a number in a table, where 0 means none.
-func blankIfZero[N uint16 | uint32](n N) string {
+func blankIfZero[N int | uint16 | uint32 | uint64](n N) string {
 	if n == 0 {
 		return ""
 	}
 	return fmt.Sprint(n)
+}
+
+// timeOr is a time in a table, where the zero one means something else.
+func timeOr(t time.Time, none string) string {
+	if t.IsZero() {
+		return none
+	}
+	return t.UTC().Format(time.RFC3339)
 }
 
 func plural(count int, noun string) string {

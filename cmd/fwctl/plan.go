@@ -7,6 +7,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
@@ -39,11 +40,15 @@ service's file.`,
 	return command
 }
 
-func printPlan(out page, plan *report.Plan) {
+func printChanges(out page, changes []diff.Change) {
 	signs := map[string]string{"add": "+", "remove": "-"}
-	for _, change := range plan.Changes {
+	for _, change := range changes {
 		out.linef("%s %-6s %s: %s", signs[change.Action], change.Kind, change.Name, change.Detail)
 	}
+}
+
+func printPlan(out page, plan *report.Plan) {
+	printChanges(out, plan.Changes)
 	if len(plan.Changes) == 0 {
 		out.linef("No change to the policy.")
 	}

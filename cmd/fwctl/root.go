@@ -79,10 +79,13 @@ Exit status: 0 done, 1 failed, 2 bad usage or bad policy.`,
 	}{
 		{"Enforce:", []*cobra.Command{a.applyCommand(), a.daemonCommand(), a.planCommand(), a.stepAsideCommand(), a.removeCommand()}},
 		{"Diagnose and mend:", []*cobra.Command{
-			a.doctorCommand(), a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.connectionsCommand(), a.countersCommand(), a.watchCommand(),
+			a.doctorCommand(), a.statusCommand(), a.sweepCommand(), a.explainCommand(), a.watchCommand(),
+		}},
+		{"See who talks to whom:", []*cobra.Command{
+			a.topCommand(), a.connectionsCommand(), a.countersCommand(), a.unusedCommand(), a.reachCommand(), a.graphCommand(),
 		}},
 		{"Act at once, and go back:", []*cobra.Command{
-			a.reloadCommand(), a.blockCommand(), a.unblockCommand(), a.forgetCommand(),
+			a.reloadCommand(), a.blockCommand(), a.unblockCommand(), a.quarantineCommand(), a.releaseCommand(), a.forgetCommand(),
 			a.historyCommand(), a.rollbackCommand(), a.confirmCommand(),
 		}},
 		{"Policy files:", []*cobra.Command{

@@ -13,32 +13,36 @@ import (
 
 func (a *app) countersCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "counters",
+		Use:   "counters [PORT]",
 		Short: "Show what each rule has decided, and each port has dropped",
 		Long: `Show the packets that each rule has decided, and that each port has dropped:
 
-  spoofed  sent from an address that is not the port's, or as a router or DHCP server
-  invalid  fits no connection, such as a SYN-ACK without a SYN
-  revoked  belongs to a connection that the rules no longer allow
-  no_rule  no rule allows it
-  denied   a rule drops or rejects it
-  blocked  from or to an address that "fwctl block" has cut off`,
-		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
+  spoofed      sent from an address that is not the port's, or as a router or DHCP server
+  invalid      fits no connection, such as a SYN-ACK without a SYN
+  revoked      belongs to a connection that the rules no longer allow
+  no_rule      no rule allows it
+  denied       a rule drops or rejects it
+  blocked      from or to an address that "fwctl block" has cut off
+  quarantined  "fwctl quarantine" has cut the port off
+
+With a port, it shows that port and the rules of its groups. A rule has one
+counter for all ports of its group.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, names []string) error {
 			return a.withPolicy(command.Context(), &sourceFlags{}, func(host *firewall.Host, p *policy.Policy) error {
-				counters, err := host.Counters(command.Context(), p)
+				counters, err := host.Counters(command.Context(), p, append(names, "")[0])
 				if err != nil {
 					return err
 				}
 				return a.print(counters, func(out page) {
-					out.table([]string{"GROUP", "RULE", "PACKETS", "BYTES"}, rowsOf(counters.Rules, func(r report.RuleCounter) []string {
-						return []string{r.Group, r.Rule, fmt.Sprint(r.Packets), fmt.Sprint(r.Bytes)}
+					out.table([]string{"GROUP", "RULE", "PACKETS", "BYTES", "LAST USED"}, rowsOf(counters.Rules, func(r report.RuleCounter) []string {
+						return []string{r.Group, r.Rule, fmt.Sprint(r.Packets), fmt.Sprint(r.Bytes), timeOr(r.LastUsed, "never")}
 					}))
 					out.linef("")
-					header := []string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE", "DENIED", "BLOCKED"}
+					header := []string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE", "DENIED", "BLOCKED", "QUARANTINED"}
 					out.table(header, rowsOf(counters.Ports, func(p report.PortCounter) []string {
 						row := []string{p.Name}
-						for _, reason := range []string{"spoofed", "invalid", "revoked", "no_rule", "denied", "blocked"} {
+						for _, reason := range []string{"spoofed", "invalid", "revoked", "no_rule", "denied", "blocked", "quarantined"} {
 							row = append(row, fmt.Sprint(p.Drops[reason]))
 						}
 						return row

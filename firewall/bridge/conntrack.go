@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
@@ -50,6 +51,32 @@ func (b *Bridge) IsCrowded(ctx context.Context, view *ovsdb.View) (bool, error) 
 	}
 	count, err := b.askNumber(ctx, "dpctl/ct-get-nconns", view)
 	return count > crowd, err
+}
+
+// WalkWithoutStall is [Bridge.WalkConnections] for those who only look. It takes a crowded table a zone at a time,
+// with pauses in which the switch catches up, and leaves out the zones that are crowded by themselves.
+func (b *Bridge) WalkWithoutStall(ctx context.Context, view *ovsdb.View, zones map[uint16]bool, visit func(ctmark.Entry)) (leftOut map[uint16]uint32, err error) {
+	crowded, err := b.IsCrowded(ctx, view)
+	if err != nil {
+		return nil, err
+	}
+	if !crowded {
+		return nil, b.WalkConnections(ctx, view, ctmark.Filter{Zones: zones}, visit)
+	}
+	found, err := b.readLimits(ctx, view)
+	leftOut = map[uint16]uint32{}
+	for zone := range zones {
+		switch count, isCounted := found.counts[zone]; {
+		case err != nil, isCounted && count == 0:
+		case count > crowd:
+			leftOut[zone] = count
+		default:
+			start := time.Now()
+			err = b.WalkConnections(ctx, view, ctmark.Filter{Zones: map[uint16]bool{zone: true}}, visit)
+			time.Sleep(time.Since(start))
+		}
+	}
+	return leftOut, err
 }
 
 // CountConnections counts the zones' entries. In a crowded table, it counts those that have come since

@@ -17,7 +17,8 @@ import (
 const (
 	// orderPatience is as long as the largest policy may take to commit.
 	orderPatience = 2 * time.Minute
-	longestOrder  = 1 << 20
+	// longestOrder has room for the largest policy, with its lists.
+	longestOrder = 256 << 20
 )
 
 // ErrNoDaemon says that none is running on the bridge.

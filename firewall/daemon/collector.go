@@ -87,11 +87,13 @@ func (out emitter) status(status *report.Status) {
 		out.emit("interference", "1 for each flow or setting that keeps packets from meeting the policy.", 1, "effect", i.Effect, "cause", i.Cause)
 	}
 	states := map[string]float64{"filtered": 0, "audit": 0, "unfiltered": 0, "closed": 0, "waiting": 0}
-	var unfilteredVMs float64
+	var unfilteredVMs, quarantined float64
 	for _, port := range status.Ports {
 		states[port.State]++
 		unfilteredVMs += one(port.Unnamed && port.State == "unfiltered")
+		quarantined += one(port.Quarantined)
 	}
+	out.emit("quarantined_ports", "Ports in quarantine.", quarantined)
 	out.emit("unfiltered_vms", "Ports of VMs that the policy does not name, and leaves open.", unfilteredVMs)
 	out.emit("learned_addresses", "Addresses that ports have learned.", float64(len(status.Learned)))
 	out.emit("refused_addresses", "Addresses that learning ports have lately tried to use, and may not.", float64(len(status.Refused)))

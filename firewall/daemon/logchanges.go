@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"log/slog"
+	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
@@ -29,6 +30,11 @@ func logAdditions(log *slog.Logger, before, after *state.Record) {
 		return
 	}
 	switch {
+	case before.Trial == nil && after.Trial != nil:
+		log.Warn("the policy is on trial", "until", after.Trial.Until)
+	case before.Draft && after.RolledBackFrom == "":
+		log.Warn("the policy in the file is in force again")
+	case after.Draft:
 	case after.RolledBackFrom != "" && (before.RolledBackFrom == "" || before.Restored != after.Restored):
 		log.Warn("rolled back", "policy", after.Restored)
 	case after.RolledBackFrom == "" && before.RolledBackFrom != "":
@@ -36,6 +42,8 @@ func logAdditions(log *slog.Logger, before, after *state.Record) {
 	}
 	logNewBlocks(log, "unblocked", after.Policy, before.Policy)
 	logNewBlocks(log, "blocked", before.Policy, after.Policy)
+	logNewQuarantines(log, "released", after.Policy, before.Policy)
+	logNewQuarantines(log, "quarantined", before.Policy, after.Policy)
 	if !after.IsShared() { // Or else every host would tell of every VM.
 		logNewAddresses(log, "forgot", after.Policy, before.Policy)
 		logNewAddresses(log, "learned", before.Policy, after.Policy)
@@ -49,11 +57,19 @@ func logNewBlocks(log *slog.Logger, message string, from, to *policy.Policy) {
 	}
 	for _, block := range to.Blocks {
 		switch {
-		case known[policy.BlockID{Prefix: block.Prefix, Network: block.Network}]:
+		case block.IsQuarantine(), known[policy.BlockID{Prefix: block.Prefix, Network: block.Network}]:
 		case block.Network == "":
 			log.Info(message, "address", policy.FormatPrefix(block.Prefix))
 		default:
 			log.Info(message, "address", policy.FormatPrefix(block.Prefix), "network", block.Network)
+		}
+	}
+}
+
+func logNewQuarantines(log *slog.Logger, message string, from, to *policy.Policy) {
+	for _, block := range to.Blocks {
+		if block.IsQuarantine() && !slices.ContainsFunc(from.Blocks, func(other policy.Block) bool { return other.Port == block.Port }) {
+			log.Warn(message, "port", block.Port)
 		}
 	}
 }

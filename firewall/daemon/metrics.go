@@ -72,5 +72,5 @@ func readCounters(ctx context.Context, config firewall.Config) (*report.Counters
 		return nil, err
 	}
 	defer host.Close()
-	return host.Counters(ctx, p)
+	return host.Counters(ctx, p, "")
 }

@@ -30,12 +30,16 @@ func (l *loop) carryOut(ctx context.Context, pending *pendingOrder) error {
 	if inForce != nil {
 		refusals = l.learner.carryOut(pending.order)
 	}
+	if err := pending.order.Validate(); err != nil {
+		pending.done <- err
+		return nil
+	}
 	next, err := pending.order.Carry(inForce, l.additions(inForce), l.store.History(), l.view, time.Now())
 	if err != nil || next == inForce {
 		pending.done <- errors.Join(err, refusals)
 		return nil
 	}
-	err = l.replace(ctx, next, inForce)
+	err = l.change(ctx, firewall.Request{Record: next, InForce: inForce, BestEffort: pending.order.Try == nil})
 	pending.done <- errors.Join(err, refusals)
 	if firewall.IsRefusal(err) || firewall.IsTakeoverRefused(err) {
 		return nil
@@ -61,10 +65,15 @@ func (d *Daemon) amended(record, last *state.Record, view *ovsdb.View) *state.Re
 // replace enforces a record that the host has made of the one in force. There is no better one to
 // keep, so a port that cannot be served is closed.
 func (l *loop) replace(ctx context.Context, next, inForce *state.Record) error {
-	if next != inForce && l.inbox.pending() == nil { // For an offer, the round may be expecting one already.
+	return l.change(ctx, firewall.Request{Record: next, InForce: inForce, BestEffort: true})
+}
+
+// change enforces a record that no source has offered.
+func (l *loop) change(ctx context.Context, request firewall.Request) error {
+	if request.Record != request.InForce && l.inbox.pending() == nil { // For an offer, the round may be expecting one already.
 		defer l.bridge.ExpectCommit(ctx)()
 	}
-	result, err := l.enforce(ctx, firewall.Request{Record: next, InForce: inForce, BestEffort: true})
+	result, err := l.enforce(ctx, request)
 	if err == nil {
 		l.auditor.audit(result)
 	}

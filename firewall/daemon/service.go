@@ -62,6 +62,10 @@ func (s Service) Run(ctx context.Context) error {
 	group.Go(func() error {
 		return runPart(ctx, persist, d.Report, func() error { return s.Source.Follow(ctx, d, reload) })
 	})
+	group.Go(func() error {
+		firewall.KeepRecordingUses(ctx, s.Config, s.Options.Resync, d.InForce)
+		return nil
+	})
 	if s.MetricsAddress != "" {
 		report := func(err error) { log.Error("no metrics yet", "error", err) }
 		group.Go(func() error {

@@ -47,7 +47,7 @@ type blockEntry struct {
 const blocksName = "the fleet's list of blocks"
 
 func isDamagedBlock(b policy.Block) bool {
-	return !b.Prefix.IsValid() || b.Prefix != b.Prefix.Masked() || !b.Shared
+	return !b.IsSound() || b.Prefix != b.Prefix.Masked() || !b.Shared
 }
 
 func decodeBlocks(data []byte) (blockList, error) {

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -27,14 +26,10 @@ const (
 	maxUnpacked = 256 << 20
 )
 
-// pack returns a policy, compressed, without the pusher's paths and warnings.
+// pack returns a policy, compressed, without the pusher's warnings.
 func pack(p *policy.Policy) (Version, []byte, error) {
 	published := *p
 	published.Notices = nil
-	published.AddressGroups = slices.Clone(p.AddressGroups)
-	for i := range published.AddressGroups {
-		published.AddressGroups[i].File = ""
-	}
 	plain, err := json.Marshal(&published)
 	if err != nil {
 		return Version{}, nil, err

@@ -44,8 +44,11 @@ func (a *Admin) Block(ctx context.Context, block policy.Block) error {
 	}
 	block.Shared = true
 	block.Until = block.Until.UTC()
-	return a.editBlocks(ctx, func(list blockList, _ []*Host) (blockEdit, error) {
+	return a.editBlocks(ctx, func(list blockList, hosts []*Host) (blockEdit, error) {
 		edit := blockEdit{add: []policy.Block{block}}
+		if err := refuseHostsWithout(hosts, "blocks.port", "a quarantine"); err != nil && block.IsQuarantine() {
+			return edit, err
+		}
 		others := 0
 		for _, older := range list.Blocks {
 			switch {
@@ -82,6 +85,9 @@ func (a *Admin) Unblock(ctx context.Context, request policy.BlockID) error {
 			if request.Lifts(id) {
 				edit.lift = append(edit.lift, id)
 			}
+		}
+		if len(edit.lift) == 0 && request.Port != "" {
+			return edit, Refusal(fmt.Sprintf("the fleet has no quarantine of %.255q", request.Port))
 		}
 		if len(edit.lift) > 0 || !request.Prefix.IsValid() {
 			return edit, nil
@@ -165,7 +171,7 @@ func (a *Admin) putEntry(entry blockEntry) etcd.Op {
 }
 
 func liftedEntry(l lifted) blockEntry {
-	return blockEntry{policy.Block{Prefix: l.Prefix, Owner: l.Owner, Culprit: l.Culprit, Network: l.Network, Shared: true}, l.Serial}
+	return blockEntry{policy.Block{Prefix: l.Prefix, Owner: l.Owner, Culprit: l.Culprit, Network: l.Network, Port: l.Port, Shared: true}, l.Serial}
 }
 
 // entriesOf returns what gives a list of format 1 its keys of format 2.

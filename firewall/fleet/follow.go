@@ -16,6 +16,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
 // Daemon is what a host's follower needs of a [daemon.Daemon].
@@ -35,6 +36,8 @@ type Member struct {
 	ID      string
 	// Version is that of fwctl.
 	Version string
+	// Uses, unless nil, returns when the host's rules have last decided packets.
+	Uses func() state.Uses
 	// Turns, unless nil, is a semaphore for unpacking policies. It is for members that share one process.
 	Turns chan struct{}
 }
@@ -290,6 +293,9 @@ func (f *follower) beat(ctx context.Context) error {
 	if err := f.link.beat(ctx, encode(f.report)); err != nil {
 		return err
 	}
+	if f.Uses != nil {
+		f.link.writeUses(ctx, f.Uses())
+	}
 	f.lastContact = start
 	f.nextBeat = start.Add(beatInterval/2 + rand.N(beatInterval/2))
 	if f.absence != nil || couldClaim != f.link.mayClaim() {
@@ -321,7 +327,7 @@ func (f *follower) readPolicy(ctx context.Context, again bool) error {
 	case m.Serial == f.unreadable && (!again || time.Since(f.unreadableTried) < 6*beatInterval):
 		return nil
 	}
-	version := m.versionFor(f.ID)
+	version, confirmBy := m.versionFor(f.ID, time.Now())
 	p := f.base
 	if version.Digest != f.digest {
 		packed, err := f.link.fetch(ctx, version)
@@ -337,7 +343,7 @@ func (f *follower) readPolicy(ctx context.Context, again bool) error {
 	}
 	f.policyFault = nil
 	f.unreadable = 0
-	f.adopt(p, version.Digest, m.Serial)
+	f.adopt(p, version.Digest, m.Serial, confirmBy)
 	return nil
 }
 

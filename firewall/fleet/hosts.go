@@ -50,6 +50,7 @@ type Host struct {
 
 	lease          etcd.LeaseID
 	reported, twin bool
+	packedUses     []byte
 }
 
 // readHosts returns them in the order of their keys.
@@ -87,5 +88,7 @@ func (h *Host) take(name string, record *mvccpb.KeyValue) {
 		h.LastContact, _ = time.Parse(time.RFC3339, string(record.Value)) // A damaged time is none.
 	case twinRecord:
 		h.twin = true
+	case usesRecord:
+		h.packedUses = record.Value
 	}
 }

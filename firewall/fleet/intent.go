@@ -68,10 +68,11 @@ func (in *intent) serial() uint64 {
 	return in.base.Serial
 }
 
-func (in *intent) adopt(p *policy.Policy, digest string, serial uint64) {
-	if p != in.base || serial != p.Serial {
+func (in *intent) adopt(p *policy.Policy, digest string, serial uint64, confirmBy time.Time) {
+	if p != in.base || serial != p.Serial || !confirmBy.Equal(p.ConfirmBy) {
 		numbered := *p
 		numbered.Serial = serial
+		numbered.ConfirmBy = confirmBy
 		in.base = &numbered
 		in.digest = digest
 	}
@@ -154,7 +155,7 @@ func (in *intent) withShared(p *policy.Policy) *policy.Policy {
 }
 
 func (f *follower) isOffered() bool {
-	return f.base == nil || f.offered != nil && f.offered.Serial == f.base.Serial && diff.SameAdditions(f.offered, f.withShared(f.base))
+	return f.base == nil || f.offered != nil && f.offered.IsSameOffer(f.base) && diff.SameAdditions(f.offered, f.withShared(f.base))
 }
 
 // offer hands the intent to the daemon, if it is new and the daemon is free. So a burst becomes one change.
@@ -173,7 +174,7 @@ func (f *follower) offer(ctx context.Context) (started bool) {
 func enforce(ctx context.Context, daemon Daemon, p *policy.Policy) error {
 	err := daemon.Enforce(ctx, p)
 	last := daemon.FleetPolicy()
-	if err == nil || last == nil || last.Serial == p.Serial {
+	if err == nil || last == nil || last.IsSameOffer(p) {
 		return err
 	}
 	kept := *last

@@ -27,6 +27,9 @@ func (k keys) blockEntries() string { return k.shared() + "blocks/" }
 func (k keys) claims() string       { return k.shared() + "learned/" }
 
 func (k keys) blockEntry(id policy.BlockID) string {
+	if id.Port != "" {
+		return k.blockEntries() + "port/" + url.PathEscape(id.Port)
+	}
 	key := k.blockEntries() + id.Prefix.String() + "/" + url.PathEscape(id.Owner)
 	if id.Culprit.IsValid() {
 		key += "/" + id.Culprit.String()
@@ -41,6 +44,7 @@ func (k keys) claimsOf(host string) string { return k.claims() + host + "/" }
 
 func (k keys) policies() string { return string(k) + "/policies/" }
 func (k keys) pushLock() string { return string(k) + "/push" }
+func (k keys) history() string  { return string(k) + "/history/" }
 func (k keys) hosts() string    { return string(k) + "/hosts/" }
 
 func (k keys) chunk(digest string, n int) string {
@@ -56,6 +60,8 @@ const (
 	seenRecord = "seen"
 	// twinRecord is from a second daemon with the same ID.
 	twinRecord = "twin"
+	// usesRecord says when the host's rules have last decided packets.
+	usesRecord = "uses"
 )
 
 func (k keys) ofHost(host, record string) string { return k.hosts() + host + "/" + record }

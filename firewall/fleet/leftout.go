@@ -25,6 +25,9 @@ func (p *push) checkHosts(current, next *policy.Policy) error {
 	return nil
 }
 
+// closedByQuarantine is how a host reports a VM that no policy names, and that stays cut off under the next one.
+const closedByQuarantine = "quarantined"
+
 // leftOut names the ports that live hosts filter or close, and that next would not find. A host calls a port by
 // its name in the current policy, or else by its MAC or its interface.
 func leftOut(hosts []*Host, current, next *policy.Policy) (left []string) {
@@ -44,7 +47,8 @@ func leftOut(hosts []*Host, current, next *policy.Policy) (left []string) {
 			if port := definitions[name]; port != nil {
 				marks = marksOf(port)
 			}
-			if host.Live && host.Ports[name] != "unfiltered" && !slices.ContainsFunc(marks, func(mark string) bool { return named[mark] }) {
+			needsAPort := host.Ports[name] != "unfiltered" && host.Ports[name] != closedByQuarantine
+			if host.Live && needsAPort && !slices.ContainsFunc(marks, func(mark string) bool { return named[mark] }) {
 				left = append(left, fmt.Sprintf("port %q on host %s", name, host.ID))
 			}
 		}

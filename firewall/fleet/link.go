@@ -39,9 +39,10 @@ type link struct {
 
 	etcdLease etcd.LeaseID
 	// displaced is set while a younger daemon with the same ID is alive. This one then writes nothing in its name.
-	displaced bool
-	reported  string
-	seen      time.Time
+	displaced    bool
+	reported     string
+	reportedUses string
+	seen         time.Time
 }
 
 // An identity is one run of a host's daemon.
@@ -147,6 +148,7 @@ func (l *link) beat(ctx context.Context, report string) error {
 		return err
 	}
 	l.reported = report
+	l.reportedUses = ""
 	l.seen = time.Now()
 	_, err = l.Txn(ctx).Then(
 		etcd.OpPut(l.key(aliveRecord), fmt.Sprint(l.self.started.UnixNano()), etcd.WithLease(l.etcdLease)),

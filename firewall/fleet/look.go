@@ -31,10 +31,16 @@ func (f *follower) lookAtDaemon() (settled bool) {
 		Warnings: f.warnings(), Ports: map[string]string{}, BlocksSerial: f.blocks.serial, Lost: f.blocks.lost,
 	}
 	for _, id := range f.blocks.lost {
-		next.LostBlocks = append(next.LostBlocks, id.Prefix)
+		if id.Prefix.IsValid() {
+			next.LostBlocks = append(next.LostBlocks, id.Prefix)
+		}
 	}
 	for _, port := range status.Ports {
-		if port.Interface != "" {
+		switch {
+		case port.Interface == "":
+		case port.Quarantined && port.Unnamed && port.State == plan.Closed:
+			next.Ports[port.Name] = closedByQuarantine
+		default:
 			next.Ports[port.Name] = port.State
 		}
 	}
@@ -54,7 +60,11 @@ func (f *follower) lookAtDaemon() (settled bool) {
 func (f *follower) warnings() []string {
 	warnings := slices.Clone(f.refusedAddresses)
 	for _, id := range f.blocks.lost {
-		warnings = append(warnings, "it keeps the block of "+policy.FormatPrefix(id.Prefix)+", which etcd has lost; block it again, or unblock it")
+		if id.Port != "" {
+			warnings = append(warnings, "it keeps the quarantine of "+id.Subject()+", which etcd has lost; quarantine it again, or release it")
+		} else {
+			warnings = append(warnings, "it keeps the block of "+id.Subject()+", which etcd has lost; block it again, or unblock it")
+		}
 	}
 	return abridge(warnings)
 }

@@ -16,6 +16,7 @@ type manifest struct {
 	Serial  uint64  `json:"serial"`
 	Current Version `json:"current"`
 	Canary  *Canary `json:"canary,omitempty"`
+	Trial   *Trial  `json:"trial,omitempty"`
 	// Earlier has the newest first.
 	Earlier []Version `json:"earlier,omitempty"`
 }
@@ -40,6 +41,15 @@ type Canary struct {
 	Hosts []string `json:"hosts"`
 }
 
+// Trial is a version that every host has until a time. Each then goes back to the current one by its own
+// clock, so that needs neither the pusher nor etcd.
+type Trial struct {
+	Version
+	Until time.Time `json:"until"`
+}
+
+func (m *manifest) isOnTrial(now time.Time) bool { return m.Trial != nil && m.Trial.Until.After(now) }
+
 func decodeManifest(data []byte) (*manifest, error) {
 	m := &manifest{}
 	if err := decodeVersioned("the fleet's manifest", data, format, m); err != nil {
@@ -58,14 +68,27 @@ func (m *manifest) versions() []Version {
 	if m.Canary != nil {
 		all = append(all, m.Canary.Version)
 	}
+	if m.Trial != nil {
+		all = append(all, m.Trial.Version)
+	}
 	return all
 }
 
-func (m *manifest) versionFor(host string) Version {
-	if m.Canary != nil && slices.Contains(m.Canary.Hosts, host) {
-		return m.Canary.Version
+// versionFor returns what a host is to enforce now, and by when that must be confirmed, or zero.
+func (m *manifest) versionFor(host string, now time.Time) (v Version, confirmBy time.Time) {
+	switch {
+	case m.Canary != nil && slices.Contains(m.Canary.Hosts, host):
+		return m.Canary.Version, time.Time{}
+	case m.isOnTrial(now):
+		return m.Trial.Version, m.Trial.Until
 	}
-	return m.Current
+	return m.Current, time.Time{}
+}
+
+// inForce is what all hosts but canaries have.
+func (m *manifest) inForce() Version {
+	v, _ := m.versionFor("", time.Now())
+	return v
 }
 
 // with returns the manifest in which every host has v. To push a policy twice adds no step to roll back.
@@ -73,16 +96,23 @@ func (m manifest) with(v Version) manifest {
 	if m.Current.Digest != "" && m.Current.Digest != v.Digest {
 		m.Earlier = append([]Version{m.Current}, m.Earlier[:min(len(m.Earlier), keptVersions-1)]...)
 	}
+	return m.refreshedTo(v)
+}
+
+// refreshedTo is [manifest.with] for a version that differs only in its lists, which is no step either.
+func (m manifest) refreshedTo(v Version) manifest {
 	m.Current = v
 	m.Canary = nil
+	m.Trial = nil
 	return m
 }
 
-// rolledBack takes back the last step, which may be a canary that nobody has withdrawn.
+// rolledBack takes back the last step, which may be a trial, or a canary that nobody has withdrawn.
 func (m manifest) rolledBack() (before manifest, exists bool) {
 	switch {
-	case m.Canary != nil:
+	case m.Canary != nil || m.Trial != nil:
 		m.Canary = nil
+		m.Trial = nil
 	case len(m.Earlier) > 0:
 		m.Current = m.Earlier[0]
 		m.Earlier = m.Earlier[1:]

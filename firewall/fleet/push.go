@@ -1,13 +1,12 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
-
-	etcd "go.etcd.io/etcd/client/v3"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policy/diff"
@@ -30,12 +29,29 @@ type Rollout struct {
 	// Canaries get the policy first, and must stay healthy with it for CanaryTime.
 	Canaries   []string
 	CanaryTime time.Duration
+	// ConfirmWithin, unless 0, makes the push a [Trial].
+	ConfirmWithin time.Duration
+
+	// Expect, unless empty, must begin the digest of the policy in force.
+	Expect string
+	// DryRun works out the changes, and writes nothing.
+	DryRun bool
+	// ListsOnly takes only the content of its lists from the policy that is pushed.
+	ListsOnly bool
+	// User and Note go into the history.
+	User, Note string
 }
 
 // Published is what a push or a rollback has done.
 type Published struct {
 	Policy string `json:"policy"`
 	Serial uint64 `json:"serial"`
+	// Replaces is the policy that was in force before, and Changes are against that.
+	Replaces string        `json:"replaces,omitempty"`
+	Changes  []diff.Change `json:"changes"`
+	DryRun   bool          `json:"dry_run,omitempty"`
+	// ConfirmBy is zero unless the policy is on trial.
+	ConfirmBy time.Time `json:"confirm_by,omitzero"`
 	// Enforcing are the hosts that were waited for.
 	Enforcing []string `json:"enforcing"`
 	Warnings  []string `json:"warnings"`
@@ -47,171 +63,129 @@ var errOtherPush = errors.New(`another push came first, and this one changed not
 // push has uploaded while another tidies up, nor a canary from being overtaken.
 type push struct {
 	*Admin
+	Rollout
 	// manifest is empty if none has been published. Revision is that of its key.
 	manifest manifest
 	revision int64
 	hosts    []*Host
+	// inForce is the policy that the hosts had when the push began, or nil. Changes are against that.
+	inForce  *policy.Policy
+	replaces string
+	changes  []diff.Change
 	warnings []string
 }
 
 // Push publishes a policy that has been checked. It returns a result whenever every host is to
 // enforce the policy, even with an error that says that some do not.
 func (a *Admin) Push(ctx context.Context, p *policy.Policy, rollout Rollout) (*Published, error) {
-	version, packed, err := pack(p)
-	if err != nil {
-		return nil, err
+	return a.publish(ctx, rollout, func(push *push) error { return push.push(ctx, p.WithListsAsWritten()) })
+}
+
+func (p *push) push(ctx context.Context, next *policy.Policy) error {
+	if err := cmp.Or(p.checkTrial(), p.checkCanaries(p.Canaries)); err != nil {
+		return err
 	}
+	switch {
+	case p.ListsOnly && p.inForce == nil:
+		return Refusal("the fleet has no policy whose lists could be refreshed")
+	case p.ListsOnly && next.DropsAListOf(p.inForce), p.ListsOnly && !p.inForce.HasLists():
+		return Refusal("the fleet's policy does not name the same lists as this one; push the whole policy first")
+	case p.ListsOnly:
+		next = p.inForce.WithListsOf(next)
+	case next.LooksCutShort(p.manifest.Current.Ports):
+		return Refusal("the policy " + policy.ErrCutShort.Error())
+	}
+	if err := p.checkHosts(p.inForce, next); err != nil {
+		return err
+	}
+	version, err := p.store(ctx, next)
+	if err != nil {
+		return err
+	}
+	if len(p.Canaries) > 0 && !p.DryRun {
+		if err := p.tryOnCanaries(ctx, version); err != nil {
+			return err
+		}
+	}
+	switch {
+	case p.ConfirmWithin > 0 && version.Digest != p.manifest.Current.Digest:
+		trial := p.manifest.refreshedTo(p.manifest.Current)
+		trial.Trial = &Trial{version, time.Now().Add(p.ConfirmWithin).UTC().Truncate(time.Millisecond)}
+		return p.commit(ctx, trial, "trial")
+	case p.inForce != nil && len(p.changes) == 0:
+		return p.commit(ctx, p.manifest.refreshedTo(version), "push")
+	case p.inForce != nil && len(diff.Changes(p.inForce, next, diff.ForHistory)) == 0:
+		return p.commit(ctx, p.manifest.refreshedTo(version), "lists")
+	}
+	return p.commit(ctx, p.manifest.with(version), "push")
+}
+
+// store notes the changes, and uploads the policy unless there are none. So the same policy adds no step to roll back.
+func (p *push) store(ctx context.Context, next *policy.Policy) (Version, error) {
+	p.changes = diff.Changes(p.inForce, next, diff.ForPush)
+	if p.inForce != nil && len(p.changes) == 0 && !p.inForce.DropsAListOf(next) {
+		return p.manifest.inForce(), nil
+	}
+	version, packed, err := pack(next)
+	if err != nil || p.DryRun {
+		return version, err
+	}
+	if err := p.upload(ctx, version, packed); err != nil {
+		return version, fmt.Errorf("nothing was published: %w", err)
+	}
+	return version, nil
+}
+
+// checkTrial keeps a push that knows nothing of a trial, such as cron's, from confirming it.
+func (p *push) checkTrial() error {
+	switch {
+	case p.ConfirmWithin == 0 && p.manifest.isOnTrial(time.Now()):
+		return fmt.Errorf(`policy %s is on trial, so nothing was published; run "fwctl fleet confirm" or "fwctl fleet rollback" first`, p.manifest.Trial.Name())
+	case p.ConfirmWithin == 0:
+		return nil
+	case p.manifest.Serial == 0:
+		return Refusal("the fleet has no policy to go back to; push the first one without --confirm-within")
+	}
+	return refuseHostsWithout(p.hosts, "confirm_by", "a policy on trial")
+}
+
+// Confirm keeps the policy that is on trial. It returns as [Admin.Push] does.
+func (a *Admin) Confirm(ctx context.Context, rollout Rollout) (*Published, error) {
 	return a.publish(ctx, rollout, func(push *push) error {
-		if p.LooksCutShort(push.manifest.Current.Ports) {
-			return Refusal("the policy " + policy.ErrCutShort.Error())
+		switch trial := push.manifest.Trial; {
+		case trial == nil:
+			return errors.New("no policy awaits confirmation")
+		case !push.manifest.isOnTrial(time.Now()):
+			return fmt.Errorf("policy %s went back at %s; push it again", trial.Name(), trial.Until.Format(time.RFC3339))
+		default:
+			return push.commit(ctx, push.manifest.with(trial.Version), "confirm")
 		}
-		current, err := push.currentPolicy(ctx)
-		if err != nil {
-			return err
-		}
-		if err := push.checkHosts(current, p); err != nil {
-			return err
-		}
-		if err := push.checkCanaries(rollout.Canaries); err != nil {
-			return err
-		}
-		if current != nil && len(diff.Changes(current, p, diff.ForPush)) == 0 { // So it adds no step to roll back.
-			version = push.manifest.Current
-		} else if err := a.upload(ctx, version, packed); err != nil {
-			return fmt.Errorf("nothing was published: %w", err)
-		}
-		if len(rollout.Canaries) > 0 {
-			if err := push.tryOnCanaries(ctx, version, rollout); err != nil {
-				return err
-			}
-		}
-		return push.commit(ctx, push.manifest.with(version))
 	})
 }
 
-// Rollback publishes the policy before the current one, which it forgets. It returns as [Admin.Push] does.
+// Rollback publishes the policy before the current one, which it forgets. Its lists keep their present content,
+// as on one host. It returns as [Admin.Push] does.
 func (a *Admin) Rollback(ctx context.Context, rollout Rollout) (*Published, error) {
 	return a.publish(ctx, rollout, func(push *push) error {
 		before, exists := push.manifest.rolledBack()
 		if !exists {
 			return errors.New("the fleet has no earlier policy")
 		}
-		earlier, err := a.download(ctx, before.Current)
+		stored, err := a.download(ctx, before.Current)
 		if err != nil {
 			return err
 		}
+		earlier := stored.WithListsOf(cmp.Or(push.inForce, stored))
 		if err := refuseUnreadable(push.hosts, earlier); err != nil {
 			return err
 		}
-		return push.commit(ctx, before)
-	})
-}
-
-func (a *Admin) publish(ctx context.Context, rollout Rollout, change func(*push) error) (*Published, error) {
-	p := &push{Admin: a, warnings: []string{}}
-	if err := p.underLock(ctx, change); err != nil {
-		return nil, err
-	}
-	result := &Published{Policy: p.manifest.Current.Name(), Serial: p.manifest.Serial, Enforcing: []string{}, Warnings: p.warnings}
-	if !rollout.Wait {
-		return result, nil
-	}
-	progress, err := a.await(ctx, p.manifest.Serial, nil, rollout.Timeout, 0)
-	result.Enforcing = append(result.Enforcing, progress.enforcing...)
-	for _, host := range progress.gone {
-		result.Warnings = append(result.Warnings, fmt.Sprintf("host %s is gone, and gets the policy when it is back", host))
-	}
-	if err == nil && len(progress.enforcing) == 0 {
-		err = errors.New("no host is live, so none is known to enforce the policy")
-	}
-	return result, err
-}
-
-func (p *push) underLock(ctx context.Context, change func(*push) error) (err error) {
-	if p.lockLease, err = p.grantLease(ctx); err != nil {
-		return err
-	}
-	defer func() {
-		_, _ = p.Revoke(context.WithoutCancel(ctx), p.lockLease) // Or else it runs out.
-		p.lockLease = 0
-	}()
-	lock := p.keys.pushLock()
-	locked, err := p.Txn(ctx).If(unchanged(lock, 0)).Then(etcd.OpPut(lock, "", etcd.WithLease(p.lockLease))).Commit()
-	if err != nil {
-		return err
-	}
-	if !locked.Succeeded {
-		return errOtherPush
-	}
-	if err := p.read(ctx); err != nil {
-		return err
-	}
-	if err := change(p); err != nil {
-		return err
-	}
-	if err := p.dropChunks(ctx, &p.manifest, p.holdsLock()); err != nil {
-		p.warnings = append(p.warnings, fmt.Sprintf("old policies stay in etcd until the next push: %v", err))
-	}
-	return nil
-}
-
-// currentPolicy returns nil if there is none, or it is damaged. A push is the way to mend that.
-func (p *push) currentPolicy(ctx context.Context) (*policy.Policy, error) {
-	if p.manifest.Serial == 0 {
-		return nil, nil
-	}
-	current, err := p.download(ctx, p.manifest.Current)
-	if errors.Is(err, errDamaged) {
-		return nil, nil
-	}
-	return current, err
-}
-
-func (p *push) holdsLock() etcd.Cmp {
-	return etcd.Compare(etcd.LeaseValue(p.keys.pushLock()), "=", p.lockLease)
-}
-
-// read passes a manifest that is damaged, since a push is the way to mend it.
-func (p *push) read(ctx context.Context) (err error) {
-	var data []byte
-	if data, p.revision, err = p.get(ctx, p.keys.manifest()); err != nil {
-		return err
-	}
-	if p.revision != 0 {
-		switch m, err := decodeManifest(data); {
-		case errors.Is(err, errDamaged):
-			p.warnings = append(p.warnings, fmt.Sprintf("%v; it is replaced, and earlier policies are lost", err))
-		case err != nil:
+		if len(diff.Changes(stored, earlier, diff.ForPush)) == 0 {
+			push.changes = diff.Changes(push.inForce, earlier, diff.ForPush)
+		} else if before.Current, err = push.store(ctx, earlier); err != nil {
 			return err
-		default:
-			p.manifest = *m
 		}
-	}
-	p.hosts, err = p.readHosts(ctx)
-	return err
-}
-
-// commit gives next a serial above all that hosts have seen, whatever this machine's clock says.
-func (p *push) commit(ctx context.Context, next manifest) error {
-	now := time.Now()
-	highest := p.manifest.Serial
-	for _, host := range p.hosts {
-		if isPlausible(host.Serial, now) {
-			highest = max(highest, host.Serial)
-		}
-	}
-	next.Format = format
-	next.Serial = nextSerial(highest, now)
-	revision, err := p.swap(ctx, p.keys.manifest(), encode(next), nil, unchanged(p.keys.manifest(), p.revision), p.holdsLock())
-	if err != nil {
-		return err
-	}
-	if revision == 0 {
-		return errOtherPush
-	}
-	p.manifest = next
-	p.revision = revision
-	return nil
+		return push.commit(ctx, before, "rollback")
+	})
 }
 
 func (p *push) checkCanaries(ids []string) error {
@@ -233,21 +207,21 @@ func (p *push) checkCanaries(ids []string) error {
 }
 
 // tryOnCanaries withdraws the version unless all is well, and does so after Ctrl-C too.
-func (p *push) tryOnCanaries(ctx context.Context, version Version, rollout Rollout) error {
-	trial := p.manifest
-	trial.Canary = &Canary{version, rollout.Canaries}
-	if err := p.commit(ctx, trial); err != nil {
+func (p *push) tryOnCanaries(ctx context.Context, version Version) error {
+	trial := p.manifest.refreshedTo(p.manifest.Current)
+	trial.Canary = &Canary{version, p.Canaries}
+	if err := p.commit(ctx, trial, "canary"); err != nil {
 		return err
 	}
-	_, failure := p.await(ctx, p.manifest.Serial, rollout.Canaries, rollout.Timeout, rollout.CanaryTime)
+	_, failure := p.await(ctx, p.manifest.Serial, p.Canaries, p.Timeout, p.CanaryTime)
 	if failure == nil {
 		return nil
 	}
 	before, _ := p.manifest.rolledBack()
-	if err := p.commit(ctx, before); err != nil {
+	if err := p.commit(ctx, before, "withdrawal"); err != nil {
 		return fmt.Errorf("%w\nthe canaries may still have the policy, which \"fwctl fleet rollback\" withdraws: %w", failure, err)
 	}
 	// A script that goes on from here should find the canaries as they were. What else ails them has been said.
-	_, _ = p.await(ctx, p.manifest.Serial, rollout.Canaries, min(rollout.Timeout, electionTime), 0)
+	_, _ = p.await(ctx, p.manifest.Serial, p.Canaries, min(p.Timeout, electionTime), 0)
 	return fmt.Errorf("%w\nthe policy was withdrawn, and no other host has had it", failure)
 }

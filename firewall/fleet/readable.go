@@ -97,6 +97,14 @@ func refuseOldHosts(hosts []*Host, what string) error {
 	return nil
 }
 
+// refuseHostsWithout is for a write that needs a field which is in no policy that is pushed.
+func refuseHostsWithout(hosts []*Host, field, what string) error {
+	if old := liveHostsThat(hosts, func(host *Host) bool { return !slices.Contains(host.Reads, field) }); len(old) > 0 {
+		return cannotRead(old, what)
+	}
+	return nil
+}
+
 func liveHostsThat(hosts []*Host, is func(*Host) bool) (ids []string) {
 	for _, host := range hosts {
 		if host.Live && host.reported && is(host) {

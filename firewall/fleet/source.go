@@ -63,6 +63,7 @@ func (f HostSource) Follow(ctx context.Context, d *daemon.Daemon, reload <-chan 
 		return daemon.InputError{Err: fmt.Errorf("%w; name this host with --host-id", err)}
 	}
 	f.Config.Log.Info("following the fleet", "prefix", f.Cluster.Prefix, "host_id", f.ID)
+	f.Uses = f.Config.Place().Store().Uses
 	f.Member.Follow(ctx, d, reload)
 	return nil
 }

@@ -26,11 +26,13 @@ type Status struct {
 	Warnings []string `json:"warnings"`
 	Serial   uint64   `json:"serial"`
 	// Policy is nil if none has been published.
-	Policy *Version    `json:"policy"`
-	Canary *Canary     `json:"canary,omitempty"`
-	Hosts  []*Host     `json:"hosts"`
-	Ports  []Placement `json:"ports"`
-	Open   []OpenVM    `json:"open_vms"`
+	Policy *Version `json:"policy"`
+	Canary *Canary  `json:"canary,omitempty"`
+	// Trial is nil unless a policy awaits confirmation. Policy is then the one that would come back.
+	Trial *Trial      `json:"trial,omitempty"`
+	Hosts []*Host     `json:"hosts"`
+	Ports []Placement `json:"ports"`
+	Open  []OpenVM    `json:"open_vms"`
 }
 
 // OpenVM is a VM on a live host whose packets no rule stops.
@@ -74,7 +76,8 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 		s.Serial = m.Serial
 		s.Policy = &m.Current
 		s.Canary = m.Canary
-		switch p, err := a.download(ctx, m.Current); {
+		s.noteTrial(m)
+		switch p, err := a.download(ctx, m.inForce()); {
 		case errors.Is(err, errDamaged):
 			s.Problems = append(s.Problems, err.Error())
 		case err != nil:
@@ -85,6 +88,17 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	}
 	s.judge(shared.damaged)
 	return s, nil
+}
+
+func (s *Status) noteTrial(m *manifest) {
+	switch {
+	case m.isOnTrial(time.Now()):
+		s.Trial = m.Trial
+		s.Warnings = append(s.Warnings, fmt.Sprintf(`policy %s is in force, and goes back at %s unless "fwctl fleet confirm" comes first`,
+			m.Trial.Name(), m.Trial.Until.Format(time.RFC3339)))
+	case m.Trial != nil:
+		s.Warnings = append(s.Warnings, fmt.Sprintf("policy %s was not confirmed, and went back at %s", m.Trial.Name(), m.Trial.Until.Format(time.RFC3339)))
+	}
 }
 
 func (c *conn) readShared(ctx context.Context) (*mirror, error) {
@@ -212,7 +226,7 @@ func (a *Admin) Read(ctx context.Context) (*policy.Policy, error) {
 	if err := errors.Join(shared.manifestErr, blocksErr); err != nil {
 		return nil, err
 	}
-	p, err := a.download(ctx, shared.manifest.Current)
+	p, err := a.download(ctx, shared.manifest.inForce())
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,9 @@ package inspect
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
@@ -19,7 +21,12 @@ func newConnection(entry ctmark.Entry, ends []sweep.End, judgement ctmark.Judgem
 			ids = append(ids, end.ID)
 		}
 	}
+	var age *int64
+	if entry.Started != 0 {
+		age = new(max(time.Now().Unix()-entry.Started, 0))
+	}
 	return report.Connection{
+		State: entry.State, Age: age, Expires: entry.Seconds, Bytes: entry.Bytes,
 		Port: judgement.Port, PortIDs: ids, Zone: entry.Zone, Protocol: policy.ProtocolName(entry.Protocol),
 		Source: entry.Source, Destination: entry.Destination,
 		SourcePort: entry.SourcePort, DestinationPort: entry.DestinationPort,
@@ -29,24 +36,24 @@ func newConnection(entry ctmark.Entry, ends []sweep.End, judgement ctmark.Judgem
 }
 
 // Connections lists the live connections of the named ports, or of all, each with the rule of
-// the policy that admits it.
-func (in Inspector) Connections(ctx context.Context, p *policy.Policy, names []string) ([]report.Connection, error) {
+// the policy that admits it. The warnings name the ports that it had to leave out.
+func (in Inspector) Connections(ctx context.Context, p *policy.Policy, names []string) (connections []report.Connection, warnings []string, err error) {
 	found, err := in.judgedPorts(ctx, p, names)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	chosen := func(_ ctmark.Entry, ends []sweep.End) bool { return found.hasChosenPort(ends) }
-	return in.judgeConnections(ctx, found.view, found.ports, chosen)
+	return in.judgeConnections(ctx, found.view, found.inChosenZones(), chosen)
 }
 
 // A choice picks connections, given the ports at their ends.
 type choice func(ctmark.Entry, []sweep.End) bool
 
-func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, ports []*sweep.Port, chosen choice) ([]report.Connection, error) {
+func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, ports []*sweep.Port, chosen choice) ([]report.Connection, []string, error) {
 	j := sweep.NewJudge(ports)
 	connections := []report.Connection{}
 	var judgeErr error
-	err := in.Bridge.WalkConnections(ctx, view, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
+	warnings, err := in.walk(ctx, view, ports, func(entry ctmark.Entry) {
 		if ends := j.Ends(entry); judgeErr == nil && chosen(entry, ends) {
 			var judgement ctmark.Judgement
 			judgement, judgeErr = j.Decide(ctx, entry, ends)
@@ -56,5 +63,23 @@ func (in Inspector) judgeConnections(ctx context.Context, view *ovsdb.View, port
 	slices.SortFunc(connections, func(a, b report.Connection) int {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Tuple, b.Tuple))
 	})
-	return connections, cmp.Or(err, judgeErr)
+	return connections, warnings, cmp.Or(err, judgeErr)
+}
+
+// walk visits the entries in the ports' zones, and warns of each port that it leaves out.
+func (in Inspector) walk(ctx context.Context, view *ovsdb.View, ports []*sweep.Port, visit func(ctmark.Entry)) (warnings []string, err error) {
+	zones := sweep.NewJudge(ports).Zones()
+	if in.MayStall {
+		return nil, in.Bridge.WalkConnections(ctx, view, ctmark.Filter{Zones: zones}, visit)
+	}
+	leftOut, err := in.Bridge.WalkWithoutStall(ctx, view, zones, visit)
+	for _, port := range ports {
+		for _, zone := range port.Zones {
+			if count := leftOut[zone]; count > 0 {
+				warnings = append(warnings, fmt.Sprintf("the %d connections of port %q are left out, because the userspace datapath "+
+					`would stop forwarding while it lists them; "fwctl connections" and "fwctl top" do so with --force`, count, port.Label))
+			}
+		}
+	}
+	return warnings, err
 }

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
 	"github.com/ovsfw/ovsfw/firewall/plan"
@@ -9,8 +10,9 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
-// Counters reads the counters for p, which should be the policy that is enforced.
-func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*report.Counters, error) {
+// Counters reads the counters for p, which should be the policy that is enforced. With a port's name, it has only
+// that port, and the rules of its groups.
+func (in Inspector) Counters(ctx context.Context, p *policy.Policy, name string) (*report.Counters, error) {
 	dump, err := in.Bridge.CountedFlows(ctx, pipeline.CountedTables...)
 	if err != nil {
 		return nil, err
@@ -21,13 +23,24 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*report.Cou
 	}
 	counters := &report.Counters{Rules: []report.RuleCounter{}, Ports: []report.PortCounter{}}
 	ports := c.Ports()
+	hasGroup := func(string) bool { return true }
+	if name != "" {
+		called, err := c.Binding.Called(name)
+		if err != nil {
+			return nil, err
+		}
+		hasGroup = func(group string) bool { return slices.Contains(called[0].Policy.SecurityGroups, group) }
+		ports = slices.DeleteFunc(ports, func(port report.PortStatus) bool {
+			return !slices.ContainsFunc(called, func(b plan.Port) bool { return b.Interface != nil && b.Interface.Name == port.Interface })
+		})
+	}
 	if err := in.countConnections(ctx, c.View, ports); err != nil {
 		return nil, err
 	}
 	counters.KernelDatapath, _ = kernelStats(c.View) // Status says why not.
 	drops := pipeline.Drops(dump)
 	for _, port := range ports {
-		if port.State != plan.Filtered {
+		if port.State != plan.Filtered && port.State != report.Audit {
 			continue
 		}
 		counter := report.PortCounter{PortStatus: port, Drops: map[string]uint64{}}
@@ -38,10 +51,15 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy) (*report.Cou
 	}
 	index := policy.NewIndex(p)
 	traffic := pipeline.RuleTraffic(p, dump)
+	uses := in.usesAfter(p, traffic)
 	for _, group := range p.SecurityGroups {
 		for i, counted := range traffic[group.Name] {
-			rule := index.Describe(&group.Rules[i])
-			counters.Rules = append(counters.Rules, report.RuleCounter{Group: group.Label(), Rule: rule, Packets: counted.Packets, Bytes: counted.Bytes})
+			if hasGroup(group.Name) {
+				counters.Rules = append(counters.Rules, report.RuleCounter{
+					Group: group.Label(), Rule: index.Describe(&group.Rules[i]), Packets: counted.Packets, Bytes: counted.Bytes,
+					LastUsed: uses[policy.RuleKey(&group, group.Rules[i])].Last,
+				})
+			}
 		}
 	}
 	return counters, nil

@@ -83,7 +83,8 @@ func explainSide(answer *policy.Answer, at *policy.Side) *report.Side {
 	verdict := at.Verdict
 	side := &report.Side{
 		Port: at.Port.Label(), PortID: at.Port.ExternalIDs["iface-id"], Verdict: policy.ActionOf(verdict, false).String(), Reason: verdict.Reason,
-		Blocked: verdict.Blocked, Learned: !answer.StandIn && slices.Contains(at.Port.LearnedIPs, at.Address),
+		Blocked: verdict.Blocked, Quarantined: verdict.Quarantined,
+		Learned: !answer.StandIn && slices.Contains(at.Port.LearnedIPs, at.Address),
 	}
 	if verdict.Audited {
 		side.Audit = policy.ActionOf(verdict, true).String()
@@ -123,7 +124,9 @@ func (in Inspector) Verify(ctx context.Context, p *policy.Policy, e *Explanation
 		e.Differs = e.Differs || side.Switch != "" && side.Switch != side.Verdict
 	}
 	e.noteVLANs(c.Binding)
-	e.Connections, err = in.judgeConnections(ctx, c.View, sweep.ByPolicy(p, e.onTheEndsVLANs(c.Binding), c.Before.Holdings), e.isAbout)
+	connections, leftOut, err := in.judgeConnections(ctx, c.View, sweep.ByPolicy(p, e.onTheEndsVLANs(c.Binding), c.Before.Holdings), e.isAbout)
+	e.Connections = connections
+	e.Notes = append(e.Notes, leftOut...)
 	return err
 }
 
@@ -177,7 +180,7 @@ func (in Inspector) askSwitch(ctx context.Context, bound *plan.Binding, asked *p
 	}
 	switch port := bound.Ports[i]; port.State {
 	case plan.Closed:
-		if port.Policy.Closed == "" {
+		if port.Policy.Closed == "" && !side.Quarantined {
 			closed(port.Reason)
 		}
 	case plan.Filtered, plan.Unfiltered:

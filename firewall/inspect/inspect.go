@@ -23,6 +23,8 @@ type Inspector struct {
 	Place  state.Place
 	// Choices are those under which a policy would be enforced.
 	Choices state.Record
+	// MayStall lists every connection, even where the switch then stops forwarding for a while.
+	MayStall bool
 }
 
 // read returns the bridge as it is now.

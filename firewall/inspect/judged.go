@@ -23,6 +23,19 @@ type judgedPorts struct {
 	hasChosenPort func([]sweep.End) bool
 }
 
+// inChosenZones leaves out the ports that have no zone in common with a chosen one.
+func (j *judgedPorts) inChosenZones() []*sweep.Port {
+	zones := map[uint16]bool{}
+	for _, port := range j.ports {
+		for _, zone := range port.Zones {
+			zones[zone] = zones[zone] || zone != 0 && j.hasChosenPort([]sweep.End{{Port: port}})
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(j.ports), func(port *sweep.Port) bool {
+		return !slices.ContainsFunc(port.Zones, func(zone uint16) bool { return zones[zone] })
+	})
+}
+
 // judgedPorts returns the filtered ports, judging by p or, if that is nil, by the live flows.
 // Names choose among them.
 func (in Inspector) judgedPorts(ctx context.Context, p *policy.Policy, names []string) (*judgedPorts, error) {

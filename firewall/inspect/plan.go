@@ -67,7 +67,9 @@ func (in Inspector) Plan(ctx context.Context, p *policy.Policy) (*report.Plan, e
 		current = last.Policy
 	}
 	plan.Changes = diff.Changes(current, c.Record.Policy, diff.ForPlan)
-	plan.Cut, err = in.cutConnections(ctx, found, current, c.Record.Policy)
+	cut, leftOut, err := in.cutConnections(ctx, found, current, c.Record.Policy)
+	plan.Cut = cut
+	plan.Warnings = append(plan.Warnings, leftOut...)
 	return plan, err
 }
 
@@ -81,18 +83,18 @@ func (in Inspector) asOffered(p *policy.Policy, last *state.Record, view *ovsdb.
 }
 
 // cutConnections finds the entries in today's zones, and judges them by both policies.
-func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, current, next *policy.Policy) ([]report.Connection, error) {
+func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, current, next *policy.Policy) (cut []report.Connection, warnings []string, err error) {
 	installed := found.Survey.Installed
 	if !installed {
 		current = next
 	}
 	before, err := in.bindTo(found, current)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	after, err := in.bindTo(found, next)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	successors := map[string]plan.Port{}
 	for _, port := range after.Binding.Ports {
@@ -114,8 +116,8 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 		}
 	}
 	unmarked := func(entry ctmark.Entry, _ []sweep.End) bool { return !entry.Marked() }
-	live, err := in.judgeConnections(ctx, found.View, ports, unmarked)
-	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), err
+	live, warnings, err := in.judgeConnections(ctx, found.View, ports, unmarked)
+	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), warnings, err
 }
 
 // CanStepAside returns the error that a step aside would end in before it changed anything.

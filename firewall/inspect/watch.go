@@ -34,11 +34,18 @@ const (
 // ends. The datapath itself holds them to a rate in packets a second. Once it has begun, it follows
 // the ports and the policy that is enforced, and waits for a switch that is away.
 func (in Inspector) Watch(ctx context.Context, p *policy.Policy, name string, rate int, report func(report.Drop)) error {
-	w := &watcher{Inspector: in, policy: p, name: name, rate: rate, report: report, changed: make(chan struct{}, 1)}
+	return in.newWatcher(p, name, rate, report).run(ctx)
+}
+
+func (in Inspector) newWatcher(p *policy.Policy, name string, rate int, report func(report.Drop)) *watcher {
+	return &watcher{Inspector: in, policy: p, name: name, rate: rate, report: report, onBegin: func() {}, changed: make(chan struct{}, 1)}
+}
+
+func (w *watcher) run(ctx context.Context) error {
 	if lease, err := w.findPorts(ctx); err != nil {
 		return err
 	} else if lease == "" {
-		return fmt.Errorf("no filtered port on the bridge is called %q", name)
+		return fmt.Errorf("no filtered port on the bridge is called %q", w.name)
 	}
 	for ctx.Err() == nil {
 		if err := w.watch(ctx); !w.begun && ctx.Err() == nil {
@@ -58,6 +65,8 @@ type watcher struct {
 	name   string
 	rate   int
 	report func(report.Drop)
+	// onBegin is called once, when the switch has the flows that copy packets.
+	onBegin func()
 
 	changed chan struct{}
 	begun   bool
@@ -85,7 +94,10 @@ func (w *watcher) watch(ctx context.Context) (err error) {
 		if err := w.renew(ctx); err != nil {
 			return err
 		}
-		w.begun = true
+		if !w.begun {
+			w.begun = true
+			w.onBegin()
+		}
 		select {
 		case <-w.changed:
 			pause = watchRetry // The daemon has yet to take the change into its policy.
@@ -172,12 +184,14 @@ func (w *watcher) handle(packet openflow.PacketIn) {
 		label = fmt.Sprint("ofport ", number)
 	}
 	if known || w.name == "" { // Other watchers' packets come here too.
-		w.report(report.Drop{Time: time.Now(), Port: label, Direction: direction, Reason: reason.String(), Packet: describeFrame(packet.Frame)})
+		f := frame.Read(packet.Frame)
+		w.report(report.Drop{
+			Time: time.Now(), Port: label, Direction: direction, Reason: reason.String(), Packet: describeFrame(f, packet.Frame), Headers: f.Packet,
+		})
 	}
 }
 
-func describeFrame(data []byte) string {
-	f := frame.Read(data)
+func describeFrame(f frame.Frame, data []byte) string {
 	if f.Source.IsValid() {
 		return f.String()
 	}

@@ -38,30 +38,66 @@ func EndTrial(record *state.Record, now time.Time) *state.Record {
 
 func goBack(onTrial *state.Record, at time.Time) *state.Record {
 	back := *onTrial.Trial.Back
-	back.Policy = back.Policy.WithListsOf(onTrial.Policy)
+	if !back.IsShared() { // A fleet's hosts will be given the lists that were published with it.
+		back.Policy = back.Policy.WithListsOf(onTrial.Policy)
+	}
 	back.Accepted = at.UTC()
+	if back.RolledBackFrom == "" {
+		back.Restored = 0
+	}
 	return &back
 }
 
 // Succeed returns what a daemon makes of an offer, after a last record that may be nil. A source that means the
 // same as before ends neither a rollback nor a trial. Its lists are taken all the same.
 func Succeed(offered, last *state.Record, history state.History, now time.Time) *state.Record {
+	if offered.IsShared() {
+		return onFleetsTrial(offered, last)
+	}
 	last = EndTrial(last, now)
 	if last == nil || last.Outdated || last.RolledBackFrom == "" && last.Trial == nil || offered.Source != state.File {
 		return offered
 	}
 	next := *offered
-	if last.Trial == nil {
+	if last.Draft && state.Digest(offered.Policy) == state.Digest(bare(last.Policy)) { // The draft has been copied into place.
+		if last.Trial != nil {
+			return OnTrial(offered, last, 0, last.Trial.Until)
+		}
+		return offered
+	}
+	if last.RolledBackFrom != "" {
 		if digest, holds := stillReplaced(offered.Policy, last, history, now); holds {
 			next.Policy = last.Policy.WithListsOf(offered.Policy)
 			next.RolledBackFrom = digest
 			next.Restored = last.Restored
+			next.Draft = last.Draft
+			next.Trial = last.Trial
 		}
 	} else if digest, holds := stillReplaced(offered.Policy, last.Trial.Back, history, now); holds {
 		back := *last.Trial.Back
 		back.RolledBackFrom = digest
 		next.Trial = &state.Trial{Until: last.Trial.Until, Back: &back}
 	}
+	return &next
+}
+
+// onFleetsTrial keeps the policy before beside one that must be confirmed, so that the host can go back without etcd.
+// What comes back has the fleet's present blocks and addresses.
+func onFleetsTrial(offered, last *state.Record) *state.Record {
+	if offered.Policy == nil || offered.Policy.ConfirmBy.IsZero() || last == nil || !last.IsShared() {
+		return offered
+	}
+	if last.Trial != nil {
+		last = last.Trial.Back
+	}
+	before := *bare(last.Policy)
+	before.Serial = offered.Policy.Serial
+	before.ConfirmBy = time.Time{}
+	before.Learned = offered.Policy.Learned
+	before.Blocks = offered.Policy.Blocks
+	before.BlocksSerial = offered.Policy.BlocksSerial
+	next := *offered
+	next.Trial = &state.Trial{Until: offered.Policy.ConfirmBy, Back: offered.With(&before)}
 	return &next
 }
 

@@ -55,10 +55,10 @@ func isSameOffer(record, last *state.Record) bool {
 	case record.Source != last.Source:
 		return false
 	case record.IsShared():
-		return record.Policy.Serial == last.Policy.Serial
+		return record.Policy.IsSameOffer(last.Policy)
 	}
 	return record.Accepted.Equal(last.Accepted) ||
-		record.RolledBackFrom != "" && last.RolledBackFrom != "" && record.Restored == last.Restored
+		record.RolledBackFrom != "" && last.RolledBackFrom != "" && record.Restored == last.Restored && !record.Draft
 }
 
 func keepClosed(p *policy.Policy, iface *ovsdb.Interface) {

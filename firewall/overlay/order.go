@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -28,13 +29,27 @@ type Order struct {
 	Culprit netip.Addr `json:"culprit,omitzero"`
 	// Network is that of the block to lift.
 	Network policy.Network `json:"network,omitempty"`
+	// Quarantine replaces any that its port has. Its Port, like Release, is any of the VM's names.
+	Quarantine *policy.Block `json:"quarantine,omitempty"`
+	Release    string        `json:"release,omitempty"`
 	// Rollback is a number in the history, or 0 for the policy before.
 	Rollback *int `json:"rollback,omitempty"`
-	Confirm  bool `json:"confirm,omitempty"`
+	// Try is a policy for a daemon to enforce in place of its file's, until it is confirmed or goes back at TryUntil.
+	Try      *policy.Policy `json:"try,omitempty"`
+	TryUntil time.Time      `json:"try_until,omitzero"`
+	Confirm  bool           `json:"confirm,omitempty"`
 	// Forget ends learned addresses.
 	Forget *Forgotten `json:"forget,omitempty"`
 	// Learned is for a daemon alone, which checks it as it does what it hears.
 	Learned []policy.Learned `json:"learned,omitempty"`
+}
+
+// Validate refuses a policy to try that is not valid.
+func (o Order) Validate() error {
+	if o.Try == nil {
+		return nil
+	}
+	return plan.Validate(o.Try)
 }
 
 // Forgotten names learned addresses. What it leaves zero is any.
@@ -48,7 +63,7 @@ func (f Forgotten) Has(l policy.Learned) bool {
 	return (f.MAC.IsZero() || f.MAC == l.MAC) && (!f.Address.IsValid() || f.Address == l.Address)
 }
 
-// Carry is [Record] for the record in force, after the order. It reads the history only for a rollback.
+// Carry is [Record] for the record in force, after the order. It reads the history only for a rollback or a trial.
 func (o Order) Carry(inForce *state.Record, carried Additions, history state.History, view *ovsdb.View, now time.Time) (*state.Record, error) {
 	if inForce == nil {
 		return nil, state.ErrNoPolicy
@@ -63,10 +78,16 @@ func (o Order) Carry(inForce *state.Record, carried Additions, history state.His
 	case o.Unblock.IsValid() || o.UnblockAll:
 		request := policy.BlockID{Prefix: o.Unblock, Owner: cmp.Or(o.Owner, policy.DefaultOwner), Culprit: o.Culprit, Network: o.Network}
 		carried.Blocks, err = unblock(carried.Blocks, request, next.Policy)
+	case o.Quarantine != nil:
+		carried.Blocks, err = quarantine(carried.Blocks, *o.Quarantine, next, view)
+	case o.Release != "":
+		carried.Blocks, err = release(carried.Blocks, o.Release, next, view)
 	case o.Rollback != nil:
 		next, err = rollBack(inForce, *o.Rollback, history, now)
 	case o.Forget != nil:
 		carried.Learned = slices.DeleteFunc(slices.Clone(carried.Learned), o.Forget.Has)
+	case o.Try != nil:
+		next, err = try(o.Try, o.TryUntil, next, history, now)
 	case o.Confirm:
 		next, err = confirm(next)
 	}
@@ -77,7 +98,7 @@ func (o Order) Carry(inForce *state.Record, carried Additions, history state.His
 }
 
 func block(blocks []policy.Block, added policy.Block) ([]policy.Block, error) {
-	if !added.Prefix.IsValid() || added.Prefix != added.Prefix.Masked() || added.Prefix.Addr().Is4In6() {
+	if !added.Prefix.IsValid() || added.IsQuarantine() || added.Prefix != added.Prefix.Masked() || added.Prefix.Addr().Is4In6() {
 		return nil, fmt.Errorf("%s is not an address or a network", added.Prefix)
 	}
 	added.Shared = false
@@ -126,12 +147,46 @@ func unblock(blocks []policy.Block, request policy.BlockID, inForce *policy.Poli
 	return nil, fmt.Errorf("%s is not blocked", name)
 }
 
-func confirm(record *state.Record) (*state.Record, error) {
-	if record.Trial == nil && record.RolledBackFrom != "" {
-		return nil, errors.New("the policy has gone back already; apply it again")
+// try puts a policy on trial under a daemon. That takes an edit of its own file at once, so if the policy is
+// that file's and in force, the trial goes back to the one before the edit.
+func try(p *policy.Policy, until time.Time, inForce *state.Record, history state.History, now time.Time) (*state.Record, error) {
+	if !inForce.HasHistory() {
+		return nil, fmt.Errorf("the daemon's policy comes from %s, and can be tried only there", inForce.Source)
 	}
-	if record.Trial == nil {
-		return nil, errors.New("no policy awaits confirmation")
+	entries, err := history.List()
+	if err != nil || len(entries) == 0 {
+		return nil, cmp.Or(err, errors.New("the history has no policy to go back to"))
+	}
+	offered := inForce.With(p)
+	offered.RolledBackFrom = ""
+	offered.Standing = state.Standing{}
+	source := history.DigestOf(entries[0])
+	isTheFile := state.Digest(p) == source
+	if isTheFile && inForce.RolledBackFrom == "" && inForce.Trial == nil && entries[0].Before != 0 {
+		if inForce, err = rollBack(inForce, 0, history, now); err != nil {
+			return nil, err
+		}
+	}
+	next := OnTrial(offered, inForce, state.NumberInForce(inForce, entries), until)
+	if !isTheFile {
+		next.Draft = true
+		next.RolledBackFrom = entries[0].Digest
+	}
+	next.Trial.Back.RolledBackFrom = entries[0].Digest
+	if state.Digest(next.Trial.Back.Policy) == source {
+		next.Trial.Back.RolledBackFrom = ""
+	}
+	return next, nil
+}
+
+func confirm(record *state.Record) (*state.Record, error) {
+	switch {
+	case record.IsShared():
+		return nil, errors.New(`the policy is a fleet's; run "fwctl fleet confirm"`)
+	case record.Trial == nil && record.RolledBackFrom != "" && !record.Draft:
+		return nil, errors.New("the policy has gone back already; apply it again")
+	case record.Trial == nil:
+		return nil, errors.New("no policy awaits confirmation; if one did, it has gone back")
 	}
 	confirmed := *record
 	confirmed.Trial = nil
@@ -151,6 +206,9 @@ func rollBack(inForce *state.Record, number int, history state.History, now time
 	}
 	find := func(number int) int {
 		return slices.IndexFunc(entries, func(e state.Entry) bool { return e.Number == number })
+	}
+	if number == 0 && inForce.Draft && len(entries) > 0 {
+		number = entries[0].Number
 	}
 	if number == 0 {
 		i := find(state.NumberInForce(inForce, entries))

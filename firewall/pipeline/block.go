@@ -14,6 +14,9 @@ import (
 func (c *compiler) block() {
 	scopes := map[policy.Network]blockScope{}
 	for _, b := range c.policy.Blocks {
+		if b.IsQuarantine() {
+			continue
+		}
 		scope, known := scopes[b.Network]
 		if !known {
 			scope = c.scopeOf(b.Network)

@@ -63,6 +63,7 @@ func compilePorts(in portsInput) (*flow.Part, error) {
 	c.copyForLearning()
 	c.deliver()
 	c.block()
+	c.quarantine()
 	c.audit()
 	c.log()
 	c.countDrops()

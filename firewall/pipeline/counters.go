@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"slices"
+
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
@@ -12,6 +14,7 @@ func drop(reason Reason) flow.Actions {
 // countDrops gives each port a flow, and so a counter, for each reason that it can have. A flooded copy
 // that a port does not want is no fault, and is neither counted nor answered.
 func (c *compiler) countDrops() {
+	anyBlock := slices.ContainsFunc(c.policy.Blocks, func(b policy.Block) bool { return !b.IsQuarantine() })
 	for _, f := range c.Filtered {
 		port := f.match().Is(floodingBit, 0)
 		search := c.costs.search(f.Port)
@@ -19,8 +22,9 @@ func (c *compiler) countDrops() {
 		if logsDrops(c.policy, f.Port) {
 			report = flow.Do(droppedBit.Set(1), flow.Resubmit(tableLog), report)
 		}
+		canHave := map[Reason]bool{Denied: search.uses(denies), Blocked: anyBlock, Quarantined: c.isQuarantined(&f)}
 		for reason := Spoofed; reason <= LastReason; reason++ {
-			if reason < Denied || reason == Denied && search.uses(denies) || reason == Blocked && len(c.policy.Blocks) > 0 {
+			if reason < Denied || canHave[reason] {
 				c.add(tableDrops, priorityUsual, port.Is(reasonReg, uint32(reason)), report)
 			}
 		}
@@ -30,8 +34,11 @@ func (c *compiler) countDrops() {
 	}
 }
 
-// CountedTables are those whose flows [Drops] and [RuleTraffic] read.
-var CountedTables = []uint8{tableDrops, tableRequests, tableReplies}
+// RuleTables are those whose flows [RuleTraffic] reads, and CountedTables has that of [Drops] too.
+var (
+	RuleTables    = []uint8{tableRequests, tableReplies}
+	CountedTables = []uint8{tableDrops, tableRequests, tableReplies}
+)
 
 // Drops returns the packets dropped, by port number and reason.
 func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
@@ -39,7 +46,7 @@ func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
 	for _, f := range dump {
 		port, _ := f.Match.Matched(portReg)
 		reason, _ := f.Match.Matched(reasonReg)
-		if f.Table != tableDrops || Reason(reason).String() == "" {
+		if f.Table != tableDrops || Reason(reason).String() == "" || f.Priority == priorityFirst { // That one only corrects the reason.
 			continue
 		}
 		if drops[uint16(port)] == nil {
@@ -51,27 +58,34 @@ func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
 }
 
 // Traffic is what a rule has decided.
-type Traffic struct{ Packets, Bytes uint64 }
+type Traffic struct {
+	Packets, Bytes uint64
+	// InUse is false if the switch has no flows of the rule's group, because no VM here is in it.
+	InUse bool
+}
 
 // RuleTraffic returns what each rule has decided, replies included, by group name and position.
 // A packet that several rules match counts for one of them.
 func RuleTraffic(p *policy.Policy, dump []flow.Flow) map[string][]Traffic {
-	counted := map[flow.Key]Traffic{}
+	counted := make(map[flow.Key]Traffic, len(dump))
 	for _, f := range dump {
-		if f.Packets > 0 {
-			counted[f.Key] = Traffic{f.Packets, f.Bytes}
-		}
+		counted[f.Key] = Traffic{f.Packets, f.Bytes, true}
 	}
 	traffic := map[string][]Traffic{}
 	for i := range p.SecurityGroups {
 		rules := make([]Traffic, len(p.SecurityGroups[i].Rules))
+		inUse := false
 		for _, set := range setsOf(&p.SecurityGroups[i]) {
 			ruleFlows(set, func(key flow.Key, rule int) bool {
 				rules[rule].Packets += counted[key].Packets
 				rules[rule].Bytes += counted[key].Bytes
+				inUse = inUse || counted[key].InUse
 				delete(counted, key)
 				return true
 			})
+		}
+		for rule := range rules {
+			rules[rule].InUse = inUse
 		}
 		traffic[p.SecurityGroups[i].Name] = rules
 	}

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/flow"
@@ -13,26 +14,43 @@ const lookupsPerCopy = 10
 // flood copies multicast to the filtered ports that allow it. NORMAL serves all other ports, and
 // skips these because they are set to no-flood. Copies are judged without conntrack.
 func (c *compiler) flood() {
-	if c.policy.PassFloods {
+	if !c.judgesFloods() {
 		return
 	}
 	c.add(TableHandOver, priorityMulticast, flow.Any.ToMulticast(), c.toEveryone())
 	byVLAN := map[uint16][]*Filtered{}
 	for i := range c.Filtered {
-		byVLAN[c.Filtered[i].VLAN] = append(byVLAN[c.Filtered[i].VLAN], &c.Filtered[i])
+		if f := &c.Filtered[i]; !c.policy.PassFloods || c.isQuarantined(f) {
+			byVLAN[f.VLAN] = append(byVLAN[f.VLAN], f)
+		}
 	}
 	for vlan, ports := range byVLAN {
 		onVLAN := flow.Any.Is(vlanReg, uint32(vlan))
-		// Rules speak only of IP, so one verdict on any other frame holds for all ports.
-		c.add(tableFlood, priorityFloodNonIP, onVLAN, c.audience(onVLAN, 0, ports))
+		c.floodNonIP(onVLAN, ports)
 		c.floodIP(onVLAN, ports)
 	}
 	c.floodFromBonds()
 }
 
+// judgesFloods is true under "flood: pass" too while a port is in quarantine, for that port alone.
+func (c *compiler) judgesFloods() bool {
+	return !c.policy.PassFloods || slices.ContainsFunc(c.Filtered, func(f Filtered) bool { return c.isQuarantined(&f) })
+}
+
+// floodNonIP has one verdict for all ports that are not in quarantine, since rules speak only of IP.
+func (c *compiler) floodNonIP(onVLAN flow.Match, ports []*Filtered) {
+	copies := []flow.Actions{c.audience(onVLAN, 0, slices.DeleteFunc(slices.Clone(ports), c.isQuarantined))}
+	for _, f := range ports {
+		if c.isQuarantined(f) {
+			copies = append(copies, c.audience(onVLAN, f.OFPort, []*Filtered{f}))
+		}
+	}
+	c.add(tableFlood, priorityFloodNonIP, onVLAN, copies...)
+}
+
 // toEveryone is what table 73 does with multicast.
 func (c *compiler) toEveryone() flow.Actions {
-	if c.policy.PassFloods {
+	if !c.judgesFloods() {
 		return handBack
 	}
 	return flow.Do(flow.Clone(handBack), floodingBit.Set(1), zonesReg.Set(0), flow.Resubmit(tableFlood))
@@ -54,7 +72,7 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 	positions := map[string]int{}
 	for _, f := range ports {
 		groups := strings.Join(groupsOf(f.Port), "\n") + "\x00" + strings.Join(f.Port.Serves.Words(), "\n")
-		if f.Port.Audit { // Its log needs a copy of its own.
+		if f.Port.Audit || c.isQuarantined(f) { // Its log, or its screen, needs a copy of its own.
 			groups += fmt.Sprint("\n\n", f.OFPort)
 		}
 		if _, seen := positions[groups]; !seen {

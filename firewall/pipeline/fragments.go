@@ -13,7 +13,7 @@ func (c *compiler) joinFragments() {
 		fragment := flow.Any.Ethertype(ip).Fragmented()
 		c.add(tableAddressed, prioritySentFragment, fragment, verdictReg.Set(0), flow.Resubmit(tableTrack))
 		c.add(TableArrival, priorityArrivingFragment, fragment, verdictReg.Set(arrivingBit.With(1)), flow.Resubmit(tableTrack))
-		if !c.policy.PassFloods { // Once, for all of the copies.
+		if c.judgesFloods() { // Once, for all of the copies.
 			c.add(tableFlood, priorityFloodFragment, fragment.Is(floodJoinedBit, 0), floodJoinedBit.Set(1), flow.TrackIn(c.SpareZone, tableFlood))
 		}
 		c.addInOrder(tableTrack, priorityTrackFragment,

@@ -24,9 +24,10 @@ const (
 
 // Tables 71, 73 and 81 begin with these.
 const (
-	priorityRejoin     = 130 // A fragment that must meet the others again before it goes anywhere.
-	priorityHandedBack = 120
-	priorityBlocked    = 115 // Before conntrack, and before all that needs no rule.
+	priorityRejoin      = 130 // A fragment that must meet the others again before it goes anywhere.
+	priorityHandedBack  = 120
+	priorityQuarantined = 116
+	priorityBlocked     = 115 // Before conntrack, and before all that needs no rule.
 )
 
 // Table 71.

@@ -17,17 +17,19 @@ var (
 	labelReg flow.Wide = 7
 
 	// reg12 is about the packet's way through the bridge.
-	pathReg         = flow.Bits{Register: 12, Width: 32}
-	handedBackBit   = flow.Bits{Register: 12, Offset: 0, Width: 1}   // Ordinary forwarding takes over.
-	fromFilteredBit = flow.Bits{Register: 12, Offset: 1, Width: 1}   // It has passed a filtered sender's checks.
-	fromTunnelBit   = flow.Bits{Register: 12, Offset: 2, Width: 1}   // Tagged inside a dot1q-tunnel port.
-	floodingBit     = flow.Bits{Register: 12, Offset: 3, Width: 1}   // It is one port's copy of a flood.
-	bondCheckField  = flow.Bits{Register: 12, Offset: 4, Width: 2}   // How far a flood from a bond has been checked.
-	floodJoinedBit  = flow.Bits{Register: 12, Offset: 6, Width: 1}   // A flood's fragments have been through conntrack.
-	togetherBit     = flow.Bits{Register: 12, Offset: 7, Width: 1}   // A fragment that has yet to rejoin the others.
-	strayBit        = flow.Bits{Register: 12, Offset: 8, Width: 1}   // It is from an address that its port may yet learn.
-	copiedBit       = flow.Bits{Register: 12, Offset: 9, Width: 1}   // The learner has had its copy.
-	floodBatchField = flow.Bits{Register: 12, Offset: 16, Width: 16} // Which batch of ports a flood is at.
+	pathReg            = flow.Bits{Register: 12, Width: 32}
+	handedBackBit      = flow.Bits{Register: 12, Offset: 0, Width: 1}   // Ordinary forwarding takes over.
+	fromFilteredBit    = flow.Bits{Register: 12, Offset: 1, Width: 1}   // It has passed a filtered sender's checks.
+	fromTunnelBit      = flow.Bits{Register: 12, Offset: 2, Width: 1}   // Tagged inside a dot1q-tunnel port.
+	floodingBit        = flow.Bits{Register: 12, Offset: 3, Width: 1}   // It is one port's copy of a flood.
+	bondCheckField     = flow.Bits{Register: 12, Offset: 4, Width: 2}   // How far a flood from a bond has been checked.
+	floodJoinedBit     = flow.Bits{Register: 12, Offset: 6, Width: 1}   // A flood's fragments have been through conntrack.
+	togetherBit        = flow.Bits{Register: 12, Offset: 7, Width: 1}   // A fragment that has yet to rejoin the others.
+	strayBit           = flow.Bits{Register: 12, Offset: 8, Width: 1}   // It is from an address that its port may yet learn.
+	copiedBit          = flow.Bits{Register: 12, Offset: 9, Width: 1}   // The learner has had its copy.
+	screenedSentBit    = flow.Bits{Register: 12, Offset: 10, Width: 1}  // Its sender's quarantine has let it go on.
+	screenedArrivalBit = flow.Bits{Register: 12, Offset: 11, Width: 1}  // Its receiver's has.
+	floodBatchField    = flow.Bits{Register: 12, Offset: 16, Width: 16} // Which batch of ports a flood is at.
 
 	// reg13 is about one port's verdict, and starts afresh for each.
 	verdictReg       = flow.Bits{Register: 13, Width: 32}
@@ -105,13 +107,15 @@ const (
 	NoRule
 	Denied
 	Blocked
+	Quarantined
 
 	// LastReason is for going through them all.
-	LastReason = Blocked
+	LastReason = Quarantined
 )
 
 var reasonNames = map[Reason]string{
 	Spoofed: "spoofed", Invalid: "invalid", Revoked: "revoked", NoRule: "no_rule", Denied: "denied", Blocked: "blocked",
+	Quarantined: "quarantined",
 }
 
 func (r Reason) String() string { return reasonNames[r] }

@@ -65,6 +65,7 @@ const (
 	tableRejoin   // Joins the fragments a second time.
 	tableRejoined // Drops those of a spoilt packet.
 	tableAnswers  // Copies to the daemon what concerns its own questions.
+	tableScreen   // What a port in quarantine may still send and get.
 
 	lastTable = 215
 )

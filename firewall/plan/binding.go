@@ -183,6 +183,8 @@ func (b *binder) bind(named *policy.Port, iface *ovsdb.Interface) Port {
 	switch {
 	case named.Closed != "":
 		port.Reason = named.Closed
+	case named.Unfiltered && b.index.QuarantineOf(named) != nil:
+		port.Reason = closedByQuarantine
 	case named.Unfiltered:
 		port.State = Unfiltered
 	case b.options.CloseAll != "":
@@ -239,7 +241,7 @@ func (b *binder) layOut() {
 				f.ProviderVLAN = id
 			}
 			b.Layout.Filtered = append(b.Layout.Filtered, f)
-			b.NoFlood[f.OFPort] = !b.policy.PassFloods
+			b.NoFlood[f.OFPort] = !b.policy.PassFloods || b.index.QuarantineOf(f.Port) != nil
 		case Closed:
 			closed := pipeline.Closed{OFPort: port.Interface.OFPort, VLAN: port.VLAN, MAC: AttachedMAC(port.Interface)}
 			b.Layout.Closed = append(b.Layout.Closed, closed)

@@ -34,6 +34,7 @@ func (c *Change) Describe(status *report.Status) {
 // Ports lists the policy's ports and every other VM's by name, without their connections.
 func (c *Change) Ports() []report.PortStatus {
 	ports := make([]report.PortStatus, 0, len(c.Binding.Ports))
+	blocks := policy.NewIndex(&policy.Policy{Blocks: c.Record.Policy.Blocks})
 	for _, p := range slices.Concat(c.Binding.Ports, c.Binding.Unnamed) {
 		if p.Interface == nil && (p.Policy.FromTemplate || c.Record.IsShared()) { // Nobody waits for it, or it is another host's.
 			continue
@@ -52,6 +53,12 @@ func (c *Change) Ports() []report.PortStatus {
 		}
 		if blocked := c.blockedAddresses(p); blocked != "" {
 			port.Reason = "a block cuts it off at " + blocked
+		}
+		if q := blocks.QuarantineOf(p.Identity()); q != nil {
+			port.Quarantined = true
+			if p.State != Closed {
+				port.Reason = q.Describe()
+			}
 		}
 		if port.Unnamed && !c.Record.CoversAllPorts() {
 			port.Reason = cmp.Or(port.Reason, "by unknown_ports")
@@ -161,9 +168,15 @@ func (c *Change) Warnings() []string {
 	warnings := append([]string{}, slices.Concat(c.Record.Policy.Notices, c.Binding.Doubts, c.neutronWarnings())...)
 	warnf := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 	if trial := c.Record.Trial; trial != nil {
-		warnf(`the policy goes back at %s unless "fwctl confirm" comes first`, trial.Until.Format(time.RFC3339))
+		command := "fwctl confirm"
+		if c.Record.IsShared() {
+			command = "fwctl fleet confirm"
+		}
+		warnf("the policy goes back at %s unless %q comes first", trial.Until.Format(time.RFC3339), command)
 	}
-	if c.Record.RolledBackFrom != "" {
+	if c.Record.Draft {
+		warnf("the policy is not the one in the daemon's file; copy it there, or the next edit of that file replaces it")
+	} else if c.Record.RolledBackFrom != "" {
 		warnf(`the policy is rolled back, and not the source's, until that changes; see "fwctl history"`)
 	}
 	if c.View.IsOpenAtRestart() {

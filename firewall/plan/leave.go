@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/pipeline"
@@ -34,6 +35,9 @@ func (b Bridge) OnTheWayBack() error {
 func (b Bridge) StepAside(record *state.Record, forIptables bool) (*Change, error) {
 	if b.Survey.Replaced != nil || b.Survey.Charge == Shared {
 		return nil, errors.New("the bridge has the flows of Neutron's driver already; " + awaitCleanUp)
+	}
+	if slices.ContainsFunc(record.Policy.WithoutExpiredRules(time.Now()).Blocks, policy.Block.IsQuarantine) {
+		return nil, errors.New(`a VM is in quarantine, which Neutron's driver would end; see "fwctl quarantine", and release it first`)
 	}
 	p := *record.Policy
 	p.PassFloods = true // As that driver does. It would not clear the ports' no-flood flags.

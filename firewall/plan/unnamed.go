@@ -72,6 +72,8 @@ func (b *binder) bindUnnamed(iface *ovsdb.Interface) {
 		port.VLAN = iface.Tag
 	case !IsVM(iface):
 		return
+	case b.index.QuarantineOf(port.Identity()) != nil:
+		port.Reason = closedByQuarantine
 	case template == nil:
 		port.State = Unfiltered
 		port.Reason = "the policy does not name it"

@@ -63,6 +63,15 @@ func FormatPrefix(prefix netip.Prefix) string {
 	return prefix.String()
 }
 
+// FormatPrefixes lists them with commas.
+func FormatPrefixes(prefixes []netip.Prefix) string {
+	texts := make([]string, len(prefixes))
+	for i, prefix := range prefixes {
+		texts[i] = FormatPrefix(prefix)
+	}
+	return strings.Join(texts, ", ")
+}
+
 // LinkLocal returns the IPv6 link-local address that EUI-64 makes of m.
 func (m MAC) LinkLocal() netip.Addr {
 	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})

@@ -12,8 +12,15 @@ import (
 
 // Block cuts a prefix off from every filtered port, both ways, whatever the rules say. A port that has an
 // address in it is cut off at that address.
+//
+// A block that has a Port in place of a Prefix is a quarantine. It is stored, shared and ended as any other.
 type Block struct {
-	Prefix netip.Prefix `json:"prefix"`
+	Prefix netip.Prefix `json:"prefix,omitzero"`
+	// Port is the name of the port in quarantine. MAC, unless zero, finds the VM under any other name too.
+	Port string `json:"port,omitempty"`
+	MAC  MAC    `json:"mac,omitzero"`
+	// AllowFrom may still connect to that port, as far as its rules allow.
+	AllowFrom []netip.Prefix `json:"allow_from,omitempty"`
 	// Until is zero for a block that stays.
 	Until time.Time `json:"until,omitzero"`
 	// Shared is set for a block of the whole fleet, which comes and goes with the source's policy.
@@ -35,10 +42,17 @@ type BlockID struct {
 	Owner   string       `json:"owner,omitempty"`
 	Culprit netip.Addr   `json:"culprit,omitzero"`
 	Network Network      `json:"network,omitempty"`
+	Port    string       `json:"port,omitempty"`
 }
 
 // ID returns the block's identity.
-func (b Block) ID() BlockID { return BlockID{b.Prefix, b.Owner, b.Culprit, b.Network} }
+func (b Block) ID() BlockID { return BlockID{b.Prefix, b.Owner, b.Culprit, b.Network, b.Port} }
+
+// IsSound reports whether the block has either a prefix or a port, and no prefix that is not valid.
+func (b Block) IsSound() bool {
+	isUnsound := func(prefix netip.Prefix) bool { return !prefix.IsValid() }
+	return b.Prefix.IsValid() != b.IsQuarantine() && len(b.AllowFrom) <= MaxAllowFrom && !slices.ContainsFunc(b.AllowFrom, isUnsound)
+}
 
 // HasEnded reports whether the block's time is over.
 func (b Block) HasEnded(now time.Time) bool { return !b.Until.IsZero() && !b.Until.After(now) }
@@ -50,8 +64,11 @@ func (b Block) Replaces(older BlockID) bool {
 }
 
 // Lifts reports whether a request to unblock ends a block. A request without a prefix is for all of its
-// owner's. Anyone may lift a block that has no owner.
+// owner's. Anyone may lift a block that has no owner. A quarantine is lifted only by its port's name.
 func (request BlockID) Lifts(block BlockID) bool {
+	if request.Port != "" || block.Port != "" {
+		return request.Port == block.Port
+	}
 	if !request.Prefix.IsValid() {
 		return block.Owner == request.Owner
 	}
@@ -97,11 +114,22 @@ func CheckOwner(name string) error {
 	return nil
 }
 
+// Subject is the address or the port that is cut off.
+func (id BlockID) Subject() string {
+	if id.Port != "" {
+		return "port " + id.Port
+	}
+	return FormatPrefix(id.Prefix)
+}
+
 // Describe says what is blocked, where, and until when.
 func (b *Block) Describe() string {
-	text := FormatPrefix(b.Prefix)
+	text := b.ID().Subject()
 	if b.Network != "" {
 		text += " on " + b.Network.Describe()
+	}
+	if len(b.AllowFrom) > 0 {
+		text += " but from " + FormatPrefixes(b.AllowFrom)
 	}
 	if !b.Until.IsZero() {
 		text += " until " + b.Until.UTC().Format(time.RFC3339)

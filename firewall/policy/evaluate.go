@@ -64,6 +64,8 @@ type Verdict struct {
 	Reject bool
 	// Blocked is set if the far end's address, or the port's own, is under a [Block].
 	Blocked bool
+	// Quarantined is set if the port's [Quarantine] drops the packet.
+	Quarantined bool
 	// Audited is set if Allow is true only because the port is in audit mode. The other fields then say
 	// what would have happened.
 	Audited bool
@@ -71,51 +73,89 @@ type Verdict struct {
 
 // Judge says whether a port lets a new connection out (egress) or in (ingress).
 func (x *Index) Judge(port *Port, direction Direction, packet Packet) Verdict {
+	if verdict, decided := x.beforeRules(port, direction, packet); decided {
+		return verdict
+	}
+	group, rule := x.decidingRule(port, direction, packet)
+	return x.byRule(port, group, rule, direction, packet)
+}
+
+// A GroupRule is a rule with the group that has it.
+type GroupRule struct {
+	Group *SecurityGroup
+	*Rule
+}
+
+// JudgeAmong is [Index.Judge] for a caller who knows that no rule of the port's but these, in the port's order, can match.
+func (x *Index) JudgeAmong(rules []GroupRule, port *Port, direction Direction, packet Packet) Verdict {
+	if verdict, decided := x.beforeRules(port, direction, packet); decided {
+		return verdict
+	}
+	var best GroupRule
+	least := math.MaxInt
+	for _, r := range rules {
+		if rank := r.precedence(slices.Contains(port.LoggedGroups, r.Group.Name)); rank < least && x.matches(r.Rule, direction, packet) {
+			best = r
+			least = rank
+		}
+	}
+	return x.byRule(port, best.Group, best.Rule, direction, packet)
+}
+
+// beforeRules decides what no rule has a say in.
+func (x *Index) beforeRules(port *Port, direction Direction, packet Packet) (verdict Verdict, decided bool) {
+	quarantine := x.QuarantineOf(port)
 	switch {
 	case port.Closed != "":
-		return Verdict{Reason: "the port is closed: " + port.Closed}
+		return Verdict{Reason: "the port is closed: " + port.Closed}, true
+	case quarantine != nil && (port.Unfiltered || !quarantine.Admits(direction, packet)):
+		return quarantine.verdict(), true
 	case port.Unfiltered:
-		return Verdict{Allow: true, Reason: "the port has no port security"}
+		return Verdict{Allow: true, Reason: "the port has no port security"}, true
 	}
 	if block := x.blockOf(port, packet.peer(direction)); block != nil {
-		return Verdict{Reason: "blocked: " + block.Describe(), Blocked: true}
+		return Verdict{Reason: "blocked: " + block.Describe(), Blocked: true}, true
 	}
 	if block := x.blockOf(port, packet.own(direction)); block != nil && port.Owns(packet.own(direction)) {
-		return Verdict{Reason: "the port's own address is blocked: " + block.Describe(), Blocked: true}
+		return Verdict{Reason: "the port's own address is blocked: " + block.Describe(), Blocked: true}, true
 	}
 	implicit := implicitIngress
 	if direction == Egress {
 		implicit = implicitEgress
 	}
-	if verdict, decided := implicit(port, packet); decided {
-		return verdict
+	if verdict, decided := implicit(port, packet); decided || x.Stateless(port) {
+		return verdict, decided
 	}
-	if !x.Stateless(port) {
-		if verdict, dropped := untrackable(port, direction, packet); dropped {
-			return verdict
-		}
+	if verdict, dropped := untrackable(port, direction, packet); dropped {
+		return verdict, true
 	}
-	verdict := x.byRules(port, direction, packet)
-	if port.Audit && !verdict.Allow {
-		verdict.Allow = true
-		verdict.Audited = true
+	if quarantine != nil && direction == Egress { // Only a stateless port needs its egress rules to answer.
+		return quarantine.verdict(), true
 	}
-	return verdict
+	return Verdict{}, false
 }
 
-func (x *Index) byRules(port *Port, direction Direction, packet Packet) Verdict {
-	group, rule := x.decidingRule(port, direction, packet)
+// byRule takes the rule that decides a packet, or nil.
+func (x *Index) byRule(port *Port, group *SecurityGroup, rule *Rule, direction Direction, packet Packet) Verdict {
 	if rule == nil {
-		reason := fmt.Sprintf("no %s rule allows it", direction)
+		reason := "no " + string(direction) + " rule allows it"
 		if packet.Source.Is6() && isExtensionHeader(packet.Protocol) {
 			reason += "; " + extensionHeaderAdvice(packet.Protocol)
 		}
-		return Verdict{Reason: reason, NoRule: true}
+		return Verdict{Allow: port.Audit, Audited: port.Audit, Reason: reason, NoRule: true}
 	}
+	if x.reasons[rule] == "" {
+		x.reasons[rule] = fmt.Sprintf("group %s %ss %s", group.Label(), rule.Action, rule.describe(x.label(rule.Remote())))
+	}
+	denied := rule.Action != Allow
 	return Verdict{
-		Allow: rule.Action == Allow, Denied: rule.Action != Allow, Reject: rule.Action == Reject, Group: group, Rule: rule,
-		Reason: fmt.Sprintf("group %s %ss %s", group.Label(), rule.Action, rule.describe(x.label(rule.Remote()))),
+		Allow: !denied || port.Audit, Audited: denied && port.Audit, Denied: denied, Reject: rule.Action == Reject,
+		Group: group, Rule: rule, Reason: x.reasons[rule],
 	}
+}
+
+func (x *Index) matches(rule *Rule, direction Direction, packet Packet) bool {
+	return !rule.hasExpired(x.now) && x.mismatch(rule, direction, packet) == 0
 }
 
 // decidingRule returns the first, by precedence, of the port's rules that match. It is nil if none does.
@@ -128,7 +168,7 @@ func (x *Index) decidingRule(port *Port, direction Direction, packet Packet) (*S
 		logged := slices.Contains(port.LoggedGroups, name)
 		for i := range group.Rules {
 			rule := &group.Rules[i]
-			if rank := rule.precedence(logged); rank < least && !rule.hasExpired(x.now) && x.mismatch(rule, direction, packet) == 0 {
+			if rank := rule.precedence(logged); rank < least && x.matches(rule, direction, packet) {
 				bestGroup = group
 				best = rule
 				least = rank

@@ -34,8 +34,11 @@ type Index struct {
 	// namedInIPv6 has the groups that a rule for IPv6 names. It is made when it is first needed.
 	namedInIPv6 map[string]bool
 	// blocks is made when it is first needed, from blockList.
-	blocks    map[netip.Prefix][]*Block
-	blockList []Block
+	blocks      map[netip.Prefix][]*Block
+	blockList   []Block
+	quarantines []Block
+	// reasons has the words for each rule that has decided a packet.
+	reasons map[*Rule]string
 	// now, unless zero, is the time at which verdicts are given.
 	now time.Time
 }
@@ -52,6 +55,12 @@ func NewIndex(p *Policy) *Index {
 		sets:          map[Remote]memberSets{},
 		scans:         map[Remote]int{},
 		blockList:     p.Blocks,
+		reasons:       map[*Rule]string{},
+	}
+	for _, block := range p.Blocks {
+		if block.IsQuarantine() {
+			x.quarantines = append(x.quarantines, block)
+		}
 	}
 	for i := range p.SecurityGroups {
 		x.groups[p.SecurityGroups[i].Name] = &p.SecurityGroups[i]
@@ -85,6 +94,9 @@ func (x *Index) Describe(rule *Rule) string {
 	}
 	return text
 }
+
+// IsBlocked reports whether a block holds ip at a port.
+func (x *Index) IsBlocked(port *Port, ip netip.Addr) bool { return x.blockOf(port, ip) != nil }
 
 // blockOf returns the narrowest block that holds ip at a port, or nil.
 func (x *Index) blockOf(port *Port, ip netip.Addr) *Block {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -47,6 +48,11 @@ func (p *Policy) WithListsOf(later *Policy) *Policy {
 	return &updated
 }
 
+// HasLists reports whether any address group names a file.
+func (p *Policy) HasLists() bool {
+	return slices.ContainsFunc(p.AddressGroups, func(group AddressGroup) bool { return group.File != "" })
+}
+
 // DropsAListOf reports whether an earlier policy has a list that this one lacks.
 func (p *Policy) DropsAListOf(earlier *Policy) bool {
 	return slices.ContainsFunc(earlier.AddressGroups, func(group AddressGroup) bool { return group.File != "" && p.sameList(&group) == nil })
@@ -63,4 +69,26 @@ func (p *Policy) sameList(group *AddressGroup) (moved *AddressGroup) {
 		}
 	}
 	return moved
+}
+
+// WithListsAsWritten returns the policy with its lists under the paths that its file has, which mean the same in
+// any checkout.
+func (p *Policy) WithListsAsWritten() *Policy {
+	renamed := *p
+	renamed.AddressGroups = slices.Clone(p.AddressGroups)
+	for i := range renamed.AddressGroups {
+		group := &renamed.AddressGroups[i]
+		group.File = cmp.Or(group.FileAsWritten, group.File)
+	}
+	return &renamed
+}
+
+// WithListsInline returns the policy as if its lists had no files.
+func (p *Policy) WithListsInline() *Policy {
+	inline := *p
+	inline.AddressGroups = slices.Clone(p.AddressGroups)
+	for i := range inline.AddressGroups {
+		inline.AddressGroups[i].File = ""
+	}
+	return &inline
 }

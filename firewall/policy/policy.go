@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // Policy is everything that one bridge enforces. Treat it as read-only once it is shared.
@@ -24,10 +25,18 @@ type Policy struct {
 	Blocks  []Block   `json:"blocks,omitempty"`
 	// Serial is the policy's number in a fleet, or 0.
 	Serial uint64 `json:"serial,omitempty"`
+	// ConfirmBy, unless zero, is when a fleet's policy gives way to the one before it.
+	ConfirmBy time.Time `json:"confirm_by,omitzero"`
 	// BlocksSerial orders a fleet's lists of shared blocks, as Serial does its policies.
 	BlocksSerial uint64 `json:"blocks_serial,omitempty"`
 	// Notices say what the source had to leave out, or what looks like a slip.
 	Notices []string `json:"notices,omitempty"`
+}
+
+// IsSameOffer reports whether two of a fleet's policies are the same publication, whatever was added to them.
+// A trial and what it ends in have one serial.
+func (p *Policy) IsSameOffer(other *Policy) bool {
+	return p.Serial == other.Serial && p.ConfirmBy.Equal(other.ConfirmBy)
 }
 
 // Learns reports whether any port learns addresses, or would.
@@ -143,6 +152,8 @@ type AddressGroup struct {
 	// long as its file stays the same.
 	File   string `json:"file,omitempty"`
 	Listed List   `json:"listed,omitempty"`
+	// FileAsWritten is that path as a policy file has it. It is not stored.
+	FileAsWritten string `json:"-"`
 	// Stale, unless empty, says what is wrong with the file. Listed is then its last good content.
 	Stale string `json:"stale,omitempty"`
 	// Except is taken out of Addresses and Listed.

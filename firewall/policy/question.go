@@ -135,7 +135,7 @@ func (a *Asker) listeners(from Endpoint, packet Packet) (sides []*Side) {
 			continue
 		}
 		side := a.side(Endpoint{port, packet.Destination, port.MAC}, Ingress, packet, from.MAC)
-		if a.policy.PassFloods && port.Closed == "" {
+		if a.policy.PassFloods && port.Closed == "" && a.index.QuarantineOf(port) == nil {
 			side.Verdict = Verdict{Allow: true, Reason: `"flood: pass" lets multicast and broadcast in`}
 		}
 		sides = append(sides, side)

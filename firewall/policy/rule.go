@@ -2,6 +2,8 @@ package policy
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -196,6 +198,16 @@ func (r *Rule) describe(remote string) string {
 		words = append(words, "(logged)")
 	}
 	return strings.Join(words, " ")
+}
+
+// RuleKey identifies a rule of a group on any host, and through edits that change only its notes, its log or its end.
+func RuleKey(group *SecurityGroup, rule Rule) string {
+	rule.Log = false
+	rule.Expires = time.Time{}
+	rule.Ports = JoinRanges(rule.Ports)
+	rule.SourcePorts = JoinRanges(rule.SourcePorts)
+	sum := sha256.Sum256([]byte(group.Name + "\n" + rule.Action.String() + "\n" + rule.describe(rule.Remote().Name)))
+	return hex.EncodeToString(sum[:6])
 }
 
 func listRanges(ranges []PortRange) string {

@@ -113,5 +113,8 @@ func eachPrefix(p *Policy, visit func(netip.Prefix)) {
 	}
 	for _, block := range p.Blocks {
 		visit(block.Prefix)
+		for _, prefix := range block.AllowFrom {
+			visit(prefix)
+		}
 	}
 }

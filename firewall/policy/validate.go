@@ -136,7 +136,7 @@ func (c *checker) addressGroup(position int, group *AddressGroup) {
 // additions checks what the daemon or a fleet has added to a policy.
 func (c *checker) additions(p *Policy) {
 	for i, block := range p.Blocks {
-		if !block.Prefix.IsValid() {
+		if !block.IsSound() {
 			c.failf(at("blocks", i), "block %d is not a valid address or prefix", i+1)
 		}
 		if network, _ := ParseNetwork(string(block.Network)); network != block.Network {

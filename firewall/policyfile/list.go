@@ -146,6 +146,7 @@ func (p *parser) list(node *yaml.Node, group *policy.AddressGroup) {
 	if group.File == "" || p.lists.total > maxListed { // That has been reported.
 		return
 	}
+	group.FileAsWritten = p.text(node, "file")
 	found := p.lists.read(group.File)
 	group.Listed = found.prefixes
 	if found.fault() != nil && !errors.Is(found.err, errBeingWritten) {

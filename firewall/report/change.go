@@ -1,6 +1,7 @@
 package report
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy/diff"
@@ -47,4 +48,14 @@ type Ordered struct {
 	ByDaemon bool `json:"by_daemon"`
 	// Restored is the policy's number in the history while a rollback holds, or 0.
 	Restored int `json:"restored,omitempty"`
+}
+
+// Quarantine is a port that is cut off.
+type Quarantine struct {
+	Port      string         `json:"port"`
+	AllowFrom []netip.Prefix `json:"allow_from"`
+	// Until is zero if it has no end.
+	Until time.Time `json:"until,omitzero"`
+	// Shared is set for one of the whole fleet.
+	Shared bool `json:"shared,omitempty"`
 }

@@ -40,6 +40,8 @@ type Side struct {
 	Audit string `json:"audit,omitempty"`
 	// Blocked is set if "fwctl block" has cut the other end off.
 	Blocked bool `json:"blocked,omitempty"`
+	// Quarantined is set if "fwctl quarantine" has cut the port off.
+	Quarantined bool `json:"quarantined,omitempty"`
 	// Learned is set if the port's address is one that it has learned.
 	Learned bool `json:"learned,omitempty"`
 	// Group and Rule decide the connection. If no rule does, they are the nearest one that allows, and

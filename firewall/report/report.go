@@ -96,7 +96,8 @@ type PortStatus struct {
 	Connections    int    `json:"connections"`
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
 	// Unnamed is set for a VM that the policy does not name, whatever unknown_ports makes of it.
-	Unnamed bool `json:"unnamed,omitempty"`
+	Unnamed     bool `json:"unnamed,omitempty"`
+	Quarantined bool `json:"quarantined,omitempty"`
 }
 
 // LearnedAddress is an address that a port has leased or claimed.

@@ -21,6 +21,11 @@ type Connection struct {
 	// Tuple is the protocol, the addresses and the ports in one line.
 	Tuple  string `json:"tuple"`
 	Marked bool   `json:"marked"`
+	// State, Age and Bytes are there as far as the datapath keeps them. Age and Expires are in seconds.
+	State   string `json:"state,omitempty"`
+	Age     *int64 `json:"age_seconds,omitempty"`
+	Expires uint32 `json:"expires_in_seconds,omitempty"`
+	Bytes   uint64 `json:"bytes,omitempty"`
 	// Verdict is "allow", "drop" or "unknown".
 	Verdict string `json:"verdict"`
 	Reason  string `json:"reason"`
@@ -42,6 +47,17 @@ type RuleCounter struct {
 	Rule    string `json:"rule"`
 	Packets uint64 `json:"packets"`
 	Bytes   uint64 `json:"bytes"`
+	// LastUsed is zero if the rule has not been seen to decide a packet.
+	LastUsed time.Time `json:"last_used,omitzero"`
+}
+
+// UnusedRule is one that has not decided a packet for some time.
+type UnusedRule struct {
+	Group string `json:"group"`
+	Rule  string `json:"rule"`
+	// LastUsed is zero if it never has. WatchedSince is zero if no host has had a VM with the rule.
+	LastUsed     time.Time `json:"last_used,omitzero"`
+	WatchedSince time.Time `json:"watched_since,omitzero"`
 }
 
 // PortCounter is a filtered port with its drops by reason.
@@ -57,6 +73,32 @@ type Drop struct {
 	Direction policy.Direction `json:"direction"`
 	Reason    string           `json:"reason"`
 	Packet    string           `json:"packet"`
+	// Headers has no addresses for a frame that is not IP.
+	Headers policy.Packet `json:"-"`
+}
+
+// Top is the busiest traffic of some ports, most first.
+type Top struct {
+	Peers    []Talk   `json:"peers"`
+	Services []Talk   `json:"services"`
+	Warnings []string `json:"warnings"`
+}
+
+// Talk is the traffic of one port with one peer, or of one service, that has one verdict.
+type Talk struct {
+	Port      string           `json:"port"`
+	Direction policy.Direction `json:"direction"`
+	Peer      netip.Addr       `json:"peer,omitzero"`
+	// PeerPort is the name of the port that has that address.
+	PeerPort    string `json:"peer_port,omitempty"`
+	Service     string `json:"service,omitempty"`
+	Connections int    `json:"connections"`
+	Bytes       uint64 `json:"bytes,omitempty"`
+	// Dropped counts the packets that were seen to be dropped meanwhile.
+	Dropped int    `json:"dropped"`
+	Verdict string `json:"verdict"`
+	// Reason is the most common one.
+	Reason string `json:"reason"`
 }
 
 // Difference is a packet on which the live flows and a policy disagree.

@@ -13,6 +13,8 @@ type Standing struct {
 	TemplateVMs map[policy.MAC]time.Time `json:"template_vms,omitempty"`
 	// Restored is the policy's number in the history while a rollback holds, or 0.
 	Restored int `json:"restored,omitempty"`
+	// Draft is set for a policy that was handed to a daemon for a trial. Like a rollback, it holds until the source changes.
+	Draft bool `json:"draft,omitempty"`
 	// Trial is nil unless the policy awaits confirmation.
 	Trial *Trial `json:"trial,omitempty"`
 	// Outdated says that a later policy was enforced, and could not be stored. Nobody knows what that one

@@ -181,8 +181,8 @@ func (s *Store) Forget() error {
 	s.kept = nil
 	s.staged = nil
 	s.notes = nil
-	for _, suffix := range []string{stagedFile, keptFile, outdatedFile, spareFile, string(Fallback), string(Aside), string(Zones), string(Takeover)} {
-		if err := os.Remove(s.path(suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, suffix := range []Note{stagedFile, keptFile, outdatedFile, spareFile, usesFile, Fallback, Aside, Zones, Takeover} {
+		if err := os.Remove(s.path(string(suffix))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"net/netip"
@@ -31,8 +32,9 @@ func newSets() *sets {
 	return &sets{seed: maphash.MakeSeed(), byHash: map[uint64][]*set{}, partitions: map[string][]*class{}}
 }
 
-func (s *sets) of(prefixes ...netip.Prefix) *set {
-	ranges := rangesOf(prefixes)
+func (s *sets) of(prefixes ...netip.Prefix) *set { return s.ofRanges(rangesOf(prefixes)) }
+
+func (s *sets) ofRanges(ranges []netipx.IPRange) *set {
 	var hash maphash.Hash
 	hash.SetSeed(s.seed)
 	for _, r := range ranges {
@@ -55,8 +57,7 @@ func rangesOf(prefixes []netip.Prefix) []netipx.IPRange {
 	for _, prefix := range prefixes {
 		builder.AddPrefix(prefix)
 	}
-	built, _ := builder.IPSet() // A valid policy has no invalid prefix.
-	return built.Ranges()
+	return build(&builder).Ranges()
 }
 
 func holds(ranges []netipx.IPRange, ip netip.Addr) bool {
@@ -73,6 +74,8 @@ func from(ranges []netipx.IPRange, ip netip.Addr) []netipx.IPRange {
 // A remote is a group's addresses, by the MAC with which they count. Those under the zero MAC count with any,
 // and so are in all the others too.
 type remote map[policy.MAC]*set
+
+func (r *remote) at(mac policy.MAC) *set { return cmp.Or((*r)[mac], (*r)[policy.MAC{}]) }
 
 func (s *sets) remoteOf(members []policy.Address) *remote {
 	byMAC := map[policy.MAC][]netip.Prefix{{}: nil}
@@ -159,6 +162,9 @@ func split(family policy.Family, lists [][]netipx.IPRange) []*class {
 func (c *class) common(other *class, most int) *class {
 	var shared []netipx.IPRange
 	for _, o := range other.ranges {
+		if len(shared) == most {
+			break
+		}
 		for _, r := range from(c.ranges, o.From()) {
 			if o.To().Less(r.From()) || len(shared) == most {
 				break

@@ -70,7 +70,7 @@ func canonical(p *policy.Policy, scope Scope) form {
 		b.addPort(ports[port.Name], port)
 	}
 	for _, block := range p.Blocks {
-		b.addText("block", policy.FormatPrefix(block.Prefix), block.Describe())
+		b.addText("block", block.ID().Subject(), block.Describe())
 	}
 	for _, test := range p.Tests {
 		if scope.Notes {
@@ -228,6 +228,7 @@ func (b *formBuilder) addAddressGroup(group policy.AddressGroup) {
 	group.Except = nil
 	group.Listed = nil
 	group.File = ""
+	group.FileAsWritten = ""
 	group.Stale = ""
 	group.Kept = false
 	if !reflect.ValueOf(group).IsZero() {

@@ -76,7 +76,7 @@ func SameAdditions(a, b *policy.Policy) bool {
 		return x.Tag == y.Tag && slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!x.IsAdded() && !y.IsAdded() || reflect.DeepEqual(x, y))
 	}
 	sameBlock := func(x, y policy.Block) bool {
-		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until)
+		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until) && x.MAC == y.MAC && slices.Equal(x.AllowFrom, y.AllowFrom)
 	}
 	return a.PassFloods == b.PassFloods && a.BlocksSerial == b.BlocksSerial && slices.EqualFunc(a.Blocks, b.Blocks, sameBlock) &&
 		slices.EqualFunc(a.Learned, b.Learned, policy.Learned.Equal) && slices.EqualFunc(a.Ports, b.Ports, samePort)

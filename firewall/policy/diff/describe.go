@@ -34,24 +34,14 @@ func (e extent) ranges(protocol uint8) []policy.PortRange {
 	return policy.JoinRanges(slices.Collect(maps.Keys(e[protocol])))
 }
 
-func (e extent) describe(family policy.Family) string {
-	icmp, _ := ownICMP(family)
-	if len(e) > 128 {
+// manyProtocols are better told by those that are not among them.
+const manyProtocols = 128
+
+func (e extent) describe() string {
+	if len(e) > manyProtocols {
 		return e.describeRest()
 	}
-	var parts []string
-	for _, protocol := range slices.Sorted(maps.Keys(e)) {
-		text := policy.ProtocolName(protocol)
-		ranges := e.ranges(protocol)
-		switch {
-		case policy.HasPorts(protocol) && ranges[0] != allPorts:
-			text += " " + list(ranges, ",", policy.PortRange.String)
-		case protocol == icmp && len(ranges) == 1 && ranges[0].First == ranges[0].Last:
-			text += " type " + ranges[0].String()
-		}
-		parts = append(parts, text)
-	}
-	return list(parts, ", ", func(part string) string { return part })
+	return list(slices.Sorted(maps.Keys(e)), ", ", func(protocol uint8) string { return describeProtocol(protocol, e.ranges(protocol)) })
 }
 
 // describeRest is for an extent of nearly everything, which is best told by the ports that it lacks.
@@ -124,13 +114,17 @@ func formatRange(r netipx.IPRange) string {
 }
 
 func list[T any](items []T, separator string, format func(T) string) string {
+	return listSome(items, maxShown, separator, format)
+}
+
+func listSome[T any](items []T, shown int, separator string, format func(T) string) string {
 	var texts []string
-	for _, item := range items[:min(len(items), maxShown)] {
+	for _, item := range items[:min(len(items), shown)] {
 		texts = append(texts, format(item))
 	}
 	text := strings.Join(texts, separator)
-	if len(items) > maxShown {
-		text += fmt.Sprintf(" and %d more", len(items)-maxShown)
+	if len(items) > shown {
+		text += fmt.Sprintf(" and %d more", len(items)-shown)
 	}
 	return text
 }

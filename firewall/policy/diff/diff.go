@@ -4,7 +4,7 @@
 // them. [Compare] and [SameOnTheWire] go on from there to what the policies do, for "fwctl diff" and for the end of
 // a rollback. They sort addresses, protocols and port numbers into classes whose members no rule of either policy
 // tells apart, and ask the evaluator about one packet of each combination. So they find every difference, and none
-// that is only one of wording.
+// that is only one of wording. [Reach] takes the same classes to one policy, and lists all that it allows.
 package diff
 
 import (
@@ -106,7 +106,7 @@ func Compare(ctx context.Context, old, next *policy.Policy, now time.Time) (*Rep
 		first := len(c.report.Differences)
 		c.comparePair(p)
 		for _, d := range c.report.Differences[first:] {
-			d.Traffic = d.services.describe(d.Family)
+			d.Traffic = d.services.describe()
 			d.Remote = c.describePeers(d)
 			d.Example = d.example.String()
 			if !d.atOthers {

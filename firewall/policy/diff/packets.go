@@ -19,8 +19,8 @@ func (c *comparison) comparePeers(v *view, mac policy.MAC) {
 	meanings := [2]map[meaning]bool{{}, {}}
 	for i, rules := range v.rules {
 		for _, r := range rules {
-			named = append(named, r.peersAt(mac))
-			meanings[i][meaning{r.effect, r.peersAt(mac)}] = true
+			named = append(named, r.peers.at(mac))
+			meanings[i][meaning{r.effect, r.peers.at(mac)}] = true
 		}
 	}
 	if v.sameFrame && maps.Equal(meanings[0], meanings[1]) {
@@ -63,7 +63,7 @@ type meeting struct {
 func (v *view) rulesMetBy(peer netip.Addr, mac policy.MAC) (met meeting) {
 	for i, rules := range v.rules {
 		for _, r := range rules {
-			if holds(r.peersAt(mac).ranges, peer) {
+			if holds(r.peers.at(mac).ranges, peer) {
 				met.rules[i] = append(met.rules[i], r)
 			}
 		}

@@ -22,8 +22,6 @@ type rule struct {
 	effect string
 }
 
-func (r rule) peersAt(mac policy.MAC) *set { return cmp.Or((*r.peers)[mac], (*r.peers)[policy.MAC{}]) }
-
 func (c *comparison) rulesOf(s *side, port *policy.Port, direction policy.Direction, family policy.Family) (rules []rule) {
 	for _, name := range port.SecurityGroups {
 		group := s.index.Group(name)

@@ -1,0 +1,63 @@
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
+	"github.com/ovsfw/ovsfw/firewall/plan"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/state"
+)
+
+func findVM(name string, inForce *state.Record, view *ovsdb.View) (plan.Port, error) {
+	return plan.FindVM(name, inForce.Policy, view, plan.BindOptions{CoversAllPorts: inForce.CoversAllPorts(), ManyHosts: inForce.IsShared()})
+}
+
+func quarantine(blocks []policy.Block, asked policy.Block, inForce *state.Record, view *ovsdb.View) ([]policy.Block, error) {
+	vm, err := findVM(asked.Port, inForce, view)
+	if err != nil {
+		return nil, err
+	}
+	if vm.Interface == nil && inForce.IsShared() {
+		return nil, fmt.Errorf("port %q is not plugged on this host; run this where it is, or give --etcd", vm.Label())
+	}
+	added, err := NewQuarantine(asked, vm.Identity(), inForce.Policy)
+	if err != nil {
+		return nil, err
+	}
+	blocks = slices.DeleteFunc(blocks, func(older policy.Block) bool { return older.Holds(vm.Identity()) })
+	return append(blocks, added), nil
+}
+
+// NewQuarantine returns the block that cuts one of a policy's VMs off, with the end and the exceptions that were asked for.
+func NewQuarantine(asked policy.Block, port *policy.Port, p *policy.Policy) (policy.Block, error) {
+	added := policy.Block{AllowFrom: asked.AllowFrom, Until: asked.Until.UTC()}
+	added.Identify(port, p)
+	switch {
+	case !added.IsSound():
+		return added, fmt.Errorf("a quarantine can spare up to %d valid prefixes", policy.MaxAllowFrom)
+	case port.Unfiltered && len(added.AllowFrom) > 0:
+		return added, fmt.Errorf("%q has no filter, so it can only be cut off whole; leave out --allow-from", asked.Port)
+	}
+	return added, nil
+}
+
+func release(blocks []policy.Block, name string, inForce *state.Record, view *ovsdb.View) ([]policy.Block, error) {
+	port := &policy.Port{Name: name} // The VM may be gone.
+	switch vm, err := findVM(name, inForce, view); {
+	case err == nil:
+		port = vm.Identity()
+	case !errors.Is(err, policy.ErrNoSuchPort):
+		return nil, err
+	}
+	isMeant := func(b policy.Block) bool { return b.Holds(port) || b.Port == name }
+	switch {
+	case slices.ContainsFunc(blocks, isMeant):
+		return slices.DeleteFunc(blocks, isMeant), nil
+	case slices.ContainsFunc(blocksOf(inForce.Policy, true), isMeant):
+		return nil, fmt.Errorf("%.255q is in the whole fleet's quarantine; release it with --etcd", name)
+	}
+	return nil, fmt.Errorf(`%.255q is not in quarantine; "fwctl quarantine" lists those that are`, name)
+}

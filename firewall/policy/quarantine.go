@@ -1,0 +1,116 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// MaxAllowFrom is the most prefixes that one quarantine can spare.
+const MaxAllowFrom = 100
+
+// IsQuarantine reports whether the block cuts a port off, and no address.
+func (b Block) IsQuarantine() bool { return b.Port != "" }
+
+// Holds reports whether the block is a quarantine of this port.
+func (b Block) Holds(port *Port) bool {
+	return b.IsQuarantine() && (b.Port == port.Name || !b.MAC.IsZero() && b.MAC == port.MAC)
+}
+
+// Identify makes the block a quarantine of a port. It takes the MAC, by which the quarantine outlives a new
+// name, only if no other port of the policy has that.
+func (b *Block) Identify(port *Port, p *Policy) {
+	b.Port = port.Name
+	b.MAC = port.MAC
+	if slices.ContainsFunc(p.Ports, func(other Port) bool { return other.MAC == port.MAC && other.Name != port.Name }) {
+		b.MAC = MAC{}
+	}
+}
+
+// A Quarantine is what holds for one port. A host and its fleet may each have ordered one, and then both hold.
+type Quarantine struct {
+	AllowFrom []netip.Prefix
+	// Until is zero if it has no end.
+	Until time.Time
+}
+
+// QuarantineOf returns nil for a port that is in none.
+func (x *Index) QuarantineOf(port *Port) (q *Quarantine) {
+	for _, block := range x.quarantines {
+		switch {
+		case !block.Holds(port):
+		case q == nil:
+			q = &Quarantine{block.AllowFrom, block.Until}
+		default:
+			q = &Quarantine{commonPrefixes(q.AllowFrom, block.AllowFrom), later(q.Until, block.Until)}
+		}
+	}
+	return q
+}
+
+func commonPrefixes(these, those []netip.Prefix) (common []netip.Prefix) {
+	for _, a := range these {
+		for _, b := range those {
+			switch {
+			case !a.Overlaps(b):
+			case a.Bits() > b.Bits():
+				common = append(common, a)
+			default:
+				common = append(common, b)
+			}
+		}
+	}
+	return common
+}
+
+// later takes the zero time for never.
+func later(a, b time.Time) time.Time {
+	if earlier(a, b).Equal(a) {
+		return b
+	}
+	return a
+}
+
+// Describe says whom it spares, and when it ends.
+func (q *Quarantine) Describe() string {
+	text := "in quarantine"
+	if !q.Until.IsZero() {
+		text += " until " + q.Until.UTC().Format(time.RFC3339)
+	}
+	if len(q.AllowFrom) > 0 {
+		text += ", but for connections from " + FormatPrefixes(q.AllowFrom)
+	}
+	return text
+}
+
+// Spares reports whether any address of a family may still connect.
+func (q *Quarantine) Spares(family Family) bool {
+	return slices.ContainsFunc(q.AllowFrom, func(prefix netip.Prefix) bool { return FamilyOf(prefix.Addr()) == family })
+}
+
+func (q *Quarantine) verdict() Verdict {
+	return Verdict{Reason: "the port is " + q.Describe(), Quarantined: true}
+}
+
+// Admits reports whether a packet may go on to the port's usual checks.
+func (q *Quarantine) Admits(direction Direction, p Packet) bool {
+	isSpared := slices.ContainsFunc(q.AllowFrom, func(prefix netip.Prefix) bool { return prefix.Contains(p.peer(direction)) })
+	return isSpared || q.Spares(FamilyOf(p.Source)) && p.keepsAnAddressAlive(direction)
+}
+
+// keepsAnAddressAlive is the least of DHCP and discovery with which a VM can still be reached. What the VM
+// sends of it must stay on its link, or it would be a way to the internet.
+func (p Packet) keepsAnAddressAlive(direction Direction) bool {
+	if direction == Ingress {
+		return p.isDHCPReply() || p.isICMPv6(130, 134, 135, 136)
+	}
+	to := p.Destination
+	staysOnTheLink := to == netip.AddrFrom4([4]byte{255, 255, 255, 255}) || LinkMulticast.Contains(to) || LinkLocal.Contains(to)
+	return staysOnTheLink && (p.isDHCPRequest() || p.isICMPv6(131, 133, 135, 136, 143))
+}
+
+// The IPv6 addresses that no router forwards to.
+var (
+	LinkLocal     = netip.MustParsePrefix("fe80::/10")
+	LinkMulticast = netip.MustParsePrefix("ff02::/16")
+)
