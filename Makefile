@@ -22,6 +22,7 @@ ROUTERS := dnsmasq-base dnsmasq-utils haproxy radvd keepalived iputils-arping co
 SUITE   := python3-oslotest python3-ddt python3-testscenarios python3-testresources python3-webtest \
            ncat iputils-arping tcpdump
 HELPED  := vsftpd dnsmasq-base curl procps keepalived fail2ban
+VIEWERS := prometheus graphviz
 DHCP    := isc-dhcp-client dhcpcd-base systemd kea-dhcp4-server kea-dhcp6-server radvd
 ETCD    := etcd-server etcd-client openssl
 LIBVIRT := systemd-container dnsmasq-base
@@ -34,7 +35,7 @@ HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|KernelTakesOver|ResourcesStayFlatOverMa
 ROLLOUT := ^TestRollout
 LABS    := $(CLOUD_LABS)|$(HOST_LABS)|$(ROLLOUT)
 # These have the same result on every release of Open vSwitch and Neutron, or bring their own kernel.
-ANY_RELEASE := ^Test(Kernel|Fail2ban|TheAuditPage|ManyBlocks|TheFirstRelease|Upgrade)
+ANY_RELEASE := ^Test(Kernel|Fail2ban|TheAuditPage|TheRunbook|Prometheus|Graphviz|ManyBlocks|TheFirstRelease|Upgrade)
 E2E     := go test -count=1 -timeout=35m -parallel=4
 UNITS   := $$(go list ./... | grep -v /e2e)
 # Coverage counts the product, and not the packages that exist to test it.
@@ -74,7 +75,7 @@ check-race:
 
 test: build
 	@$(STAGE) "unit tests" $(MAKE) --no-print-directory check
-	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED) $(DHCP) etcd-server
+	@$(NEED) $(SWITCH) $(KERNEL) $(NEUTRON) $(HELPED) $(DHCP) $(VIEWERS) etcd-server
 	@$(AS_ROOT) $(STAGE) "switches, the kernel and a host's life" $(E2E) -skip '$(LABS)' $(TESTFLAGS) ./e2e/...
 
 # The labs mostly wait, so they start in batches. In one, Neutron's agents would starve.

@@ -115,8 +115,8 @@ func (s *libvirtSite) filters(addresses ...netip.Addr) {
 func manualSteps(t *testing.T, page, heading string) (blocks []string) {
 	manual, err := os.ReadFile(lab.Source(t, "docs/"+page))
 	lab.Must(t, err)
-	_, section, _ := strings.Cut(string(manual), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
+	_, section, _ := strings.Cut(string(manual), "## "+heading+"\n")
+	section = regexp.MustCompile(`\n###? `).Split(section, 2)[0]
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
 		blocks = append(blocks, regexp.MustCompile(`(?m)^ {3}`).ReplaceAllString(block[1], ""))
 	}

@@ -171,6 +171,12 @@ func (d *deployment) controllerSeesAll() {
 		contains(d.t, withoutSwitch("explain "+question), words...)
 	}
 	d.isKeptOut("a member by its floating IP", legacy.guest.Namespace, dvr.floatingIP, 22)
+	contains(d.t, withoutSwitch("reach --from legacy-guest --to legacy-peer"), "group own allows")
+	contains(d.t, withoutSwitch("reach --from legacy-guest --to dvr-peer"), "nothing, besides")
+	fromOutside := withoutSwitch("reach --from internet")
+	contains(d.t, fromOutside, "dvr-guest", "tcp 22")
+	equal(d.t, "the internet reaches a port without a floating IP", strings.Contains(fromOutside, "-peer"), false)
+	contains(d.t, withoutSwitch("graph"), "<svg", ">own<")
 	contains(d.t, withoutSwitch("export"), "name: legacy-guest", "name: dvr-peer")
 	equal(d.t, "ports in an export of one", len(loadPolicy(d.t, d.network.file(withoutSwitch("export dvr-peer"))).Ports), 1)
 	d.findsPoisonedTunnels()

@@ -86,6 +86,17 @@ func (c *cloud) blockSparesAnotherTenant() {
 	}
 }
 
+func (c *cloud) quarantineOutlivesAChange() {
+	c.fwctl("quarantine a")
+	rule := c.allow(`"protocol": "udp", "port_range_min": 4711, "port_range_max": 4711`)
+	lab.UntilCloud(c.t, "the rule is in force", func() bool { return strings.Contains(c.fwctl("export --last-good"), "4711") })
+	c.drops(c.b, c.a, ipip(c.b, c.a))
+	contains(c.t, c.fwctl("quarantine"), "a     nobody")
+	c.fwctl("release a")
+	c.await("the tunnel works again", c.b, c.a, ipip(c.b, c.a))
+	c.Call("DELETE", "security_group_rule", rule, "")
+}
+
 func (c *cloud) driverTellsAll() {
 	c.awaitAgentShows(`"healthy": true`)
 	contains(c.t, c.fwctl("explain --from b --to a --port 22"), "group servers allows ingress IPv4 tcp 22 from group clients")

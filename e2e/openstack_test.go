@@ -60,8 +60,9 @@ func TestOpenStack(t *testing.T) {
 			c.start("--os-cloud lab --bus-poll-interval 1h --transport-url-file " + c.Config)
 			c.restarts()
 		}},
-		{"watcher and agent", c.watcherMindsItsAgent}, {"block on one network", c.blockSparesAnotherTenant},
+		{"watcher and agent", c.watcherMindsItsAgent}, {"block on one network", c.blockSparesAnotherTenant}, {"quarantine", c.quarantineOutlivesAChange},
 		{"driver", c.driver}, {"what the driver tells", c.driverTellsAll}, {"block with the driver", c.blockSparesAnotherTenant},
+		{"quarantine with the driver", c.quarantineOutlivesAChange},
 		{"restarts with the driver", c.restarts}, {"way back", c.wayBack},
 	} {
 		t.Log(step.name)

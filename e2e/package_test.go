@@ -16,7 +16,7 @@ func TestTheDebRunsTheMainJobWithTheUnitsCapabilities(t *testing.T) {
 	dist, root := packages(t), w.Dir+"/root"
 	w.Run("dpkg-deb -x %s %s", debIn(dist), root)
 	contains(t, w.Run("find %s %s", dist, root), ".rpm", ".whl", "man8/fwctl-sweep.8.gz", "completions/fwctl", "examples/access-rules.json",
-		"selinux/ovsfw.cil", "ansible/roles/ovsfw/tasks/main.yml")
+		"dashboard.json", "selinux/ovsfw.cil", "ansible/roles/ovsfw/tasks/main.yml")
 
 	unit, err := os.ReadFile(root + "/usr/lib/systemd/system/ovsfw.service")
 	lab.Must(t, err)

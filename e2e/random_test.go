@@ -103,6 +103,26 @@ func (w *randomWorld) block(p *policy.Policy) {
 	}
 }
 
+// quarantine cuts a random port off, adds that to p, and returns the way to end it.
+func (w *randomWorld) quarantine(p *policy.Policy) (release func()) {
+	block := policytest.Quarantine(w.Rand, p)
+	p.Blocks = append(p.Blocks, block)
+	flags := ""
+	for _, prefix := range block.AllowFrom {
+		flags += " --allow-from " + prefix.String()
+	}
+	w.fwctl("quarantine %s%s", block.Port, flags)
+	return func() { w.fwctl("release %s", block.Port) }
+}
+
+// withoutLargeDHCP leaves out what a port in quarantine cannot be given, because only a first fragment says that it is DHCP.
+func withoutLargeDHCP(p *policy.Policy, probes []probe) []probe {
+	return slices.DeleteFunc(probes, func(q probe) bool {
+		isDHCP := q.Protocol == policy.UDP && (q.DestinationPort == 68 || q.DestinationPort == 546)
+		return isDHCP && q.Padding > 0 && q.to != uplink && policy.NewIndex(p).QuarantineOf(&p.Ports[q.to]) != nil
+	})
+}
+
 func (w *randomWorld) address(p *policy.Policy, vm int, v6 bool) lab.Address {
 	for {
 		choice := policy.Address{Prefix: policy.HostPrefix(policytest.Pick(w.Rand, policytest.Outsiders...)), MAC: w.vms[vm].MAC}
@@ -265,8 +285,12 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 		}
 		w.apply(p)
 		w.block(p)
+		release := func() {}
+		if n%3 == 1 {
+			release = w.quarantine(p)
+		}
 		midStream, expected := w.pickUps(p, 30)
-		probes, got, want := w.round(p, w.vary(withoutOddCodes(w.probes(p, 100))))
+		probes, got, want := w.round(p, withoutLargeDHCP(p, w.vary(withoutOddCodes(w.probes(p, 100)))))
 		probes, got, want = append(probes, midStream...), append(got, w.send(midStream, expected)...), append(want, expected...)
 		for _, arrived := range expected {
 			pickedUp[arrived]++
@@ -277,8 +301,9 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 			}
 		}
 		if t.Failed() {
-			t.Fatal(w.fwctl("export --last-good"))
+			t.Fatal(w.fwctl("export --last-good"), w.fwctl("block"), w.fwctl("quarantine"))
 		}
+		release()
 		p.Blocks = nil
 		equal(t, "flows that a second apply changes", w.apply(p).Flows.Added, 0)
 	}

@@ -102,8 +102,8 @@ func TestATraceAsksWhichPortIsMeant(t *testing.T) {
 	}
 }
 
-func TestPortsAreFoundByNameOrAllInGroups(t *testing.T) {
+func TestPortsAreFoundByNameOrAllOfVMs(t *testing.T) {
 	source := tenants(t)
 	want.Equal(t, "named ports", want.Got(source.FindPorts(t.Context(), []string{"hermit", "db", "db"}))(t), []string{"db", "hermit"})
-	want.Equal(t, "all", want.Got(source.FindPorts(t.Context(), nil))(t), []string{"app"})
+	want.Equal(t, "all", want.Got(source.FindPorts(t.Context(), nil))(t), []string{"app", "db", "edge", "hermit", "stranger", "web", "web-2", "x-fast", "x-sleeper"})
 }

@@ -36,6 +36,11 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "A port is in audit mode, so what its rules deny passes. fwctl status lists it."}
+      - alert: OvsfwPortInQuarantine
+        expr: ovsfw_quarantined_ports > 0
+        for: 1d
+        labels: {severity: info}
+        annotations: {summary: "A VM has been in quarantine for a day. fwctl quarantine lists it."}
       - alert: OvsfwPortWithoutAddress
         expr: ovsfw_ports_without_address > 0
         for: 2m

@@ -34,6 +34,7 @@ contents:
   - {src: "${STAGE}/fwctl.zsh", expand: true, dst: /usr/share/zsh/site-functions/_fwctl, packager: rpm}
   - {src: "${STAGE}/policy.schema.json", expand: true, dst: /usr/share/ovsfw/policy.schema.json}
   - {src: packaging/alerts.yaml, dst: /usr/share/ovsfw/alerts.yaml}
+  - {src: packaging/dashboard.json, dst: /usr/share/ovsfw/dashboard.json}
   - {src: packaging/selinux/ovsfw.cil, dst: /usr/share/ovsfw/selinux/ovsfw.cil}
   - {src: packaging/ansible, type: tree, dst: /usr/share/ovsfw/ansible}
   - {src: packaging/examples/*, dst: /usr/share/ovsfw/examples/}

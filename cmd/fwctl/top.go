@@ -50,7 +50,7 @@ for --interval. On a terminal it refreshes until it is interrupted.`,
 			err := a.withPolicy(ctx, &sourceFlags{}, show)
 			switch {
 			case refreshes && ctx.Err() != nil:
-				return nil
+				return nil //nolint:nilerr // The interrupt is how it ends.
 			case !refreshes || err != nil:
 				return err
 			}

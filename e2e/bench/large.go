@@ -95,6 +95,9 @@ func stalls(t *lab.Program) {
 	}{
 		{"Four edits, and a full comparison", func() { edits++; tunnel.Policy(edits) }},
 		{"Four scrapes, and a full comparison", func() { s.Scrape("/metrics") }},
+		{"Four runs of `connections`", func() { s.Run("%s connections", *fwctl) }},
+		{"Four runs of `top`", func() { s.Run("%s top --interval 100ms", *fwctl) }},
+		{"Four runs of `counters`", func() { s.Run("%s counters", *fwctl) }},
 		{"Four listings by `dpctl/dump-conntrack`", func() { s.Run("ovs-appctl dpctl/dump-conntrack") }},
 	} {
 		for some := range slices.Chunk(packets, 25_000) { // This also keeps them from expiring.

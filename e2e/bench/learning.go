@@ -142,8 +142,16 @@ func blocks(t *lab.Program) {
 		unblocked.add(untilPasses(t, h.uplink, h.vm, allowed, func() { h.Run("%s unblock %s", *fwctl, allowed.Source) }))
 		time.Sleep(100 * time.Millisecond)
 	}
+	var quarantined sample
+	for range 20 {
+		quarantined.add(timed(func() { h.Run("%s quarantine %s --allow-from %s", *fwctl, h.vm.Name, allowed.Source) }))
+		time.Sleep(100 * time.Millisecond)
+		h.Run("%s release %s", *fwctl, h.vm.Name)
+		time.Sleep(100 * time.Millisecond)
+	}
 	header("On k8s, with a daemon", "ms")
 	row("From a new rule in the file to the first packet that it admits", rules)
 	row("`fwctl block`, from its start to its end", blocked)
 	row("From the start of `fwctl unblock` to the first packet that passes", unblocked)
+	row(fmt.Sprintf("`fwctl quarantine`, from its start to its end: %.2f times a block", quarantined.median()/blocked.median()), quarantined)
 }

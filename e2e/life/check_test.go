@@ -114,7 +114,7 @@ func (w *world) enforcementError() error {
 
 // isBlocked reports whether a block stands between the suspect and a guest.
 func (w *world) isBlocked(guest int) bool {
-	return w.jails[0] || w.jails[1] || w.blockedOn[0] || w.cutOff[guest]
+	return w.jails[0] || w.jails[1] || w.blockedOn[0] || w.cutOff[guest] || w.quarantined[guest]
 }
 
 // awaitSilence waits until the denied streams have stopped, for a change that no command confirms.

@@ -31,6 +31,8 @@ var events = []event{
 	{"jail bans or unbans", 5, nil, toggleJail},
 	{"block on one VLAN", 2, nil, toggleVLANBlock},
 	{"guest blocked or unblocked", 3, nil, toggleCutOff},
+	{"guest quarantined or released", 3, nil, toggleQuarantine},
+	{"trial", 2, canTry, try},
 	{"guest comes back under another name", 4, nil, reboot},
 	{"guest sleeps", 1, nil, sleep},
 	{"lease renewed", 2, isLeased, renewLease},
@@ -143,6 +145,44 @@ func toggleCutOff(w *world, choice int) {
 	}
 	w.forget().expect(func(m *model) { m.cutOff[n] = !m.cutOff[n] })
 	w.order("%s %s", blockOrUnblock(w.cutOff[n]), guestAddress(n).IP)
+}
+
+func toggleQuarantine(w *world, choice int) {
+	n := choice % guests
+	if held := slices.Index(w.quarantined[:], true); held >= 0 {
+		n = held
+	}
+	w.forget().expect(func(m *model) { m.quarantined[n] = !m.quarantined[n] })
+	if w.quarantined[n] {
+		w.order("quarantine %s --allow-from %s", guestName(n), friend)
+	} else {
+		w.order("release %s", guestName(n))
+	}
+}
+
+// On a full disk a trial is refused, as its deadline could not be stored.
+func canTry(w *world) bool { return w.daemonRuns && !w.diskIsFull && w.inForce == w.written }
+
+// try puts an edit on trial, and then keeps it or takes it back.
+func try(w *world, choice int) {
+	before, next := w.inForce, w.nextEdition()
+	open := &next.open[choice%guests][choice/guests%services]
+	*open = !*open
+	w.expect(func(m *model) { m.inForce = next })
+	begin, ends := "apply", "%s"
+	if w.inFleet {
+		begin, ends = "fleet push --etcd "+etcdURL, "fleet %s --etcd "+etcdURL
+	}
+	w.order("%s --confirm-within 1h -f %s", begin, w.WriteFile("draft.yaml", next.text(guests)))
+	w.check()
+	if choice/guests/services%2 == 0 {
+		w.order(ends, "confirm")
+		w.write(next)
+	} else {
+		w.expect(func(m *model) { m.inForce = before })
+		w.order(ends, "rollback")
+	}
+	next.before = nil // The daemon may not have read its file before the next event.
 }
 
 func blockOrUnblock(blocked bool) string {

@@ -82,6 +82,8 @@ type model struct {
 	blockedOn [2]bool
 	// cutOff are the guests whose own address is blocked.
 	cutOff [guests]bool
+	// quarantined are the guests that only the friend may connect to.
+	quarantined [guests]bool
 
 	daemonRuns, inFleet, diskIsFull bool
 }
@@ -106,6 +108,11 @@ func (m model) judge(s *stream) verdict {
 	to := s.to.Addr()
 	for n, cutOff := range m.cutOff {
 		if own := guestAddress(n).IP; cutOff && (s.from.Addr() == own || to == own) {
+			return deny
+		}
+	}
+	for n, quarantined := range m.quarantined {
+		if quarantined && (s.sender == n || s.receiver == n && (s.from.Addr() != friend || s.answers)) {
 			return deny
 		}
 	}

@@ -13,6 +13,9 @@ import (
 
 // Carry returns when the switch has confirmed an order, with the record that is in force then.
 func (d *Daemon) Carry(ctx context.Context, order overlay.Order) (*state.Record, error) {
+	if err := order.Validate(); err != nil {
+		return nil, err
+	}
 	pending := d.inbox.addOrder(order)
 	select {
 	case err := <-pending.done:
@@ -29,10 +32,6 @@ func (l *loop) carryOut(ctx context.Context, pending *pendingOrder) error {
 	var refusals error
 	if inForce != nil {
 		refusals = l.learner.carryOut(pending.order)
-	}
-	if err := pending.order.Validate(); err != nil {
-		pending.done <- err
-		return nil
 	}
 	next, err := pending.order.Carry(inForce, l.additions(inForce), l.store.History(), l.view, time.Now())
 	if err != nil || next == inForce {

@@ -24,10 +24,14 @@ func TestRollbacksGoBackOneRealChangeEach(t *testing.T) {
 		m = m.with(version(n)).with(version(n))
 	}
 	m.Canary = &Canary{version(99), []string{"a"}}
-	want.Equal(t, "versions", []Version{m.versionFor("a"), m.versionFor("ab")}, []Version{version(99), version(9)})
+	versionFor := func(host string) Version {
+		v, _ := m.versionFor(host, noon)
+		return v
+	}
+	want.Equal(t, "versions", []Version{versionFor("a"), versionFor("ab")}, []Version{version(99), version(9)})
 	for n := 9; n >= 9-keptVersions; n-- {
 		m, _ = m.rolledBack()
-		want.Equal(t, "after a rollback", m.versionFor("a"), version(n))
+		want.Equal(t, "after a rollback", versionFor("a"), version(n))
 	}
 	_, exists := m.rolledBack()
 	want.Equal(t, "there is one more", exists, false)
@@ -41,12 +45,12 @@ func TestSerialsRiseWhateverTheClockSays(t *testing.T) {
 
 func TestAPolicyTravelsWithItsListsAndWithoutThePushersAffairs(t *testing.T) {
 	p := policytest.TwoVMs(53)
-	p.AddressGroups = []policy.AddressGroup{{Name: "l", File: "/home/me/list", Listed: []netip.Prefix{policy.HostPrefix(ip4)}}}
+	p.AddressGroups = []policy.AddressGroup{{Name: "l", File: "/home/me/list", FileAsWritten: "list", Listed: []netip.Prefix{policy.HostPrefix(ip4)}}}
 	p.Notices, p.Tests = []string{"a slip"}, []policy.Test{{From: "a", To: "b"}}
-	v, packed, err := pack(p)
+	v, packed, err := pack(p.WithListsAsWritten())
 	want.NoError(t, err)
 	want.Equal(t, "the caller's path", p.AddressGroups[0].File, "/home/me/list")
-	p.AddressGroups[0].File, p.Notices = "", nil
+	p.AddressGroups[0].File, p.AddressGroups[0].FileAsWritten, p.Notices = "list", "", nil
 	want.Equal(t, "policy", want.Got(unpack(v, packed))(t), p)
 	_, err = unpack(v, packed[1:])
 	want.Fails(t, err, "damaged or incomplete")

@@ -78,5 +78,5 @@ func describePorts(names []string) string {
 	if len(names) <= shown {
 		return strings.Join(names, ", ")
 	}
-	return fmt.Sprintf("%d ports: %s, …", len(names), strings.Join(names[:shown-1], ", "))
+	return fmt.Sprintf("%d ports: %s, …", len(names), names[0])
 }

@@ -136,7 +136,8 @@ func TestOrdersThatCannotBeCarriedOutSayWhy(t *testing.T) {
 		"but 11.0.3.0/24 has":          {Unblock: prefix("11.0.3.7/32")},
 		"blocked by the whole fleet":   {Unblock: prefix("192.0.2.1/32")},
 		"can be taken back only there": {Rollback: new(0)},
-		"no policy awaits":             {Confirm: true},
+		"can be tried only there":      {Try: &policy.Policy{}},
+		"fwctl fleet confirm":          {Confirm: true},
 	} {
 		_, err := order.Carry(record, full, state.History{}, bridgeOf(), noon)
 		want.Fails(t, err, words)

@@ -86,6 +86,9 @@ func (x *Index) At(now time.Time) *Index {
 // Group returns the security group of that name, or nil.
 func (x *Index) Group(name string) *SecurityGroup { return x.groups[name] }
 
+// PortsOf returns the ports that are in a security group.
+func (x *Index) PortsOf(group string) []*Port { return x.portsOf[group] }
+
 // Describe puts a rule in one line, in the names that people know.
 func (x *Index) Describe(rule *Rule) string {
 	text := rule.describe(x.label(rule.Remote()))

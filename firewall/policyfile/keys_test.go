@@ -64,6 +64,8 @@ func TestEveryKeyIsReadWrittenAndInTheSchema(t *testing.T) {
 		data := want.Got(marshal(running))(t)
 		want.NoError(t, validateBySchema(t, data))
 		again := mustParse(t, string(data))
+		want.Equal(t, "the list's path", again.AddressGroups[0].FileAsWritten, p.AddressGroups[0].File)
+		again.AddressGroups[0].FileAsWritten = p.AddressGroups[0].FileAsWritten
 		again.Ports[2].SecurityGroups = p.Ports[2].SecurityGroups
 		want.Equal(t, "the policy, read back", again, p)
 	}

@@ -142,7 +142,7 @@ func TestEachScopeSeesItsOwnPart(t *testing.T) {
 
 // A key that a later release adds must count without anyone thinking of it.
 func TestEveryFieldOfTheModelCounts(t *testing.T) {
-	ignored := strings.Fields("ID Kept FromTemplate File Stale FloodsFollowPlugs Network Project Tag")
+	ignored := strings.Fields("ID Kept FromTemplate File FileAsWritten Stale FloodsFollowPlugs Network Project Tag")
 	for _, item := range []func(*policy.Policy) any{
 		func(p *policy.Policy) any { return &p.Settings }, func(p *policy.Policy) any { return &p.SecurityGroups[0] },
 		func(p *policy.Policy) any { return &p.SecurityGroups[0].Rules[0] }, func(p *policy.Policy) any { return &p.AddressGroups[0] },

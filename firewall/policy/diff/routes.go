@@ -111,7 +111,7 @@ func (s *survey) routes() (routes []*Route) {
 			for _, b := range joinBlocks(joinBlocks(joinBlocks(blocks, receivers), senders), receivers) {
 				key := [2]string{b[senders].content(), b[receivers].content()}
 				if byContent[key] == nil {
-					byContent[key] = &Route{From: b[senders].party(s.from, strangers), To: b[receivers].party(s.to, strangers), Family: s.family}
+					byContent[key] = &Route{From: s.partyOf(b[senders], s.from, strangers), To: s.partyOf(b[receivers], s.to, strangers), Family: s.family}
 					routes = append(routes, byContent[key])
 				}
 				routesOf[pairs] = append(routesOf[pairs], byContent[key])
@@ -124,16 +124,26 @@ func (s *survey) routes() (routes []*Route) {
 	return routes
 }
 
-const shownPorts = 4
+// describePorts names a group in place of a longer list, if that has just these ports.
+func (s *survey) describePorts(c *crowd, names []string) string {
+	const fewPorts, mostShown = 4, 50
+	isLeftOut := func(port *policy.Port) bool { return !c.ports[port] }
+	for _, group := range s.SecurityGroups {
+		if all := s.index.PortsOf(group.Name); len(names) > fewPorts && len(all) == len(names) && !slices.ContainsFunc(all, isLeftOut) {
+			return fmt.Sprintf("all %d ports of %s", len(names), group.Label())
+		}
+	}
+	return listSome(names, mostShown, ", ", func(name string) string { return name })
+}
 
-func (c *crowd) party(chosen *selection, strangers *netipx.IPSet) *Party {
+func (s *survey) partyOf(c *crowd, chosen *selection, strangers *netipx.IPSet) *Party {
 	if c.ports != nil {
 		party := &Party{}
 		for port := range c.ports {
 			party.Ports = append(party.Ports, port.Label())
 		}
 		slices.Sort(party.Ports)
-		party.Description = listSome(party.Ports, shownPorts, ", ", func(name string) string { return name })
+		party.Description = s.describePorts(c, party.Ports)
 		return party
 	}
 	coarse := setOfRanges(c.outside)

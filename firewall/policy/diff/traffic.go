@@ -95,7 +95,7 @@ func DescribePackets(all []Packets) string {
 			protocol := uint8(number)
 			firsts := orAllPorts(slices.Concat(p.Ports, p.ICMPTypes))
 			if sources[0] != allPorts {
-				narrower = append(narrower, describeProtocol(protocol, firsts)+" from port "+list(sources, ",", policy.PortRange.String))
+				narrower = append(narrower, describeProtocol(protocol, overDHCP(firsts))+" from port "+list(sources, ",", policy.PortRange.String))
 				continue
 			}
 			for _, first := range firsts {
