@@ -115,9 +115,9 @@ func TestFleetFiltersThroughALostOrUnreadableCluster(t *testing.T) {
 
 	const key = "/ovsfw/shared/manifest"
 	manifest := f.Etcdctl("get", "--print-value-only", key)
-	f.Etcdctl("put", key, strings.Replace(manifest, `"format":1`, `"format":2`, 1))
-	f.awaitProblem("has format 2, and this fwctl reads format 1")
-	f.says(1, f.admin("fleet push -f %s", f.file(fleetPolicy{open: 23})), "has format 2")
+	f.Etcdctl("put", key, strings.Replace(manifest, `"format":1`, `"format":3`, 1))
+	f.awaitProblem("has format 3, and this fwctl reads format 2")
+	f.says(1, f.admin("fleet push -f %s", f.file(fleetPolicy{open: 23})), "has format 3")
 	f.Etcdctl("put", key, manifest[:40])
 	f.awaitProblem("manifest is damaged")
 	f.opens(102, true)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -95,7 +96,7 @@ func TestAQuarantineHoldsThroughEditsRestartsAndForAnOpenVM(t *testing.T) {
 	w.fails(1, "can only be cut off whole", w.command("quarantine out --allow-from 10.0.0.2"))
 	w.fails(2, "has bits after its length", w.command("quarantine a --allow-from 10.0.0.2/8"))
 	w.fails(1, "is not in quarantine", w.command("release a"))
-	w.fwctl("quarantine a")
+	w.fwctl("quarantine %s", w.a.IP)
 	contains(t, daemon.Stderr.String(), "msg=quarantined port=a")
 	w.fwctl("unblock --all")
 	w.file(strings.Replace(open.String(), "name: a, interface", "name: renamed, interface", 1))
@@ -117,6 +118,7 @@ func TestAQuarantineHoldsThroughEditsRestartsAndForAnOpenVM(t *testing.T) {
 	w.drops(w.out, w.a, udp(w.out, w.a, 10))
 	w.drops(w.a, w.out, udp(w.a, w.out, 10))
 	equal(t, "the open VM", w.port("out").State+" "+w.port("out").Reason, "closed in quarantine")
+	contains(t, w.fwctl("explain --from %s --to a --port 9", w.out.IP), "a VM that the policy does not name is in quarantine")
 	w.fwctl("quarantine out --for 100ms")
 	lab.Until(t, "the quarantine has ended", func() bool { return w.port("out").State == "unfiltered" })
 	w.awaitSettled()
@@ -135,14 +137,20 @@ func TestTheSwitchEndsAQuarantineWithoutADaemon(t *testing.T) {
 		lab.Drain()
 		return w.out.Copies(token) > 0
 	})
+
+	w.fwctl("quarantine out --for 1s")
+	time.Sleep(time.Second)
+	w.apply(spec{a: anyOut}) // Its flows were those of a closed port, and yet the policy does not leave it out.
+	w.passes(w.a, w.out, udp(w.a, w.out, 10))
 }
 
 func TestFleetQuarantineFollowsTheVMAndOneHostNeedsNoEtcd(t *testing.T) {
 	f := newFarm(t)
-	f.says(2, f.admin("quarantine nobody"), "give its MAC")
+	f.says(2, f.admin("quarantine fa:16:3e:00:00:55"), "on its host, without --etcd")
 	f.says(0, f.admin("quarantine a --allow-from %s", f.c.IP), "the fleet: a is in quarantine")
 	f.await(false, f.b, f.a, udp(f.b, f.a, 53))
 	f.says(0, f.admin("quarantine"), "a     10.0.0.3    no end  the fleet")
+	f.awaitWarning(`port "a" is in quarantine`)
 	f.hv[0].fails(1, "release it with --etcd", f.hv[0].command("release a"))
 	f.hv[1].fails(1, "not plugged on this host", f.hv[1].command("quarantine a"))
 
@@ -155,6 +163,14 @@ func TestFleetQuarantineFollowsTheVMAndOneHostNeedsNoEtcd(t *testing.T) {
 	f.says(0, f.admin("release a"), "released")
 	f.await(true, f.b, moved, udp(f.b, moved, 100))
 	f.says(2, f.admin("release a"), "no quarantine")
+
+	open := f.hv[2].Plug("open", 9, "tag=5")
+	f.await(true, f.c, open, udp(f.c, open, 9))
+	f.hv[2].fwctl("quarantine open")
+	f.await(false, f.c, open, udp(f.c, open, 9))
+	f.push(fleetPolicy{open: 100, rules: in("tcp", 1)}, "--wait")
+	f.hv[2].fwctl("release open")
+	f.await(true, f.c, open, udp(f.c, open, 9))
 
 	f.StopEtcd()
 	f.hv[1].fwctl("quarantine a")

@@ -54,7 +54,7 @@ a ingress 10.0.0.2 b  2 false allow group a allows ingress IPv4+IPv6 tcp 22
 a ingress  tcp 22 4 false allow group a allows ingress IPv4+IPv6 tcp 22
 a ingress  udp 53 1 false allow group a allows ingress IPv4+IPv6 udp 53
 `)
-	contains(t, w.fwctl("top --interval 10ms"), "b     egress     10.0.0.1 (a)", "SERVICE")
+	contains(t, w.fwctl("top --interval 10ms"), "b     out  10.0.0.1 (a)", "SERVICE")
 	contains(t, w.fwctl("graph --live --format dot"), `"10.0.0.100"`, `"tcp 22 (3)"`, `tcp 22 (1),\nudp 53 (1)`)
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -66,6 +67,9 @@ func TestAnEditOfTheDaemonsFileIsTriedAfterwards(t *testing.T) {
 	w.fwctl("reload")
 	w.fwctl("apply --confirm-within 1h -f %s", path)
 	w.opensOnly(54)
+	w.file(spec{a: in("udp", 54), b: anyOut})
+	w.fwctl("reload")
+	w.awaitHealth(true, `unless "fwctl confirm"`)
 	w.fwctl("apply --confirm-within 300ms -f %s", path)
 	w.awaitWarnings("rolled back", true)
 	contains(t, w.fwctl("reload"), "the rollback holds")
@@ -110,4 +114,44 @@ func TestFleetGoesBackFromATrialWithoutEtcd(t *testing.T) {
 	f.opens(102, true)
 	f.hv[0].awaitWarnings("goes back", false)
 	traffic.kept()
+}
+
+func TestADraftsOwnListGoesWithItAndItsRollbackSkipsABadPolicy(t *testing.T) {
+	w := newWorld(t)
+	listed := func(ports any) string {
+		rule := fmt.Sprintf("{direction: ingress, protocol: udp, ports: %v, remote_address_group: admins},", ports)
+		return spec{a: rule, top: "address_groups: [{name: admins, file: admins.txt}]"}.String()
+	}
+	w.WriteFile("admins.txt", w.out.IP.String())
+	w.daemon("-f %s", w.file(listed(53)))
+	w.opensOnly(53)
+	w.Run("mkdir %s/copy", w.Dir)
+	w.WriteFile("copy/admins.txt", "192.0.2.1")
+	w.fwctl("apply --confirm-within 1h -f %s", w.WriteFile("copy/policy.yaml", listed(53)))
+	w.fwctl("reload")
+	w.opensOnly(0)
+	w.fwctl("rollback")
+	w.opensOnly(53)
+
+	w.file(listed(54))
+	w.fwctl("reload")
+	w.fwctl("rollback")
+	w.fwctl("apply --confirm-within 1h -f %s", w.WriteFile("draft.yaml", listed(55)))
+	w.fwctl("confirm")
+	w.opensOnly(55)
+	contains(t, w.fwctl("rollback"), "back at policy 1")
+	w.opensOnly(53)
+}
+
+func TestAFullDiskStartsNoTrialUnderTheDaemon(t *testing.T) {
+	w := newWorld(t)
+	w.mountSmallDisk()
+	w.daemon("-f %s", w.file(spec{a: in("udp", 53)}))
+	w.opensOnly(53)
+	equal(t, "the disk is full", os.WriteFile(w.StateDir()+"/filler", make([]byte, 2<<20), 0o600) != nil, true)
+
+	draft := w.WriteFile("draft.yaml", spec{a: in("udp", 54)}.String())
+	w.fails(1, "nothing was changed", w.command("apply --confirm-within 1h -f %s", draft))
+	w.passes(w.out, w.a, udp(w.out, w.a, 53))
+	w.drops(w.out, w.a, udp(w.out, w.a, 54))
 }

@@ -17,7 +17,7 @@ import (
 // carryOut takes a change through the steps, whose order is what keeps the promise.
 func (e *Enforcer) carryOut(ctx context.Context, request Request, c *plan.Change, encoded func() []byte) Result {
 	staged, err := e.stage(request, encoded)
-	if err != nil && request.Record.Trial != nil && request.InForce == nil {
+	if err != nil && request.Record.Trial != nil && (request.InForce == nil || request.BeginsTrial) {
 		return Result{Err: fmt.Errorf("nothing was changed, because nothing could take the policy back: %w", err)}
 	}
 	takeBack := func() {}

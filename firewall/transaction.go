@@ -24,6 +24,8 @@ type Request struct {
 	// BestEffort closes the ports that cannot be served, where otherwise the request is refused. It
 	// is for when there is no better policy to keep.
 	BestEffort bool
+	// BeginsTrial refuses a record that cannot be stored, as a request without InForce does if it is on trial.
+	BeginsTrial bool
 	// Aside enforces Record from tables that Neutron's driver does not use.
 	Aside bool
 	// ForIptables refuses that unless Neutron's iptables driver could filter every VM.

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
@@ -20,6 +22,8 @@ import (
 func Rollback(ctx context.Context, config Config, number int) (report.Ordered, error) {
 	return carry(ctx, config, overlay.Order{Rollback: &number})
 }
+
+const shownChanges = 4
 
 // tryUnderDaemon hands a policy to the daemon for a trial.
 func (h *Host) tryUnderDaemon(ctx context.Context, p *policy.Policy, within time.Duration) (*report.Applied, error) {
@@ -33,7 +37,12 @@ func (h *Host) tryUnderDaemon(ctx context.Context, p *policy.Policy, within time
 	status, err := control.Status(ctx, h.Place)
 	warnings := append(status.Warnings, status.Problems...)
 	if record, _ := control.LastGood(ctx, h.Place); record != nil && record.Trial != nil && record.Trial.Back.Restored != 0 {
-		warnings = append(warnings, fmt.Sprintf(`what would come back is policy %d of "fwctl history"`, record.Trial.Back.Restored))
+		var undone []string
+		for _, change := range diff.Changes(record.Trial.Back.Policy, p, diff.ForPlan) {
+			undone = append(undone, fmt.Sprintf("%q", change.Action+" "+change.Kind+" "+change.Name+": "+change.Detail))
+		}
+		warnings = append(warnings, fmt.Sprintf("what would come back is policy %d of the history, which undoes only: %s",
+			record.Trial.Back.Restored, cmp.Or(report.ListSome(shownChanges, undone), "nothing")))
 	}
 	return &report.Applied{Flows: planned.Flows, Ports: status.Ports, Warnings: warnings}, err
 }

@@ -85,3 +85,13 @@ func (w *Ways) FacesInternet(port *policy.Port, ip netip.Addr, direction policy.
 	}
 	return s.outsideAddress(ip) == ip
 }
+
+// FloatingTargets implements [diff.Ways].
+func (w *Ways) FloatingTargets() (targets []netip.Prefix) {
+	for at := range w.floating {
+		if at.ip.IsValid() {
+			targets = append(targets, policy.HostPrefix(at.ip))
+		}
+	}
+	return targets
+}

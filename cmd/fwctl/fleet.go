@@ -87,6 +87,9 @@ func printFleet(out page, status *fleet.Status) {
 	if status.Policy != nil {
 		published = fmt.Sprintf("policy %s, pushed %s", status.Policy.Name(), status.Policy.Pushed.Format(time.RFC3339))
 	}
+	if status.Trial != nil {
+		published = fmt.Sprintf("policy %s on trial, in place of %s", status.Trial.Name(), published)
+	}
 	out.linef("%s: %s, %s", health, plural(len(status.Hosts), "host"), published)
 	out.table([]string{"HOST", "STATE", "POLICY", "PORTS", "LAST CONTACT", "FWCTL"}, rowsOf(status.Hosts, func(h *fleet.Host) []string {
 		contact := ""

@@ -58,7 +58,7 @@ func (a *app) drawAllowed(ctx context.Context, from *sourceFlags) (*graph.Pictur
 	if err != nil {
 		return nil, err
 	}
-	return graph.Allowed(diff.WithUnknownPort(p), routes), nil
+	return graph.Allowed(diff.WithUnknownPorts(p), routes), nil
 }
 
 func (a *app) drawLive(ctx context.Context, from *sourceFlags, mayStall bool) (picture *graph.Picture, err error) {

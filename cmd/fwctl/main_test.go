@@ -76,12 +76,15 @@ func TestJSONIsAloneOnStandardOutput(t *testing.T) {
 
 func TestTablesFitAndTextStaysText(t *testing.T) {
 	var out strings.Builder
-	page{&out, 30, false}.table([]string{"PORT", "REASON"}, [][]string{{"\x1b[2J数据库服务器", strings.Repeat("a long reason ", 6)}})
+	page{Writer: &out, width: 30}.table([]string{"PORT", "REASON"}, [][]string{{"\x1b[2J数据库服务器", strings.Repeat("a long reason ", 6)}})
 	for line := range strings.Lines(out.String()) {
 		if runewidth.StringWidth(strings.TrimSpace(line)) > 30 || strings.Contains(line, "\x1b") {
 			t.Errorf("%q", line)
 		}
 	}
+	out.Reset()
+	page{Writer: &out, width: 20, cuts: true}.table([]string{"PORT", "REASON"}, [][]string{{"a", strings.Repeat("a long reason ", 6)}})
+	want.Equal(t, "a table that is cut", out.String(), "PORT  REASON\na     a long reason…\n")
 	if newPage(&out).paint("drop") != "drop" || (page{colour: true}).paint("drop") == "drop" {
 		t.Error("colour is for terminals, and only for them")
 	}

@@ -24,16 +24,16 @@ func textWidth(cell string) int {
 	return runewidth.StringWidth(cell)
 }
 
-// terminalWidth is 0 for anything but a terminal.
-func terminalWidth(w io.Writer) int {
+// terminalSize is 0 for anything but a terminal.
+func terminalSize(w io.Writer) (width, height int) {
 	file, ok := w.(*os.File)
 	if !ok || !term.IsTerminal(int(file.Fd())) {
-		return 0
+		return 0, 0
 	}
-	if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
-		return width
+	if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+		return width, height
 	}
-	return 80
+	return 80, 24
 }
 
 // A page writes text for people.
@@ -42,11 +42,13 @@ type page struct {
 	// width is 0 if lines may have any length.
 	width  int
 	colour bool
+	// cuts keeps each row of a table to one line.
+	cuts bool
 }
 
 func newPage(w io.Writer) page {
-	width := terminalWidth(w)
-	return page{w, width, width > 0 && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	width, _ := terminalSize(w)
+	return page{Writer: w, width: width, colour: width > 0 && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
 }
 
 const (
@@ -108,6 +110,9 @@ func (p page) table(header []string, rows [][]string) {
 			line = line[:0]
 			for i := range row {
 				var cell string
+				if p.cuts {
+					row[i] = runewidth.Truncate(row[i], widths[i], "…")
+				}
 				cell, row[i] = wrap(row[i], widths[i])
 				line = append(append(line, p.paint(cell)...), strings.Repeat(" ", widths[i]+columnGap-textWidth(cell))...)
 			}

@@ -73,5 +73,21 @@ func TestAFleetsListsUseUpNoRollbackAndAreExportedAsWritten(t *testing.T) {
 	exported := h.expect("export"+etcd, 0, "file: drop.txt", tests)
 	want.Equal(t, "the export of a file", h.expect("export -f "+h.write("p.yaml", listed), 0), exported)
 	h.expect("fleet push --lists-only"+etcd+" -f "+h.write("p.yaml", whole), 2, "does not name the same lists")
+
+	h.write("drop.txt", "192.0.2.200\n")
+	h.write("p.yaml", listed)
+	h.expect(push+" --confirm-within 1h", 0, "it goes back at")
+	h.expect("fleet rollback"+etcd, 0, "member abusers")
+	h.expect("export --inline-lists"+etcd, 0, "addresses: [192.0.2.99/32]")
+	h.expect(push+" --confirm-within 1h", 0)
+	h.expect("fleet confirm"+etcd, 0, "stays")
+	h.expect("fleet rollback"+etcd, 1, "no earlier policy")
+
+	// The checkout has no rule that uses the list, so only the fleet's own tests can object.
+	h.write("p.yaml", strings.Replace(listed, "ports: 53}", "ports: 53}, {direction: ingress, action: drop, remote_address_group: abusers}", 1))
+	h.expect(push, 0)
+	h.write("p.yaml", listed)
+	h.write("drop.txt", "10.0.0.2\n")
+	h.expect(push+" --lists-only", 2, "its test 1 fails")
 	h.expect("reach --to a"+etcd, 0, "udp 53")
 }

@@ -116,10 +116,8 @@ func (a *app) listQuarantines(ctx context.Context, cluster *fleet.Cluster) (err 
 	}
 	list := []report.Quarantine{}
 	for _, block := range p.Blocks {
-		if i := slices.IndexFunc(p.Ports, func(port policy.Port) bool { return block.Holds(&port) }); i >= 0 {
-			block.Port = p.Ports[i].Label()
-		}
 		if block.IsQuarantine() {
+			block.Port = block.Label(p)
 			list = append(list, quarantineReport(block))
 		}
 	}

@@ -99,7 +99,14 @@ func printRoutes(out page, routes []*diff.Route, p *policy.Policy) {
 		out.linef("nothing, besides DHCP and discovery, which need no rule")
 	}
 	out.table([]string{"FROM", "TO", "IP", "TRAFFIC", "REASON"}, rows)
+	if slices.ContainsFunc(routes, func(route *diff.Route) bool { return route.To.Ports == nil && hasRules(route) }) {
+		out.linef("What goes to an address is judged only at the sender.")
+	}
 	if p.UnknownPorts == nil && !slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.Network != "" }) {
 		out.linef("A VM that the policy does not name is open, and counts as an address.")
 	}
+}
+
+func hasRules(route *diff.Route) bool {
+	return slices.ContainsFunc(route.Services, func(service *diff.Service) bool { return !service.NeedsNoRule })
 }

@@ -23,6 +23,9 @@ if the daemon refused it, and then the last good policy stands.`,
 			outcome := "the source's policy is enforced"
 			if held {
 				outcome = "the source has not changed, so the rollback holds"
+				if record, err := firewall.LastRecord(command.Context(), a.config); err == nil && record.Draft {
+					outcome = "the source has not changed, so the policy that was applied in its place holds"
+				}
 			}
 			return a.print(map[string]bool{"reloaded": true, "rolled_back": held}, func(out page) { out.linef("%s: %s", a.config.Bridge, outcome) })
 		},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -34,24 +35,27 @@ for --interval. On a terminal it refreshes until it is interrupted.`,
 			return usagef("--interval and --rows must be above 0")
 		}
 		ctx := command.Context()
-		refreshes := !*once && a.output == "text" && terminalWidth(a.stdout) > 0
+		view := topView{name: append(names, "")[0], rows: *rows, interval: *interval}
+		_, height := terminalSize(a.stdout)
+		view.refreshes = !*once && a.output == "text" && height > 0
+		if view.refreshes && !flags.Changed("rows") {
+			const otherLines = 7
+			view.rows = max((height-otherLines)/2, 1)
+		}
 		show := func(host *firewall.Host, p *policy.Policy) error {
 			host.MayStall = *mayStall
-			top, err := host.Top(ctx, p, append(names, "")[0], *interval)
+			top, err := host.Top(ctx, p, view.name, view.interval)
 			if err != nil {
 				return err
 			}
-			if refreshes {
-				fmt.Fprint(a.stdout, clearScreen)
-			}
-			return a.printTop(top, *rows, *interval)
+			return a.printTop(top, view)
 		}
 		for {
 			err := a.withPolicy(ctx, &sourceFlags{}, show)
 			switch {
-			case refreshes && ctx.Err() != nil:
+			case view.refreshes && ctx.Err() != nil:
 				return nil //nolint:nilerr // The interrupt is how it ends.
-			case !refreshes || err != nil:
+			case !view.refreshes || err != nil:
 				return err
 			}
 		}
@@ -59,37 +63,52 @@ for --interval. On a terminal it refreshes until it is interrupted.`,
 	return command
 }
 
-func (a *app) printTop(top *report.Top, rows int, interval time.Duration) error {
+// A topView says what "top" shows, and how. Its name is empty for the whole host.
+type topView struct {
+	name      string
+	rows      int
+	interval  time.Duration
+	refreshes bool
+}
+
+func (a *app) printTop(top *report.Top, view topView) error {
+	if view.refreshes {
+		fmt.Fprint(a.stdout, clearScreen)
+	}
 	a.warn(top.Warnings)
-	peers := len(top.Peers)
-	top.Peers = top.Peers[:min(rows, peers)]
-	top.Services = top.Services[:min(rows, len(top.Services))]
-	return a.print(top, func(out page) {
-		if peers == 0 {
-			out.linef("no connections, and no drops in %s", interval.String())
+	shown := report.Top{Peers: view.first(top.Peers), Services: view.first(top.Services), Warnings: top.Warnings}
+	return a.print(shown, func(out page) {
+		if len(top.Peers) == 0 {
+			out.linef("no connections, and no drops in %s", view.interval.String())
 			return
 		}
-		header := func(what string) []string {
-			return []string{"PORT", "DIRECTION", what, "CONNECTIONS", "BYTES", "DROPS IN " + interval.String(), "VERDICT", "REASON"}
-		}
-		out.sparseTable(header("PEER"), rowsOf(top.Peers, talkRow))
-		if peers > rows {
-			out.linef("and %d more", peers-rows)
-		}
+		out.cuts = view.refreshes
+		view.printTalks(out, "PEER", top.Peers)
 		out.linef("")
-		out.sparseTable(header("SERVICE"), rowsOf(top.Services, talkRow))
+		view.printTalks(out, "SERVICE", top.Services)
 	})
 }
 
-func talkRow(t report.Talk) []string {
-	what := t.Service
+func (v topView) first(talks []report.Talk) []report.Talk { return talks[:min(v.rows, len(talks))] }
+
+func (v topView) printTalks(out page, what string, talks []report.Talk) {
+	out.sparseTable([]string{"PORT", "WAY", what, "CONNS", "BYTES", "DROPS", "VERDICT", "REASON"}, rowsOf(v.first(talks), v.row))
+	if len(talks) > v.rows {
+		out.linef("and %d more", len(talks)-v.rows)
+	}
+}
+
+func (v topView) row(t report.Talk) []string {
+	what := cmp.Or(t.Service, "not IP")
 	switch {
 	case t.PeerPort != "":
 		what = fmt.Sprintf("%s (%s)", t.Peer, t.PeerPort)
 	case t.Peer.IsValid():
 		what = t.Peer.String()
-	case what == "":
-		what = "not IP"
 	}
-	return []string{t.Port, string(t.Direction), what, fmt.Sprint(t.Connections), blankIfZero(t.Bytes), fmt.Sprint(t.Dropped), t.Verdict, t.Reason}
+	if v.name != "" { // The reason needs the room.
+		t.Port = ""
+	}
+	way := map[policy.Direction]string{policy.Ingress: "in", policy.Egress: "out"}[t.Direction]
+	return []string{t.Port, way, what, fmt.Sprint(t.Connections), blankIfZero(t.Bytes), fmt.Sprint(t.Dropped), t.Verdict, t.Reason}
 }

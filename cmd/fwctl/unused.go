@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -38,7 +37,7 @@ only if it is so on every host of the fleet.`,
 			return err
 		}
 		if i := slices.IndexFunc(unused, func(r report.UnusedRule) bool { return r.WatchedSince.After(since) }); i >= 0 && *length > 0 {
-			a.warn([]string{fmt.Sprintf("some of these have been watched for less than %s", *length)})
+			a.warn([]string{"some of these have been watched for less than that time"})
 		}
 		return a.print(map[string]any{"rules": unused}, func(out page) {
 			out.table([]string{"GROUP", "RULE", "LAST USED", "WATCHED SINCE"}, rowsOf(unused, func(r report.UnusedRule) []string {

@@ -66,8 +66,8 @@ func (b *Bridge) WalkWithoutStall(ctx context.Context, view *ovsdb.View, zones m
 	found, err := b.readLimits(ctx, view)
 	leftOut = map[uint16]uint32{}
 	for zone := range zones {
-		switch count, isCounted := found.counts[zone]; {
-		case err != nil, isCounted && count == 0:
+		switch count := found.counts[zone]; {
+		case err != nil:
 		case count > crowd:
 			leftOut[zone] = count
 		default:

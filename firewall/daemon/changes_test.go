@@ -203,7 +203,8 @@ func TestADaemonThatStartsDuringATrialHonoursItsDeadline(t *testing.T) {
 		confirm    bool
 		offer, end int
 	}{
-		"in time": {0, false, 54, 53}, "too late": {time.Hour, false, 54, 53}, "confirmed": {0, true, 54, 54}, "a new policy": {0, false, 55, 55},
+		"in time": {0, false, 54, 53}, "too late": {time.Hour, false, 54, 53}, "confirmed": {0, true, 54, 54},
+		"an edit is on trial too": {0, false, 55, 53}, "an edit is confirmed": {0, true, 55, 55},
 	} {
 		t.Log(name)
 		running(t, func(h *host) {

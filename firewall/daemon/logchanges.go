@@ -69,7 +69,7 @@ func logNewBlocks(log *slog.Logger, message string, from, to *policy.Policy) {
 func logNewQuarantines(log *slog.Logger, message string, from, to *policy.Policy) {
 	for _, block := range to.Blocks {
 		if block.IsQuarantine() && !slices.ContainsFunc(from.Blocks, func(other policy.Block) bool { return other.Port == block.Port }) {
-			log.Warn(message, "port", block.Port)
+			log.Warn(message, "port", block.Label(to))
 		}
 	}
 }

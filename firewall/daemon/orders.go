@@ -38,9 +38,10 @@ func (l *loop) carryOut(ctx context.Context, pending *pendingOrder) error {
 		pending.done <- errors.Join(err, refusals)
 		return nil
 	}
-	err = l.change(ctx, firewall.Request{Record: next, InForce: inForce, BestEffort: pending.order.Try == nil})
+	isTrial := pending.order.Try != nil
+	err = l.change(ctx, firewall.Request{Record: next, InForce: inForce, BestEffort: !isTrial, BeginsTrial: isTrial})
 	pending.done <- errors.Join(err, refusals)
-	if firewall.IsRefusal(err) || firewall.IsTakeoverRefused(err) {
+	if state.IsDiskFault(err) || firewall.IsRefusal(err) || firewall.IsTakeoverRefused(err) {
 		return nil
 	}
 	return err

@@ -328,23 +328,40 @@ func (f *follower) readPolicy(ctx context.Context, again bool) error {
 		return nil
 	}
 	version, confirmBy := m.versionFor(f.ID, time.Now())
-	p := f.base
-	if version.Digest != f.digest {
-		packed, err := f.link.fetch(ctx, version)
-		if err != nil {
+	p, err := f.policyOf(ctx, version, m.Serial)
+	var fallback *policy.Policy
+	if p != nil && !confirmBy.IsZero() {
+		if fallback, err = f.policyOf(ctx, m.Current, m.Serial); fallback == nil {
 			return err
 		}
-		p, f.policyFault = f.unpack(version, packed)
-		if f.policyFault != nil {
-			f.unreadable = m.Serial
-			f.unreadableTried = time.Now()
-			return nil //nolint:nilerr // The link is not at fault.
-		}
+		f.fallbackDigest = m.Current.Digest
+	}
+	if p == nil {
+		return err
 	}
 	f.policyFault = nil
 	f.unreadable = 0
-	f.adopt(p, version.Digest, m.Serial, confirmBy)
+	f.adopt(p, version.Digest, m.Serial, confirmBy, fallback)
 	return nil
+}
+
+// policyOf fetches a version, unless the host has it. It returns nil without an error if that is damaged.
+func (f *follower) policyOf(ctx context.Context, version Version, serial uint64) (p *policy.Policy, err error) {
+	switch {
+	case version.Digest == f.digest:
+		return f.base, nil
+	case version.Digest == f.fallbackDigest && f.base != nil && f.base.Fallback != nil:
+		return f.base.Fallback, nil
+	}
+	packed, err := f.link.fetch(ctx, version)
+	if err != nil {
+		return nil, err
+	}
+	if p, f.policyFault = f.unpack(version, packed); p == nil {
+		f.unreadable = serial
+		f.unreadableTried = time.Now()
+	}
+	return p, nil
 }
 
 // trouble is what keeps the host from knowing that it has the fleet's policy.

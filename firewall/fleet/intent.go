@@ -22,6 +22,8 @@ type intent struct {
 	// base is the published policy with the manifest's serial, or nil. Its digest is unknown after a restart.
 	base   *policy.Policy
 	digest string
+	// fallbackDigest is that of the base's Fallback.
+	fallbackDigest string
 	// unreadable is the serial of a manifest whose policy could not be read when it was last tried.
 	unreadable      uint64
 	unreadableTried time.Time
@@ -68,11 +70,12 @@ func (in *intent) serial() uint64 {
 	return in.base.Serial
 }
 
-func (in *intent) adopt(p *policy.Policy, digest string, serial uint64, confirmBy time.Time) {
-	if p != in.base || serial != p.Serial || !confirmBy.Equal(p.ConfirmBy) {
+func (in *intent) adopt(p *policy.Policy, digest string, serial uint64, confirmBy time.Time, fallback *policy.Policy) {
+	if p != in.base || serial != p.Serial || !confirmBy.Equal(p.ConfirmBy) || fallback != p.Fallback {
 		numbered := *p
 		numbered.Serial = serial
 		numbered.ConfirmBy = confirmBy
+		numbered.Fallback = fallback
 		in.base = &numbered
 		in.digest = digest
 	}

@@ -78,8 +78,10 @@ func CheckHostID(id string) error {
 }
 
 const (
-	// format is that of the manifest.
-	format = 1
+	// format is that of the manifest. One with a trial has trialFormat, or an earlier release would take it for
+	// damaged, and its next push would replace it.
+	format      = 1
+	trialFormat = 2
 	// hostFormat is what a host says that it reads. Since 2 that includes blocks with a key each.
 	hostFormat = 2
 )

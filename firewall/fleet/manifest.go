@@ -52,7 +52,7 @@ func (m *manifest) isOnTrial(now time.Time) bool { return m.Trial != nil && m.Tr
 
 func decodeManifest(data []byte) (*manifest, error) {
 	m := &manifest{}
-	if err := decodeVersioned("the fleet's manifest", data, format, m); err != nil {
+	if err := decodeVersioned("the fleet's manifest", data, trialFormat, m); err != nil {
 		return nil, err
 	}
 	isDamaged := func(v Version) bool { return len(v.Digest) != 64 || v.Chunks < 1 || v.Chunks > maxChunks }

@@ -133,6 +133,9 @@ func (p *push) commit(ctx context.Context, next manifest, action string) error {
 		}
 	}
 	next.Format = format
+	if next.Trial != nil {
+		next.Format = trialFormat
+	}
 	next.Serial = nextSerial(highest, now)
 	revision, err := p.swap(ctx, p.keys.manifest(), encode(next), p.record(next, action, now), unchanged(p.keys.manifest(), p.revision), p.holdsLock())
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 )
@@ -88,10 +89,13 @@ func (p *push) push(ctx context.Context, next *policy.Policy) error {
 	switch {
 	case p.ListsOnly && p.inForce == nil:
 		return Refusal("the fleet has no policy whose lists could be refreshed")
-	case p.ListsOnly && next.DropsAListOf(p.inForce), p.ListsOnly && !p.inForce.HasLists():
+	case p.ListsOnly && !next.HasTheListsOf(p.inForce), p.ListsOnly && !p.inForce.HasLists():
 		return Refusal("the fleet's policy does not name the same lists as this one; push the whole policy first")
 	case p.ListsOnly:
-		next = p.inForce.WithListsOf(next)
+		next = p.inForce.WithVeryListsOf(next)
+		if err := checkWithNewLists(next); err != nil {
+			return Refusal("with these lists, the fleet's policy would be wrong: " + err.Error())
+		}
 	case next.LooksCutShort(p.manifest.Current.Ports):
 		return Refusal("the policy " + policy.ErrCutShort.Error())
 	}
@@ -114,16 +118,32 @@ func (p *push) push(ctx context.Context, next *policy.Policy) error {
 		return p.commit(ctx, trial, "trial")
 	case p.inForce != nil && len(p.changes) == 0:
 		return p.commit(ctx, p.manifest.refreshedTo(version), "push")
-	case p.inForce != nil && len(diff.Changes(p.inForce, next, diff.ForHistory)) == 0:
+	case differOnlyInListed(p.inForce, next):
 		return p.commit(ctx, p.manifest.refreshedTo(version), "lists")
 	}
 	return p.commit(ctx, p.manifest.with(version), "push")
 }
 
+// differOnlyInListed reports whether at most the content of lists differs. The first may be nil.
+func differOnlyInListed(before, after *policy.Policy) bool {
+	return before != nil && diff.Same(before.WithVeryListsOf(after), after)
+}
+
+// checkWithNewLists is for a policy that no file has had in this form, and whose tests have not run on it.
+func checkWithNewLists(p *policy.Policy) error {
+	asker := policy.NewAsker(p.WithoutExpired(time.Now()))
+	for i, test := range p.Tests {
+		if err := asker.Run(test); err != nil && !errors.Is(err, policy.ErrVacuous) {
+			return fmt.Errorf("its test %d fails: %w", i+1, err)
+		}
+	}
+	return firewall.Check(p, true)
+}
+
 // store notes the changes, and uploads the policy unless there are none. So the same policy adds no step to roll back.
 func (p *push) store(ctx context.Context, next *policy.Policy) (Version, error) {
 	p.changes = diff.Changes(p.inForce, next, diff.ForPush)
-	if p.inForce != nil && len(p.changes) == 0 && !p.inForce.DropsAListOf(next) {
+	if p.inForce != nil && len(p.changes) == 0 && p.inForce.HasTheListsOf(next) {
 		return p.manifest.inForce(), nil
 	}
 	version, packed, err := pack(next)
@@ -157,9 +177,12 @@ func (a *Admin) Confirm(ctx context.Context, rollout Rollout) (*Published, error
 			return errors.New("no policy awaits confirmation")
 		case !push.manifest.isOnTrial(time.Now()):
 			return fmt.Errorf("policy %s went back at %s; push it again", trial.Name(), trial.Until.Format(time.RFC3339))
-		default:
-			return push.commit(ctx, push.manifest.with(trial.Version), "confirm")
 		}
+		next := push.manifest.with(push.manifest.Trial.Version)
+		if before, err := a.download(ctx, push.manifest.Current); err == nil && push.inForce != nil && differOnlyInListed(before, push.inForce) {
+			next = push.manifest.refreshedTo(next.Current)
+		}
+		return push.commit(ctx, next, "confirm")
 	})
 }
 
@@ -175,11 +198,14 @@ func (a *Admin) Rollback(ctx context.Context, rollout Rollout) (*Published, erro
 		if err != nil {
 			return err
 		}
-		earlier := stored.WithListsOf(cmp.Or(push.inForce, stored))
+		earlier := stored
+		if push.inForce != nil && push.manifest.Trial == nil { // A trial's lists go with it.
+			earlier = stored.WithVeryListsOf(push.inForce)
+		}
 		if err := refuseUnreadable(push.hosts, earlier); err != nil {
 			return err
 		}
-		if len(diff.Changes(stored, earlier, diff.ForPush)) == 0 {
+		if diff.Same(stored, earlier) {
 			push.changes = diff.Changes(push.inForce, earlier, diff.ForPush)
 		} else if before.Current, err = push.store(ctx, earlier); err != nil {
 			return err

@@ -1,9 +1,11 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -15,7 +17,7 @@ func (a *Admin) Quarantine(ctx context.Context, asked policy.Block) error {
 	if err != nil {
 		return err
 	}
-	port, err := findVM(asked.Port, p)
+	port, err := a.findVM(ctx, asked.Port, p)
 	if err != nil {
 		return Refusal(err.Error())
 	}
@@ -23,7 +25,7 @@ func (a *Admin) Quarantine(ctx context.Context, asked policy.Block) error {
 	if err != nil {
 		return Refusal(err.Error())
 	}
-	block.Port = nameInQuarantine(port, p)
+	block.Port = cmp.Or(quarantinedAs(port, p), block.Port)
 	return a.Block(ctx, block)
 }
 
@@ -33,31 +35,35 @@ func (a *Admin) Release(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if port, err := findVM(name, p); err == nil { // Or else the VM has left the policy, and has only its old name.
-		name = nameInQuarantine(port, p)
+	request := policy.Block{Port: name}
+	if port, err := a.findVM(ctx, name, p); err == nil { // Or else the VM has left the policy, and goes by what the list shows.
+		request.Identify(port, p)
+		request.Port = cmp.Or(quarantinedAs(port, p), request.Port)
 	}
-	return a.Unblock(ctx, policy.BlockID{Port: name})
+	return a.Unblock(ctx, request.ID())
 }
 
-// findVM takes a MAC for a VM that the policy does not name.
-func findVM(name string, p *policy.Policy) (*policy.Port, error) {
-	port, err := p.FindPort(name)
+// findVM also knows the VMs that have a port from the template on a live host. Any other has no name in the fleet.
+func (a *Admin) findVM(ctx context.Context, name string, p *policy.Policy) (*policy.Port, error) {
+	port, err := p.FindPort(p.NameFor(name))
 	if !errors.Is(err, policy.ErrNoSuchPort) {
 		return port, err
 	}
-	mac, macErr := policy.ParseMAC(name)
-	if macErr != nil {
-		return nil, fmt.Errorf("%w in the fleet's policy; for any other VM, give its MAC", err)
+	if mac, macErr := policy.ParseMAC(name); macErr == nil {
+		hosts, _ := a.readHosts(ctx) // Without them, it is not found.
+		if slices.ContainsFunc(hosts, func(host *Host) bool { return host.Live && host.Ports[mac.String()] != "" }) {
+			return &policy.Port{Name: mac.String(), MAC: mac}, nil
+		}
 	}
-	return &policy.Port{Name: mac.String(), MAC: mac, Unfiltered: p.UnknownPorts == nil}, nil
+	return nil, fmt.Errorf("%w in the fleet's policy; cut such a VM off on its host, without --etcd", err)
 }
 
-// nameInQuarantine is the name that the port had when it was cut off, or else its present one.
-func nameInQuarantine(port *policy.Port, p *policy.Policy) string {
+// quarantinedAs is the [policy.Block.Port] of the port's quarantine, or empty.
+func quarantinedAs(port *policy.Port, p *policy.Policy) string {
 	for _, block := range p.Blocks {
 		if block.Holds(port) {
 			return block.Port
 		}
 	}
-	return port.Name
+	return ""
 }

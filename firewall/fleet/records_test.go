@@ -69,8 +69,8 @@ func TestWhatALaterReleaseAddsIsRefused(t *testing.T) {
 		_, err := unpack(zipped(text))
 		want.Fails(t, err, "newer format")
 	}
-	_, err := decodeManifest([]byte(`{"format":2,"serial":"of another type"}`))
-	want.Fails(t, err, "has format 2")
+	_, err := decodeManifest([]byte(`{"format":3,"serial":"of another type"}`))
+	want.Fails(t, err, "has format 3")
 	_, err = decodeBlocks([]byte(`{"format":1,"except":[]}`))
 	want.Fails(t, err, "newer format")
 }

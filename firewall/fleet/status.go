@@ -84,6 +84,7 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 			return nil, err
 		default:
 			s.placePorts(p)
+			s.noteQuarantines(shared, p)
 		}
 	}
 	s.judge(shared.damaged)
@@ -98,6 +99,15 @@ func (s *Status) noteTrial(m *manifest) {
 			m.Trial.Name(), m.Trial.Until.Format(time.RFC3339)))
 	case m.Trial != nil:
 		s.Warnings = append(s.Warnings, fmt.Sprintf("policy %s was not confirmed, and went back at %s", m.Trial.Name(), m.Trial.Until.Format(time.RFC3339)))
+	}
+}
+
+func (s *Status) noteQuarantines(shared *mirror, p *policy.Policy) {
+	list, _ := shared.blocks.list() // Damage is among the problems.
+	for _, block := range list.Blocks {
+		if block.IsQuarantine() && !block.HasEnded(time.Now()) {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("port %q is in quarantine", block.Label(p)))
+		}
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 
 // Allowed draws a policy, given the routes between everybody and everybody.
 func Allowed(p *policy.Policy, routes []*diff.Route) *Picture {
-	d := drawing{Picture: newPicture("Who may open connections to whom"), policy: p, index: policy.NewIndex(p), traffic: map[link][]diff.Packets{}}
+	d := drawing{Picture: newPicture("Who may open connections to whom"), policy: p, index: policy.NewIndex(p), traffic: map[link]*traffic{}}
 	d.addPorts()
 	// A rule that names no remote has routes from ports and from outside. The widest is the one to show.
 	isOpen := map[*policy.Rule]bool{}
@@ -28,17 +28,17 @@ func Allowed(p *policy.Policy, routes []*diff.Route) *Picture {
 			switch {
 			case service.NeedsNoRule:
 			case route.To.Ports != nil:
-				d.addIngress(service, isOpen[service.Verdict.Rule])
+				d.addIngress(route, service, isOpen[service.Verdict.Rule])
 			case service.Verdict.Rule != nil && !service.Verdict.Audited:
-				d.addEgress(service)
+				d.addEgress(route, service)
 			}
 		}
 	}
 	for _, l := range d.links {
-		if label := diff.DescribePackets(d.traffic[l]); l.to == nil {
-			l.from.Lines = append(l.from.Lines, "out to anywhere: "+label)
+		if t := d.traffic[l]; l.to == nil {
+			l.from.Lines = append(l.from.Lines, "out to "+t.where()+": "+t.label())
 		} else {
-			d.connect(l.from, l.to, label, l.world)
+			d.connect(l.from, l.to, t.label(), l.world)
 		}
 	}
 	return d.Picture
@@ -49,7 +49,7 @@ type drawing struct {
 	policy  *policy.Policy
 	index   *policy.Index
 	links   []link
-	traffic map[link][]diff.Packets
+	traffic map[link]*traffic
 }
 
 // A link is an arrow without its label. To is nil for anywhere, which is no arrow: nearly every group would have one.
@@ -58,11 +58,40 @@ type link struct {
 	world    bool
 }
 
-func (d *drawing) add(l link, service *diff.Service) {
+// traffic is all that passes by one link.
+type traffic struct {
+	packets                         []diff.Packets
+	hasIPv4, toAnywhere, toTheWorld bool
+}
+
+func (t *traffic) label() string {
+	if !t.hasIPv4 {
+		return "IPv6 " + diff.DescribePackets(t.packets)
+	}
+	return diff.DescribePackets(t.packets)
+}
+
+// where is for a rule without a remote, which denials or the network may still narrow.
+func (t *traffic) where() string {
+	switch {
+	case t.toAnywhere:
+		return diff.Anywhere
+	case t.toTheWorld:
+		return "the internet"
+	}
+	return "some addresses"
+}
+
+func (d *drawing) add(l link, route *diff.Route, service *diff.Service) {
 	if d.traffic[l] == nil {
 		d.links = append(d.links, l)
+		d.traffic[l] = &traffic{}
 	}
-	d.traffic[l] = append(d.traffic[l], service.Packets...)
+	t := d.traffic[l]
+	t.packets = append(t.packets, service.Packets...)
+	t.hasIPv4 = t.hasIPv4 || route.Family == policy.IPv4
+	t.toAnywhere = t.toAnywhere || route.To.Description == diff.Anywhere
+	t.toTheWorld = t.toTheWorld || route.To.World
 }
 
 func (d *drawing) group(name string) *Box {
@@ -98,7 +127,7 @@ func (d *drawing) addPorts() {
 	}
 }
 
-func (d *drawing) addIngress(service *diff.Service, isOpen bool) {
+func (d *drawing) addIngress(route *diff.Route, service *diff.Service, isOpen bool) {
 	verdict := service.Verdict
 	var from, to *Box
 	switch {
@@ -117,12 +146,12 @@ func (d *drawing) addIngress(service *diff.Service, isOpen bool) {
 	default:
 		from = d.box("inside", Outside, "anyone inside")
 	}
-	d.add(link{from, to, isOpen}, service)
+	d.add(link{from, to, isOpen}, route, service)
 }
 
-func (d *drawing) addEgress(service *diff.Service) {
+func (d *drawing) addEgress(route *diff.Route, service *diff.Service) {
 	if rule := service.Verdict.Rule; rule.RemoteGroup == "" || len(d.index.Group(rule.RemoteGroup).Members) > 0 {
-		d.add(link{from: d.group(service.Verdict.Group.Name), to: d.remote(rule, "to ")}, service)
+		d.add(link{from: d.group(service.Verdict.Group.Name), to: d.remote(rule, "to ")}, route, service)
 	}
 }
 

@@ -51,6 +51,8 @@ func TestAnArrowNeedsBothEndsAndAnOpenVMIsRed(t *testing.T) {
 	p := policytest.TwoVMs(53)
 	p.SecurityGroups[0].Rules[0].RemoteGroup = "b"
 	want.Equal(t, "arrows", arrowsOf(draw(t, p)), []string{"b > a: udp 53"})
+	p.SecurityGroups[0].Rules[0].Family = policy.IPv6
+	want.Equal(t, "arrows between link-local addresses", arrowsOf(draw(t, p)), []string{"b > a: IPv6 udp 53"})
 	p.SecurityGroups[1].Rules = nil
 	p.Ports = append(p.Ports, policy.Port{Name: "open", FixedIPs: []netip.Addr{netip.MustParseAddr("10.0.0.9")}, Unfiltered: true})
 	want.Equal(t, "arrows", arrowsOf(draw(t, p)), []string{"the internet > no port security: anything (world)"})

@@ -45,7 +45,7 @@ const onlyIfRouted = "the ports are on different networks, so nothing passes unl
 // ExplainAlong is [Explain] for a question whose way through a cloud is known.
 func ExplainAlong(p *policy.Policy, path policy.Path, q policy.Test) *Explanation {
 	e := explain(p, q, policy.NewAsker(p).AskAlong(path, q))
-	e.Notes = path.Notes
+	e.Notes = append(e.Notes, path.Notes...)
 	if path.Broken != "" {
 		e.Verdict = policy.Drop.String()
 		e.Unreachable = path.Broken
@@ -64,6 +64,12 @@ func explain(p *policy.Policy, q policy.Test, answer *policy.Answer) *Explanatio
 		Connections:  []report.Connection{},
 		OtherHolders: []report.Holder{},
 		StandIn:      answer.StandIn,
+	}
+	for _, block := range p.Blocks {
+		isNamed := slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return block.Holds(&port) })
+		if block.IsQuarantine() && !isNamed && (answer.Sender == nil || answer.Receiver == nil) {
+			e.Notes = append(e.Notes, "a VM that the policy does not name is in quarantine, "+block.Port+"; if it has one of these addresses, the packet is dropped")
+		}
 	}
 	for _, listener := range answer.Listeners {
 		e.Listeners = append(e.Listeners, *explainSide(answer, listener))

@@ -40,7 +40,12 @@ func (in Inspector) usesAfter(p *policy.Policy, traffic map[string][]pipeline.Tr
 	now := time.Now().UTC().Truncate(time.Second)
 	uses := in.Place.Store().Uses()
 	for key, use := range uses {
-		if !inPolicy[key] && now.Sub(use.Last) > forgetAfter {
+		switch {
+		case inPolicy[key]:
+		case use.Gone.IsZero():
+			use.Gone = now
+			uses[key] = use
+		case now.Sub(use.Gone) > forgetAfter:
 			delete(uses, key)
 		}
 	}

@@ -39,7 +39,7 @@ func EndTrial(record *state.Record, now time.Time) *state.Record {
 func goBack(onTrial *state.Record, at time.Time) *state.Record {
 	back := *onTrial.Trial.Back
 	if !back.IsShared() { // A fleet's hosts will be given the lists that were published with it.
-		back.Policy = back.Policy.WithListsOf(onTrial.Policy)
+		back.Policy = back.Policy.WithVeryListsOf(onTrial.Policy)
 	}
 	back.Accepted = at.UTC()
 	if back.RolledBackFrom == "" {
@@ -49,50 +49,65 @@ func goBack(onTrial *state.Record, at time.Time) *state.Record {
 }
 
 // Succeed returns what a daemon makes of an offer, after a last record that may be nil. A source that means the
-// same as before ends neither a rollback nor a trial. Its lists are taken all the same.
+// same as before does not end a rollback, though its lists are taken. An edit during a trial is on trial too.
 func Succeed(offered, last *state.Record, history state.History, now time.Time) *state.Record {
 	if offered.IsShared() {
 		return onFleetsTrial(offered, last)
 	}
 	last = EndTrial(last, now)
-	if last == nil || last.Outdated || last.RolledBackFrom == "" && last.Trial == nil || offered.Source != state.File {
+	if last == nil || last.Outdated || offered.Source != state.File {
 		return offered
 	}
-	next := *offered
-	if last.Draft && state.Digest(offered.Policy) == state.Digest(bare(last.Policy)) { // The draft has been copied into place.
-		if last.Trial != nil {
-			return OnTrial(offered, last, 0, last.Trial.Until)
-		}
-		return offered
-	}
-	if last.RolledBackFrom != "" {
+	isTheDraft := last.Draft && diff.Same(offered.Policy.WithoutExpired(now), bare(last.Policy).WithoutExpired(now))
+	if last.RolledBackFrom != "" && !isTheDraft {
 		if digest, holds := stillReplaced(offered.Policy, last, history, now); holds {
+			next := *offered
 			next.Policy = last.Policy.WithListsOf(offered.Policy)
 			next.RolledBackFrom = digest
 			next.Restored = last.Restored
-			next.Draft = last.Draft
-			next.Trial = last.Trial
+			if last.Draft {
+				keepDraft(&next, last, offered.Policy)
+			}
+			return &next
 		}
-	} else if digest, holds := stillReplaced(offered.Policy, last.Trial.Back, history, now); holds {
-		back := *last.Trial.Back
-		back.RolledBackFrom = digest
-		next.Trial = &state.Trial{Until: last.Trial.Until, Back: &back}
 	}
-	return &next
+	if last.Trial != nil && !diff.Same(offered.Policy, last.Trial.Back.Policy) {
+		return OnTrial(offered, last, 0, last.Trial.Until)
+	}
+	return offered
 }
 
-// onFleetsTrial keeps the policy before beside one that must be confirmed, so that the host can go back without etcd.
+// keepDraft is for an offer that changes only lists. The draft may have copies of its own, which stay as they are.
+func keepDraft(next, last *state.Record, offered *policy.Policy) {
+	next.Policy = last.Policy.WithVeryListsOf(offered)
+	next.Draft = true
+	next.DraftAfter = last.DraftAfter
+	if last.Trial != nil {
+		back := *last.Trial.Back
+		back.Policy = back.Policy.WithVeryListsOf(offered)
+		next.Trial = &state.Trial{Until: last.Trial.Until, Back: &back}
+	}
+}
+
+// onFleetsTrial stores the policy before beside one that must be confirmed, so that the host can go back without etcd.
 // What comes back has the fleet's present blocks and addresses.
 func onFleetsTrial(offered, last *state.Record) *state.Record {
-	if offered.Policy == nil || offered.Policy.ConfirmBy.IsZero() || last == nil || !last.IsShared() {
+	var before policy.Policy
+	switch {
+	case offered.Policy == nil || offered.Policy.ConfirmBy.IsZero():
+		return offered
+	case offered.Policy.Fallback != nil:
+		before = *offered.Policy.Fallback
+	case last != nil && last.Trial != nil: // The daemon has restarted, and has not reached etcd since.
+		before = *last.Trial.Back.Policy
+	case last != nil: // And the trial has ended meanwhile.
+		before = *bare(last.Policy)
+	default:
 		return offered
 	}
-	if last.Trial != nil {
-		last = last.Trial.Back
-	}
-	before := *bare(last.Policy)
 	before.Serial = offered.Policy.Serial
 	before.ConfirmBy = time.Time{}
+	before.Fallback = nil
 	before.Learned = offered.Policy.Learned
 	before.Blocks = offered.Policy.Blocks
 	before.BlocksSerial = offered.Policy.BlocksSerial

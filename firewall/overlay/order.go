@@ -11,6 +11,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
+	"github.com/ovsfw/ovsfw/firewall/policy/diff"
 	"github.com/ovsfw/ovsfw/firewall/state"
 )
 
@@ -161,7 +162,7 @@ func try(p *policy.Policy, until time.Time, inForce *state.Record, history state
 	offered.RolledBackFrom = ""
 	offered.Standing = state.Standing{}
 	source := history.DigestOf(entries[0])
-	isTheFile := state.Digest(p) == source
+	isTheFile := state.Digest(p) == source && diff.Same(p, p.WithListsOf(inForce.Policy))
 	if isTheFile && inForce.RolledBackFrom == "" && inForce.Trial == nil && entries[0].Before != 0 {
 		if inForce, err = rollBack(inForce, 0, history, now); err != nil {
 			return nil, err
@@ -170,10 +171,11 @@ func try(p *policy.Policy, until time.Time, inForce *state.Record, history state
 	next := OnTrial(offered, inForce, state.NumberInForce(inForce, entries), until)
 	if !isTheFile {
 		next.Draft = true
+		next.DraftAfter = cmp.Or(next.Trial.Back.Restored, next.Trial.Back.DraftAfter)
 		next.RolledBackFrom = entries[0].Digest
 	}
 	next.Trial.Back.RolledBackFrom = entries[0].Digest
-	if state.Digest(next.Trial.Back.Policy) == source {
+	if !next.Trial.Back.Draft && state.Digest(next.Trial.Back.Policy) == source {
 		next.Trial.Back.RolledBackFrom = ""
 	}
 	return next, nil
@@ -207,8 +209,8 @@ func rollBack(inForce *state.Record, number int, history state.History, now time
 	find := func(number int) int {
 		return slices.IndexFunc(entries, func(e state.Entry) bool { return e.Number == number })
 	}
-	if number == 0 && inForce.Draft && len(entries) > 0 {
-		number = entries[0].Number
+	if number == 0 && inForce.Draft {
+		number = inForce.DraftAfter
 	}
 	if number == 0 {
 		i := find(state.NumberInForce(inForce, entries))

@@ -12,7 +12,7 @@ import (
 )
 
 func findVM(name string, inForce *state.Record, view *ovsdb.View) (plan.Port, error) {
-	return plan.FindVM(name, inForce.Policy, view, plan.BindOptions{CoversAllPorts: inForce.CoversAllPorts(), ManyHosts: inForce.IsShared()})
+	return plan.FindVM(inForce.Policy.NameFor(name), inForce.Policy, view, plan.BindOptions{CoversAllPorts: inForce.CoversAllPorts(), ManyHosts: inForce.IsShared()})
 }
 
 func quarantine(blocks []policy.Block, asked policy.Block, inForce *state.Record, view *ovsdb.View) ([]policy.Block, error) {
@@ -27,6 +27,7 @@ func quarantine(blocks []policy.Block, asked policy.Block, inForce *state.Record
 	if err != nil {
 		return nil, err
 	}
+	added.Interface = vm.Identity().Interface // Not in a fleet's, where every host may have one of that name.
 	blocks = slices.DeleteFunc(blocks, func(older policy.Block) bool { return older.Holds(vm.Identity()) })
 	return append(blocks, added), nil
 }
@@ -46,13 +47,14 @@ func NewQuarantine(asked policy.Block, port *policy.Port, p *policy.Policy) (pol
 
 func release(blocks []policy.Block, name string, inForce *state.Record, view *ovsdb.View) ([]policy.Block, error) {
 	port := &policy.Port{Name: name} // The VM may be gone.
+	port.MAC, _ = policy.ParseMAC(name)
 	switch vm, err := findVM(name, inForce, view); {
 	case err == nil:
 		port = vm.Identity()
 	case !errors.Is(err, policy.ErrNoSuchPort):
 		return nil, err
 	}
-	isMeant := func(b policy.Block) bool { return b.Holds(port) || b.Port == name }
+	isMeant := func(b policy.Block) bool { return b.Holds(port) }
 	switch {
 	case slices.ContainsFunc(blocks, isMeant):
 		return slices.DeleteFunc(blocks, isMeant), nil

@@ -21,7 +21,11 @@ func (c *compiler) classify() {
 		c.add(TableClassify, priorityFiltered, fresh.InPort(f.OFPort), f.enter(), vlanReg.Set(uint32(f.VLAN)), toSource)
 	}
 	for _, closed := range c.Closed {
-		c.add(TableClassify, priorityClosed, fresh.InPort(closed.OFPort), flow.Drop)
+		priority := uint16(priorityClosed)
+		if closed.ForNow {
+			priority = priorityClosedForNow
+		}
+		c.add(TableClassify, priority, fresh.InPort(closed.OFPort), flow.Drop)
 	}
 	for _, open := range c.Open {
 		c.classifyOpen(open, fresh.InPort(open.OFPort))

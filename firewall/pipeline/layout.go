@@ -57,6 +57,8 @@ type Closed struct {
 	OFPort uint16
 	VLAN   uint16
 	MAC    policy.MAC
+	// ForNow is set for a VM that no policy names, and that is rightly open again after its quarantine.
+	ForNow bool
 }
 
 // Open is an unfiltered interface.

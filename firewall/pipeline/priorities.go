@@ -12,14 +12,15 @@ const (
 
 // Table 60. Neutron's agent forwards at up to 20, and answers DHCP from 101.
 const (
-	priorityAside       = 101 // Just above the flows of Neutron's driver.
-	priorityFiltered    = 100
-	priorityClosed      = 99
-	priorityNativeVLAN  = 87 // An open port's frames that belong on its own VLAN.
-	priorityTrunkedVLAN = 86
-	priorityOpenPort    = 85 // The rest of an open port's frames.
-	priorityReplugged   = 81 // A MAC of the policy, at a port that is not known yet.
-	priorityNewPort     = 80
+	priorityAside        = 101 // Just above the flows of Neutron's driver.
+	priorityFiltered     = 100
+	priorityClosed       = 99
+	priorityClosedForNow = 98 // A VM that no policy names, for as long as it is in quarantine.
+	priorityNativeVLAN   = 87 // An open port's frames that belong on its own VLAN.
+	priorityTrunkedVLAN  = 86
+	priorityOpenPort     = 85 // The rest of an open port's frames.
+	priorityReplugged    = 81 // A MAC of the policy, at a port that is not known yet.
+	priorityNewPort      = 80
 )
 
 // Tables 71, 73 and 81 begin with these.

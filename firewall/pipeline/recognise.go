@@ -57,8 +57,11 @@ func MovesAside(table uint8) bool {
 func ManagedPort(key flow.Key) (port uint16, filtered, found bool) {
 	port, fromPort := key.Match.MatchedInPort()
 	filtered = key.Priority == priorityFiltered
-	return port, filtered, fromPort && key.Table == TableClassify && (filtered || key.Priority == priorityClosed)
+	return port, filtered, fromPort && key.Table == TableClassify && (filtered || key.Priority == priorityClosed || ClosesForNow(key))
 }
+
+// ClosesForNow reports whether such a flow is that of a [Closed.ForNow].
+func ClosesForNow(key flow.Key) bool { return key.Priority == priorityClosedForNow }
 
 // HasSteppedAside reports whether a flow is one by which the pipeline stays in charge from other tables.
 func HasSteppedAside(key flow.Key) bool {

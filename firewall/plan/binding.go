@@ -129,6 +129,9 @@ func Bind(p *policy.Policy, view *ovsdb.View, found *Survey, options BindOptions
 	if view.MulticastSnooping && !p.PassFloods {
 		b.faultf(`multicast snooping delivers past "flood: filter"; turn off mcast_snooping_enable, or set "flood: pass"`)
 	}
+	if view.MulticastSnooping && slices.ContainsFunc(p.Blocks, policy.Block.IsQuarantine) {
+		b.Doubts = append(b.Doubts, "with multicast snooping, a port in quarantine gets the groups that it has joined until they age out")
+	}
 	b.findPorts()
 	b.findSharedMACs()
 	b.admitPorts()
@@ -244,6 +247,7 @@ func (b *binder) layOut() {
 			b.NoFlood[f.OFPort] = !b.policy.PassFloods || b.index.QuarantineOf(f.Port) != nil
 		case Closed:
 			closed := pipeline.Closed{OFPort: port.Interface.OFPort, VLAN: port.VLAN, MAC: AttachedMAC(port.Interface)}
+			closed.ForNow = port.Policy == nil && port.Reason == closedByQuarantine && b.policy.UnknownPorts == nil
 			b.Layout.Closed = append(b.Layout.Closed, closed)
 			b.NoFlood[port.Interface.OFPort] = true
 		}

@@ -32,7 +32,7 @@ func (c *Change) LeftOut() (faults []string) {
 		}
 	}
 	for _, iface := range c.View.Interfaces { // The last policy may be lost, but its flows tell.
-		if c.Before.Managed[iface.OFPort] && !named[iface.Name] {
+		if c.Before.Managed[iface.OFPort] && !c.Before.ClosedForNow[iface.OFPort] && !named[iface.Name] {
 			describe("interface " + iface.Name)
 		}
 	}

@@ -17,7 +17,7 @@ func (p Port) Identity() *policy.Port {
 	case p.Policy != nil:
 		return p.Policy
 	case AttachedMAC(p.Interface).IsZero():
-		return &policy.Port{Name: p.Interface.Name, Unfiltered: true}
+		return &policy.Port{Name: p.Interface.Name, Interface: p.Interface.Name, Unfiltered: true}
 	}
 	mac := AttachedMAC(p.Interface)
 	return &policy.Port{Name: mac.String(), MAC: mac, Unfiltered: true}

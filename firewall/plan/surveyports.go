@@ -27,6 +27,8 @@ type Holdings struct {
 	Charge    Charge
 	// Managed are the ports that ovsfw filters or closes, and Filtered those that it filters.
 	Managed, Filtered map[uint16]bool
+	// ClosedForNow are those of them that only a quarantine has closed, and that no policy names.
+	ClosedForNow map[uint16]bool
 	// PredecessorZones has the zone of each port that Neutron's driver filters.
 	PredecessorZones map[uint16]uint16
 	// OwnZones has the recorded zone of each port that ovsfw filters, and ZonesInUse the zone that
@@ -38,7 +40,7 @@ type Holdings struct {
 
 func portsOf(held flow.Set) Holdings {
 	p := Holdings{
-		Managed: map[uint16]bool{}, Filtered: map[uint16]bool{},
+		Managed: map[uint16]bool{}, Filtered: map[uint16]bool{}, ClosedForNow: map[uint16]bool{},
 		PredecessorZones: map[uint16]uint16{}, InheritedZones: map[uint16]uint16{},
 		OwnZones: map[uint16]uint16{}, ZonesInUse: map[uint16]uint16{},
 	}
@@ -73,6 +75,7 @@ func (p *Holdings) addClassifier(f flow.Flow) {
 	if pipeline.OwnsSharedFlow(f.Key) {
 		p.Installed = true
 		if port, filtered, found := pipeline.ManagedPort(f.Key); found {
+			p.ClosedForNow[port] = pipeline.ClosesForNow(f.Key)
 			p.Managed[port] = true
 			p.Filtered[port] = filtered
 			inUse, own := pipeline.Zones(f.Actions)

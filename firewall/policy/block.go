@@ -16,9 +16,10 @@ import (
 // A block that has a Port in place of a Prefix is a quarantine. It is stored, shared and ended as any other.
 type Block struct {
 	Prefix netip.Prefix `json:"prefix,omitzero"`
-	// Port is the name of the port in quarantine. MAC, unless zero, finds the VM under any other name too.
+	// Port is the MAC or the name of the port in quarantine, as [Block.Identify] chooses.
 	Port string `json:"port,omitempty"`
-	MAC  MAC    `json:"mac,omitzero"`
+	// Interface, unless empty, finds the VM if it leaves the policy and the switch does not know its MAC.
+	Interface string `json:"interface,omitempty"`
 	// AllowFrom may still connect to that port, as far as its rules allow.
 	AllowFrom []netip.Prefix `json:"allow_from,omitempty"`
 	// Until is zero for a block that stays.

@@ -35,17 +35,34 @@ func (l *List) UnmarshalText(text []byte) error {
 
 // WithListsOf returns the policy with the present content of its lists, as far as a later policy has them. A list
 // is known by its path or, if its directory has moved, by its group and its file's name.
-func (p *Policy) WithListsOf(later *Policy) *Policy {
+func (p *Policy) WithListsOf(later *Policy) *Policy { return p.withLists(later.sameList) }
+
+// WithVeryListsOf is [Policy.WithListsOf] by the path alone. A copy of a list elsewhere may be another on purpose.
+func (p *Policy) WithVeryListsOf(later *Policy) *Policy { return p.withLists(later.veryList) }
+
+func (p *Policy) withLists(find func(*AddressGroup) *AddressGroup) *Policy {
 	updated := *p
 	updated.AddressGroups = slices.Clone(p.AddressGroups)
 	for i := range updated.AddressGroups {
-		if group, fresh := &updated.AddressGroups[i], later.sameList(&p.AddressGroups[i]); fresh != nil {
+		if group, fresh := &updated.AddressGroups[i], find(&p.AddressGroups[i]); fresh != nil {
 			group.File = fresh.File
 			group.Listed = fresh.Listed
 			group.Stale = fresh.Stale
 		}
 	}
 	return &updated
+}
+
+func (p *Policy) veryList(group *AddressGroup) *AddressGroup {
+	if same := p.sameList(group); same != nil && same.File == group.File {
+		return same
+	}
+	return nil
+}
+
+// HasTheListsOf reports whether each list of another policy is in this one too, under the same path.
+func (p *Policy) HasTheListsOf(other *Policy) bool {
+	return !slices.ContainsFunc(other.AddressGroups, func(group AddressGroup) bool { return group.File != "" && p.veryList(&group) == nil })
 }
 
 // HasLists reports whether any address group names a file.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 )
 
@@ -60,4 +61,16 @@ func Called[T any](text string, candidates []T, names func(T) []string) ([]T, er
 		return nil, fmt.Errorf("several ports are called %.255q; say %q or %q", text, own[0], own[1])
 	}
 	return byOwnName[own[0]], nil
+}
+
+// NameFor returns the name of the one port whose own address text is. Any other text comes back as it is.
+func (p *Policy) NameFor(text string) string {
+	ip, err := netip.ParseAddr(text)
+	if err != nil {
+		return text
+	}
+	if claims := claimsTo(p, ip.Unmap()); len(claims) > 0 && claims[0].owns && (len(claims) == 1 || !claims[1].owns) {
+		return claims[0].port.Name
+	}
+	return text
 }

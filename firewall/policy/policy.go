@@ -27,6 +27,8 @@ type Policy struct {
 	Serial uint64 `json:"serial,omitempty"`
 	// ConfirmBy, unless zero, is when a fleet's policy gives way to the one before it.
 	ConfirmBy time.Time `json:"confirm_by,omitzero"`
+	// Fallback, unless nil, is that one. The host stores it apart.
+	Fallback *Policy `json:"-"`
 	// BlocksSerial orders a fleet's lists of shared blocks, as Serial does its policies.
 	BlocksSerial uint64 `json:"blocks_serial,omitempty"`
 	// Notices say what the source had to leave out, or what looks like a slip.

@@ -14,17 +14,35 @@ func (b Block) IsQuarantine() bool { return b.Port != "" }
 
 // Holds reports whether the block is a quarantine of this port.
 func (b Block) Holds(port *Port) bool {
-	return b.IsQuarantine() && (b.Port == port.Name || !b.MAC.IsZero() && b.MAC == port.MAC)
+	if !b.IsQuarantine() {
+		return false
+	}
+	isAtItsInterface := port.Interface != "" && (port.Interface == b.Port || port.Interface == b.Interface && port.MAC.IsZero())
+	return b.Port == port.Name || b.Port == port.MAC.String() || isAtItsInterface
 }
 
-// Identify makes the block a quarantine of a port. It takes the MAC, by which the quarantine outlives a new
-// name, only if no other port of the policy has that.
+// Identify makes the block a quarantine of a port. It goes by the MAC where it can, so that it outlives a new name,
+// and does not pass to a new VM that gets the old one. Under Neutron the name is an ID, which is better still.
 func (b *Block) Identify(port *Port, p *Policy) {
-	b.Port = port.Name
-	b.MAC = port.MAC
-	if slices.ContainsFunc(p.Ports, func(other Port) bool { return other.MAC == port.MAC && other.Name != port.Name }) {
-		b.MAC = MAC{}
+	hasTwin := slices.ContainsFunc(p.Ports, func(other Port) bool { return other.MAC == port.MAC && other.Name != port.Name })
+	switch {
+	case port.MAC.IsZero() && port.Interface != "":
+		b.Port = port.Interface
+	case port.MAC.IsZero() || hasTwin || IsNeutronID(port.Name):
+		b.Port = port.Name
+	default:
+		b.Port = port.MAC.String()
 	}
+}
+
+// Label is what people call the port of a quarantine now.
+func (b Block) Label(p *Policy) string {
+	for i := range p.Ports {
+		if b.Holds(&p.Ports[i]) {
+			return p.Ports[i].Label()
+		}
+	}
+	return b.Port
 }
 
 // A Quarantine is what holds for one port. A host and its fleet may each have ordered one, and then both hold.

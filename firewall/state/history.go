@@ -154,8 +154,8 @@ func (h History) Add(source, before *Record) error {
 			return nil
 		}
 		e.Number = entries[0].Number + 1
-		if before != nil && before.Draft { // That has no number, and stood in for the newest.
-			e.Before = entries[0].Number
+		if before != nil && before.Draft { // That has no number of its own.
+			e.Before = before.DraftAfter
 		}
 	}
 	if before != nil && source.Policy.DropsAListOf(before.Policy) {

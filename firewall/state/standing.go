@@ -15,6 +15,8 @@ type Standing struct {
 	Restored int `json:"restored,omitempty"`
 	// Draft is set for a policy that was handed to a daemon for a trial. Like a rollback, it holds until the source changes.
 	Draft bool `json:"draft,omitempty"`
+	// DraftAfter is the number in the history of the policy that a draft has replaced.
+	DraftAfter int `json:"draft_after,omitempty"`
 	// Trial is nil unless the policy awaits confirmation.
 	Trial *Trial `json:"trial,omitempty"`
 	// Outdated says that a later policy was enforced, and could not be stored. Nobody knows what that one

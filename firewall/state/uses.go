@@ -15,6 +15,8 @@ type Use struct {
 	// Last is when Packets was last seen to change, or zero.
 	Last    time.Time `json:"last,omitzero"`
 	Packets uint64    `json:"packets,omitempty"`
+	// Gone is when the policy was first seen without the rule, or zero.
+	Gone time.Time `json:"gone,omitzero"`
 }
 
 // Count notes what a rule's counter says now. A counter starts again from 0 when the switch does.
@@ -27,6 +29,7 @@ func (u Uses) Count(key string, packets uint64, now time.Time) {
 		use.Last = now
 	}
 	use.Packets = packets
+	use.Gone = time.Time{}
 	u[key] = use
 }
 

@@ -15,7 +15,7 @@ func TestAUseIsAnyChangeOfACounterButToZero(t *testing.T) {
 		last    time.Time
 	}{{0, time.Time{}}, {7, minute(1)}, {7, minute(1)}, {0, minute(1)}, {7, minute(4)}, {2, minute(5)}} {
 		uses.Count("rule", step.packets, minute(n))
-		want.Equal(t, "the record", uses["rule"], Use{minute(0), step.last, step.packets})
+		want.Equal(t, "the record", uses["rule"], Use{Since: minute(0), Last: step.last, Packets: step.packets})
 	}
 	sum := Uses{}
 	sum.Add(Uses{"rule": {Since: minute(3), Last: minute(9)}, "other": {Since: minute(2)}})

@@ -45,6 +45,9 @@ func (f form) without(other form, action string) []Change {
 	return changes
 }
 
+// Same reports whether two policies say the same in all: with their lists' content, their notes and their tests.
+func Same(a, b *policy.Policy) bool { return len(Changes(a, b, ForPush)) == 0 }
+
 // Digest is the same for two policies if there are no [Changes] between them. It has 64 hexadecimal digits.
 func Digest(p *policy.Policy, scope Scope) string {
 	var lines []string
@@ -76,7 +79,7 @@ func SameAdditions(a, b *policy.Policy) bool {
 		return x.Tag == y.Tag && slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!x.IsAdded() && !y.IsAdded() || reflect.DeepEqual(x, y))
 	}
 	sameBlock := func(x, y policy.Block) bool {
-		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until) && x.MAC == y.MAC && slices.Equal(x.AllowFrom, y.AllowFrom)
+		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until) && x.Interface == y.Interface && slices.Equal(x.AllowFrom, y.AllowFrom)
 	}
 	return a.PassFloods == b.PassFloods && a.BlocksSerial == b.BlocksSerial && slices.EqualFunc(a.Blocks, b.Blocks, sameBlock) &&
 		slices.EqualFunc(a.Learned, b.Learned, policy.Learned.Equal) && slices.EqualFunc(a.Ports, b.Ports, samePort)

@@ -65,6 +65,9 @@ func (s *survey) commonSets() []*set {
 // portEnds sorts every address of every port.
 func (s *survey) portEnds() (ends []*end) {
 	sets := append(s.commonSets(), s.sets.ofRanges(s.from.portAddresses.Ranges()), s.sets.ofRanges(s.to.portAddresses.Ranges()))
+	if s.ways != nil {
+		sets = append(sets, s.sets.of(s.ways.FloatingTargets()...))
+	}
 	namedMACs := map[policy.MAC]bool{}
 	for _, rules := range s.allRules() {
 		for _, bucket := range rules.buckets {
@@ -150,12 +153,12 @@ func (a atlas) samplesIn(prefix netip.Prefix) func(yield func(*class, []netip.Ad
 	}
 }
 
-// strangers returns the addresses that no port has. A router's wide pair does not make an address its own.
+// strangers returns the addresses that no port has. Those in a pair's prefix may come from outside too.
 func (s *survey) strangers() *class {
 	var owned []policy.Address
 	for i := range s.Ports {
 		for _, source := range s.Ports[i].Sources() {
-			if source.Prefix.Bits() >= policy.LargestNetwork(source.Prefix.Addr()) {
+			if source.Prefix.IsSingleIP() {
 				owned = append(owned, source)
 			}
 		}
@@ -163,13 +166,12 @@ func (s *survey) strangers() *class {
 	return &class{intersect(subtract(unicast, setOfAddresses(owned)), setOfText(everywhere[s.family].String())).Ranges()}
 }
 
-// outsideEnds sorts a selection's other addresses, as one end's rules of a direction see them.
-func (s *survey) outsideEnds(inside *end, direction policy.Direction, chosen *selection, strangers *class) (ends []*end) {
+// outsideEnds sorts a selection's other addresses, as one end's rules of a direction and the common sets do.
+func (s *survey) outsideEnds(inside *end, direction policy.Direction, chosen *selection, common []*set, strangers *class) (ends []*end) {
 	if chosen.outside == noAddresses {
 		return nil
 	}
 	buckets := s.rulesOfPort(inside.members[0].port, direction).buckets
-	common := append(s.commonSets(), s.sets.ofRanges(internet.Ranges()), s.sets.ofRanges(chosen.outside.Ranges()))
 	for _, mac := range s.outsideMACs(buckets) {
 		sets := slices.Clone(common)
 		for _, bucket := range buckets {

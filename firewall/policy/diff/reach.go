@@ -28,6 +28,8 @@ type Ways interface {
 	Join(from, to *policy.Port, source, destination netip.Addr) bool
 	// FacesInternet reports whether public addresses can connect to a port's address, or for egress be connected to.
 	FacesInternet(port *policy.Port, ip netip.Addr, direction policy.Direction) bool
+	// FloatingTargets are the addresses for which those answers may differ from their neighbours'.
+	FloatingTargets() []netip.Prefix
 }
 
 // A Route is services that each sender in From can open to each receiver in To, other than itself.
@@ -94,7 +96,7 @@ type survey struct {
 // Reach returns all that a valid policy allows between two selections, as it is enforced now. An error says
 // that a selection names nothing, or that ctx has ended.
 func Reach(ctx context.Context, p *policy.Policy, q Question, now time.Time) ([]*Route, error) {
-	p = policy.WithStandIns(WithUnknownPort(p.WithoutExpired(now)))[0]
+	p = withEveryAddress(p.WithoutExpired(now))
 	c := &comparison{sets: newSets()}
 	whole := &side{p, policy.NewIndex(p), map[policy.Remote]*remote{}}
 	from, fromErr := whole.selectBy(q.From)
@@ -120,33 +122,50 @@ func Reach(ctx context.Context, p *policy.Policy, q Question, now time.Time) ([]
 	return routes, nil
 }
 
-// WithUnknownPort returns the policy with a port called [UnknownPorts], if it has a template for those.
-func WithUnknownPort(p *policy.Policy) *policy.Policy {
-	if p.UnknownPorts == nil || p.UnknownPorts.Closed {
-		return p
-	}
-	port := (&side{Policy: p}).unnamed(&policy.Port{MAC: policy.MAC{2, 0, 0, 0, 0, 1}})
-	port.Name = UnknownPorts
+// WithUnknownPorts returns the policy with two ports from its template, if it has one: they may reach each other too.
+func WithUnknownPorts(p *policy.Policy) *policy.Policy {
 	extended := *p
-	extended.Ports = append(slices.Clip(p.Ports), *port)
+	extended.Ports = slices.Clone(p.Ports)
+	for i, name := range []string{UnknownPorts, "(another unknown port)"} {
+		if p.UnknownPorts != nil && !p.UnknownPorts.Closed {
+			port := (&side{Policy: p}).unnamed(&policy.Port{MAC: policy.MAC{2, 0, 0, 0, 0, byte(1 + i)}})
+			port.Name = name
+			extended.Ports = append(extended.Ports, *port)
+		}
+	}
 	return &extended
+}
+
+// withEveryAddress gives made-up addresses to the ports that have yet to learn theirs, and to those without a filter
+// that need list none.
+func withEveryAddress(p *policy.Policy) *policy.Policy {
+	p = WithUnknownPorts(p)
+	for i := range p.Ports {
+		if port := &p.Ports[i]; port.Unfiltered && len(port.Addresses()) == 0 {
+			port.Learn = policy.Learn{DHCP: true, IPv6: true}
+		}
+	}
+	return policy.WithStandIns(p)[0]
 }
 
 func (s *survey) tryAllPairs(ctx context.Context) error {
 	ends := s.portEnds()
 	chosen := slices.DeleteFunc(slices.Clone(ends), func(e *end) bool { return !e.isTo })
 	strangers := s.strangers()
+	public := append(s.commonSets(), s.sets.ofRanges(internet.Ranges()))
+	senderSets := append(slices.Clip(public), s.sets.ofRanges(s.from.outside.Ranges()))
+	receiverSets := append(slices.Clip(public), s.sets.ofRanges(s.to.outside.Ranges()))
 	for _, e := range ends {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		if e.isTo {
-			for _, outside := range s.outsideEnds(e, policy.Ingress, s.from, strangers) {
+			for _, outside := range s.outsideEnds(e, policy.Ingress, s.from, senderSets, strangers) {
 				s.try(outside, e)
 			}
 		}
 		if e.isFrom {
-			for _, receiver := range slices.Concat(chosen, s.outsideEnds(e, policy.Egress, s.to, strangers)) {
+			for _, receiver := range slices.Concat(chosen, s.outsideEnds(e, policy.Egress, s.to, receiverSets, strangers)) {
 				s.try(e, receiver)
 			}
 		}

@@ -198,6 +198,8 @@ func TestReachSaysItInShort(t *testing.T) {
 		p.SecurityGroups[0].Rules = rules
 		want.Equal(t, "routes", describeRoutes(t, p, Question{From: "internet", To: "port:a"}), []string{wanted})
 	}
+	dns := Packets{Protocols: []int{int(policy.UDP)}, SourcePorts: []policy.PortRange{{First: 53, Last: 53}}}
+	want.Equal(t, "what a wider item says already", DescribePackets([]Packets{dns, {Protocols: []int{int(policy.UDP)}}}), "udp")
 	_, err := Reach(t.Context(), p, Question{From: "a"}, time.Now())
 	want.Fails(t, err, `say "port:a" or "group:a"`)
 	_, err = Reach(t.Context(), p, Question{To: "nobody"}, time.Now())
@@ -210,4 +212,34 @@ func TestReachKnowsARouterByItsMAC(t *testing.T) {
 	p.SecurityGroups[0].Rules = []policy.Rule{{Direction: policy.Ingress, Family: policy.IPv4, Protocol: policy.Exactly(gre), RemoteGroup: "b"}}
 	p.SecurityGroups[1].Members = []policy.Address{{Prefix: everywhere[policy.IPv4], MAC: policy.MAC{2, 0, 0, 0, 0, 9}}}
 	want.Equal(t, "routes", describeRoutes(t, p, Question{To: "port:a"}), []string{"anywhere at 02:00:00:00:00:09 > a: IPv4 gre (world)", "b > a: IPv4 gre"})
+}
+
+// behindNAT has a floating IP for one address.
+type behindNAT struct{ target netip.Addr }
+
+func (behindNAT) Join(_, _ *policy.Port, _, _ netip.Addr) bool { return true }
+func (n behindNAT) FloatingTargets() []netip.Prefix {
+	return []netip.Prefix{policy.HostPrefix(n.target)}
+}
+func (n behindNAT) FacesInternet(_ *policy.Port, ip netip.Addr, _ policy.Direction) bool {
+	return ip == n.target
+}
+
+func TestReachMissesNoOddPort(t *testing.T) {
+	p := policytest.TwoVMs(53)
+	p.Ports[0].AddressPairs = []policy.Address{{Prefix: netip.MustParsePrefix("10.0.0.96/28")}}
+	p.Ports[1].AddressPairs = []policy.Address{{Prefix: netip.MustParsePrefix("198.51.100.0/24")}}
+	want.Equal(t, "behind NAT", describeRoutes(t, p, Question{From: "internet", Ways: behindNAT{}}), nil)
+	want.Equal(t, "a floating IP in a pair", describeRoutes(t, p, Question{From: "internet", Ways: behindNAT{netip.MustParseAddr("10.0.0.100")}}),
+		[]string{"the internet > a: IPv4 udp 53 (world)"})
+	want.Equal(t, "an outside address in a pair", describeRoutes(t, p, Question{From: "198.51.100.7", To: "port:a"}),
+		[]string{"198.51.100.7 > a: IPv4 udp 53", "b > a: IPv4 udp 53"})
+
+	p.Ports = []policy.Port{{Name: "vpn", Interface: "tap0", Unfiltered: true}}
+	want.Equal(t, "an open port without addresses", describeRoutes(t, p, Question{From: "internet"}),
+		[]string{"the internet > vpn: IPv4 anything (world)", "the internet > vpn: IPv6 anything (world)"})
+
+	p.Ports, p.UnknownPorts = nil, &policy.Template{SecurityGroups: []string{"a", "b"}, Learn: policy.Learn{DHCP: true}}
+	p.SecurityGroups[0].Rules[0].RemoteGroup = "a"
+	want.Equal(t, "two unknown VMs", describeRoutes(t, p, Question{To: UnknownPorts}), []string{"(another unknown port) > (unknown ports): IPv4 udp 53"})
 }

@@ -177,7 +177,7 @@ func describeOutside(addresses *netipx.IPSet, chosen *selection, strangers *neti
 	switch lacks := telling(subtract(whole, addresses)); {
 	case len(lacks) == 0:
 		return word
-	case len(lacks) < len(has):
+	case len(lacks) < len(has) && (word == chosen.word || len(lacks) <= 2):
 		return word + " but " + list(lacks, ", ", formatRange)
 	}
 	return list(has, ", ", formatRange)

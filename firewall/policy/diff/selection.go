@@ -12,6 +12,9 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
+// Anywhere describes a [Party] that has every address.
+const Anywhere = "anywhere"
+
 // A selection is one side of a [Question].
 type selection struct {
 	// ports count with all of their addresses. Any other port counts with those that are in portAddresses.
@@ -73,7 +76,7 @@ func build(builder *netipx.IPSetBuilder) *netipx.IPSet {
 func (s *side) selectBy(text string) (*selection, error) {
 	switch prefix, err := policy.ParsePrefix(text); {
 	case text == "":
-		return &selection{portAddresses: unicast, outside: unicast, word: "anywhere"}, nil
+		return &selection{portAddresses: unicast, outside: unicast, word: Anywhere}, nil
 	case text == "internet":
 		return &selection{portAddresses: noAddresses, outside: internet, word: "the internet"}, nil
 	case err == nil:

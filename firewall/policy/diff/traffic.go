@@ -88,18 +88,15 @@ func packetsOf(protocol uint8, firsts, seconds []policy.PortRange) Packets {
 // DescribePackets says them in short, as "tcp 80,443". It passes over the gaps that DHCP and discovery leave, since those need no rule.
 func DescribePackets(all []Packets) string {
 	var e extent
-	var narrower []string
+	var fromSomePorts []Packets
 	for _, p := range all {
-		sources := overDHCP(orAllPorts(p.SourcePorts))
-		for _, number := range p.Protocols {
-			protocol := uint8(number)
-			firsts := orAllPorts(slices.Concat(p.Ports, p.ICMPTypes))
-			if sources[0] != allPorts {
-				narrower = append(narrower, describeProtocol(protocol, overDHCP(firsts))+" from port "+list(sources, ",", policy.PortRange.String))
-				continue
-			}
-			for _, first := range firsts {
-				e.add(service{protocols: []uint8{protocol}, first: first})
+		if overDHCP(orAllPorts(p.SourcePorts))[0] != allPorts {
+			fromSomePorts = append(fromSomePorts, p)
+			continue
+		}
+		for _, protocol := range p.Protocols {
+			for _, first := range orAllPorts(slices.Concat(p.Ports, p.ICMPTypes)) {
+				e.add(service{protocols: []uint8{uint8(protocol)}, first: first})
 			}
 		}
 	}
@@ -114,6 +111,14 @@ func DescribePackets(all []Packets) string {
 	} else {
 		for _, protocol := range slices.Sorted(maps.Keys(e)) {
 			parts = append(parts, describeProtocol(protocol, e.ranges(protocol)))
+		}
+	}
+	var narrower []string
+	for _, p := range fromSomePorts {
+		protocol := uint8(p.Protocols[0])
+		ports := overDHCP(orAllPorts(p.Ports))
+		if said := e.ranges(protocol); !slices.Equal(policy.JoinRanges(slices.Concat(said, ports)), said) {
+			narrower = append(narrower, describeProtocol(protocol, ports)+" from port "+list(overDHCP(p.SourcePorts), ",", policy.PortRange.String))
 		}
 	}
 	slices.Sort(narrower)
