@@ -67,8 +67,7 @@ func implicitIngress(port *Port, p Packet) (verdict Verdict, decided bool) {
 
 // untrackable finds the packets from which a stateful port makes no connection.
 func untrackable(port *Port, direction Direction, p Packet) (verdict Verdict, dropped bool) {
-	ownsAlone := slices.Contains(port.FixedIPs, p.Source) || slices.Contains(port.LearnedIPs, p.Source) || p.Source == port.LinkLocal()
-	if direction == Ingress && (ownsAlone || port.Owns(p.Source) && !port.Owns(p.Destination)) {
+	if direction == Ingress && (port.ownsAlone(p.Source) || port.Owns(p.Source) && !port.Owns(p.Destination)) {
 		return Verdict{Reason: "spoofed: it claims to come from the port's own address"}, true
 	}
 	ownICMP := p.Protocol == ICMP && p.Source.Is4() || p.Protocol == ICMPv6 && p.Source.Is6()

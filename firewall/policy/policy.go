@@ -268,12 +268,13 @@ func (p *Port) LinkLocal() netip.Addr { return p.MAC.LinkLocal() }
 
 // Owns reports whether the port may send from ip.
 func (p *Port) Owns(ip netip.Addr) bool {
-	for _, source := range p.Sources() {
-		if source.Prefix.Contains(ip) {
-			return true
-		}
-	}
-	return false
+	inPair := func(pair Address) bool { return pair.Prefix.Contains(ip) }
+	return p.ownsAlone(ip) || slices.ContainsFunc(p.AddressPairs, inPair)
+}
+
+// ownsAlone leaves out the address pairs, which other ports may share.
+func (p *Port) ownsAlone(ip netip.Addr) bool {
+	return slices.Contains(p.FixedIPs, ip) || slices.Contains(p.LearnedIPs, ip) || ip == p.LinkLocal()
 }
 
 // ErrCutShort follows the name of a file for which [Policy.LooksCutShort].

@@ -60,9 +60,30 @@ func rangesOf(prefixes []netip.Prefix) []netipx.IPRange {
 	return build(&builder).Ranges()
 }
 
+// merge puts ranges in order, and joins those that touch. It does so in place, which a builder of sets cannot.
+func merge(ranges []netipx.IPRange) []netipx.IPRange {
+	slices.SortFunc(ranges, func(a, b netipx.IPRange) int { return a.From().Compare(b.From()) })
+	merged := ranges[:0]
+	for _, r := range ranges {
+		last := len(merged) - 1
+		switch {
+		case last < 0 || merged[last].To().Less(r.From()) && merged[last].To().Next() != r.From():
+			merged = append(merged, r)
+		case merged[last].To().Less(r.To()):
+			merged[last] = netipx.IPRangeFrom(merged[last].From(), r.To())
+		}
+	}
+	return merged
+}
+
 func holds(ranges []netipx.IPRange, ip netip.Addr) bool {
 	rest := from(ranges, ip)
 	return len(rest) > 0 && rest[0].Contains(ip)
+}
+
+func overlaps(ranges []netipx.IPRange, other netipx.IPRange) bool {
+	rest := from(ranges, other.From())
+	return len(rest) > 0 && rest[0].Overlaps(other)
 }
 
 // from leaves out the ranges that end before ip.

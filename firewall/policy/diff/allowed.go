@@ -153,8 +153,8 @@ func (s *survey) allowedBy(legs []*leg) (services []*Service) {
 		verdict policy.Verdict
 		kinds   []service
 	}
-	var findings []finding
-	positions := map[serviceKey]int{}
+	findings := make([]finding, 0, len(rules))
+	positions := make(map[serviceKey]int, len(rules))
 	for k, kind := range kinds {
 		var first policy.Verdict
 		passes := true

@@ -48,11 +48,12 @@ func union(crowds []*crowd) *crowd {
 		return crowds[0]
 	}
 	joined := &crowd{ports: maps.Clone(crowds[0].ports), mac: crowds[0].mac}
+	var outside [][]netipx.IPRange
 	for _, c := range crowds {
 		maps.Copy(joined.ports, c.ports)
-		joined.outside = append(joined.outside, c.outside...)
+		outside = append(outside, c.outside)
 	}
-	joined.outside = setOfRanges(joined.outside).Ranges()
+	joined.outside = merge(slices.Concat(outside...))
 	return joined
 }
 
@@ -98,7 +99,7 @@ func (s *survey) routes() (routes []*Route) {
 			}
 		}
 	}
-	strangers := setOfRanges(s.strangers().ranges)
+	strangers := s.strangers()
 	byContent := map[[2]string]*Route{}
 	routesOf := map[string][]*Route{}
 	for _, service := range s.found {
@@ -136,7 +137,7 @@ func (s *survey) describePorts(c *crowd, names []string) string {
 	return listSome(names, mostShown, ", ", func(name string) string { return name })
 }
 
-func (s *survey) partyOf(c *crowd, chosen *selection, strangers *netipx.IPSet) *Party {
+func (s *survey) partyOf(c *crowd, chosen *selection, strangers *class) *Party {
 	if c.ports != nil {
 		party := &Party{}
 		for port := range c.ports {
@@ -147,7 +148,7 @@ func (s *survey) partyOf(c *crowd, chosen *selection, strangers *netipx.IPSet) *
 		return party
 	}
 	coarse := setOfRanges(c.outside)
-	exact := intersect(coarse, strangers)
+	exact := setOfRanges(strangers.common(&class{coarse.Ranges()}, math.MaxInt).ranges)
 	party := &Party{MAC: c.mac, Description: describeOutside(coarse, chosen, strangers), World: isWorld(exact)}
 	for _, r := range exact.Ranges() {
 		party.Addresses = append(party.Addresses, formatRange(r))
@@ -160,9 +161,9 @@ func (s *survey) partyOf(c *crowd, chosen *selection, strangers *netipx.IPSet) *
 
 // describeOutside lists the addresses, or else what they lack of a whole that has a name. It keeps quiet about
 // the gaps that ports' addresses leave.
-func describeOutside(addresses *netipx.IPSet, chosen *selection, strangers *netipx.IPSet) string {
+func describeOutside(addresses *netipx.IPSet, chosen *selection, strangers *class) string {
 	telling := func(set *netipx.IPSet) []netipx.IPRange {
-		return slices.DeleteFunc(set.Ranges(), func(r netipx.IPRange) bool { return !strangers.OverlapsRange(r) })
+		return slices.DeleteFunc(set.Ranges(), func(r netipx.IPRange) bool { return !overlaps(strangers.ranges, r) })
 	}
 	has := telling(addresses)
 	whole := chosen.outside

@@ -62,7 +62,7 @@ func overlap(a, b []policy.PortRange) bool {
 }
 
 // divide divides all packets by the rules. Those that make good examples come first.
-func divide(rules []*policy.Rule, family policy.Family) (services []service) {
+func divide(rules []*policy.Rule, family policy.Family) []service {
 	icmp, _ := ownICMP(family)
 	protocols := []uint8{policy.TCP, policy.UDP, icmp, policy.SCTP, igmp}
 	byProtocol := map[uint8][]*policy.Rule{}
@@ -74,19 +74,20 @@ func divide(rules []*policy.Rule, family policy.Family) (services []service) {
 			}
 		}
 	}
+	var parts [][]service
 	for _, protocol := range protocols {
-		services = append(services, divideProtocol(protocol, byProtocol[protocol], family)...)
+		parts = append(parts, divideProtocol(protocol, byProtocol[protocol], family))
 	}
-	var others []uint8
+	others := make([]uint8, 0, 256)
 	for n := range 256 {
 		if protocol := uint8(n + gre); !slices.Contains(protocols, protocol) { // From GRE round, for a plain example.
 			others = append(others, protocol)
 		}
 	}
 	if len(others) > 0 {
-		services = append(services, service{others, allPorts, allPorts})
+		parts = append(parts, []service{{others, allPorts, allPorts}})
 	}
-	return services
+	return slices.Concat(parts...)
 }
 
 // divideProtocol cuts by destination port or ICMP type, and then each part by what its own rules say of the rest.
@@ -111,8 +112,12 @@ func divideProtocol(protocol uint8, rules []*policy.Rule, family policy.Family) 
 		firsts = append(firsts, rule.Ports...)
 	}
 	narrowing := slices.DeleteFunc(slices.Clone(rules), func(r *policy.Rule) bool { return len(r.SourcePorts) == 0 && !r.ICMPCode.Set })
-	for _, first := range cut(last, firsts, usualFirst) {
-		seconds := slices.Clone(always)
+	protocols := []uint8{protocol}
+	usualParts := cut(last, always, usualSecond)
+	parts := cut(last, firsts, usualFirst)
+	services = make([]service, 0, len(parts))
+	for _, first := range parts {
+		var seconds []policy.PortRange
 		for _, rule := range narrowing {
 			if code := uint16(rule.ICMPCode.Value); rule.ICMPCode.Set {
 				seconds = append(seconds, policy.PortRange{First: code, Last: code})
@@ -120,8 +125,12 @@ func divideProtocol(protocol uint8, rules []*policy.Rule, family policy.Family) 
 				seconds = append(seconds, rule.SourcePorts...)
 			}
 		}
-		for _, second := range cut(last, seconds, usualSecond) {
-			services = append(services, service{[]uint8{protocol}, first, second})
+		secondParts := usualParts
+		if seconds != nil {
+			secondParts = cut(last, append(seconds, always...), usualSecond)
+		}
+		for _, second := range secondParts {
+			services = append(services, service{protocols, first, second})
 		}
 	}
 	return services
