@@ -1,12 +1,14 @@
 package lab
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,13 +39,18 @@ func (n *Namespace) SendDatagrams(receiver *Namespace, to netip.AddrPort) *Datag
 	return d
 }
 
-func (n *Namespace) listenUDP(port int) (socket *net.UDPConn) {
+func (n *Namespace) listenUDP(port int) *net.UDPConn {
+	var config net.ListenConfig
+	if port != 0 { // The last socket at this port is closed, but another test's fork may still hold it.
+		config.Control = func(_, _ string, raw syscall.RawConn) error { return switchOn(raw, unix.SOL_SOCKET, unix.SO_REUSEADDR) }
+	}
+	var socket net.PacketConn
 	Must(n.T, n.Do(func() (err error) {
-		socket, err = net.ListenUDP("udp4", &net.UDPAddr{Port: port})
+		socket, err = config.ListenPacket(context.Background(), "udp4", fmt.Sprint(":", port))
 		return err
 	}))
 	n.T.Cleanup(func() { _ = socket.Close() })
-	return socket
+	return socket.(*net.UDPConn)
 }
 
 func askForTOS(socket *net.UDPConn) error {
@@ -51,8 +58,12 @@ func askForTOS(socket *net.UDPConn) error {
 	if err != nil {
 		return err
 	}
+	return switchOn(raw, unix.IPPROTO_IP, unix.IP_RECVTOS)
+}
+
+func switchOn(socket syscall.RawConn, level, option int) error {
 	var refused error
-	err = raw.Control(func(fd uintptr) { refused = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_RECVTOS, 1) })
+	err := socket.Control(func(fd uintptr) { refused = unix.SetsockoptInt(int(fd), level, option, 1) })
 	return errors.Join(err, refused)
 }
 
