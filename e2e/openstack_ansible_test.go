@@ -172,7 +172,9 @@ func (d *deployment) controllerSeesAll() {
 	}
 	d.isKeptOut("a member by its floating IP", legacy.guest.Namespace, dvr.floatingIP, 22)
 	contains(d.t, withoutSwitch("reach --from legacy-guest --to legacy-peer"), "group own allows")
-	contains(d.t, withoutSwitch("reach --from legacy-guest --to dvr-peer"), "nothing, besides")
+	_, rows, _ := strings.Cut(withoutSwitch("reach --from legacy-guest --to dvr-peer"), "\n")
+	equal(d.t, "what leaves a gateway untranslated", strings.TrimSpace(rows),
+		"legacy-guest  dvr-peer  IPv6  tcp 22   group own allows ingress IPv6 tcp 22 from group own")
 	fromOutside := withoutSwitch("reach --from internet")
 	contains(d.t, fromOutside, "dvr-guest", "tcp 22")
 	equal(d.t, "the internet reaches a port without a floating IP", strings.Contains(fromOutside, "-peer"), false)
