@@ -137,6 +137,7 @@ func (c *cloud) underStreams(what string, work func()) {
 }
 
 func (c *cloud) shadow() {
+	c.AwaitIdleAgent() // The stock driver may still be rewriting its flows for the last rule.
 	flows, shadow := c.Flows(), c.daemon("--os-cloud lab --shadow --poll-interval 200ms")
 	c.open(c.b, c.a, ipip(c.b, c.a))
 	lab.Until(c.t, "the shadow agrees", func() bool { return shadow.Stderr.Count("differences=0") > 0 })
