@@ -275,6 +275,7 @@ func (c *cloud) restarts() {
 			if service == "daemon" {
 				c.start(c.source)
 			} else {
+				c.AwaitIdleAgent() // A call that loses its answer stalls the agent for minutes.
 				c.StopService(service)
 				c.StartService(service)
 			}
