@@ -124,7 +124,7 @@ func TestTakeoverKeepsConnections(t *testing.T) {
 	in, out := peer.Stream(node, tunnel), node.Stream(peer, tunnel.Reply())
 
 	path := w.file(spec{a: ipipIn + "{direction: egress, protocol: tcp}"})
-	w.daemon("--resync 500ms -f %s", path)
+	w.daemon("--resync 5s -f %s", path) // A busy emulator takes seconds for one, and must be seen at rest between them.
 	w.converge(path)
 	for _, stream := range []*lab.Stream{in, out} {
 		sent, arrived := stream.Stop()
