@@ -16,6 +16,7 @@ require (
 	github.com/mattn/go-runewidth v0.0.33
 	github.com/mdlayher/netlink v1.9.0
 	github.com/mdlayher/packet v1.1.2
+	github.com/miekg/dns v1.1.73
 	github.com/ovn-kubernetes/libovsdb v0.8.1
 	github.com/prometheus/client_golang v1.25.0
 	github.com/rabbitmq/amqp091-go v1.17.0

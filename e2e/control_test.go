@@ -37,12 +37,12 @@ func toMAC(p lab.Packet, mac policy.MAC) lab.Packet {
 	return p
 }
 
-func frame(from, to *lab.VM, ethertype uint16) lab.Packet {
+func frameOf(from, to *lab.VM, ethertype uint16) lab.Packet {
 	return ipip(from, to).With(func(p *lab.Packet) { p.Ethertype = ethertype })
 }
 
-func arp(from, to *lab.VM) lab.Packet  { return flooded(frame(from, to, 0x0806)) }
-func rarp(from, to *lab.VM) lab.Packet { return flooded(sourced(frame(from, to, 0x8035), "0.0.0.0")) }
+func arp(from, to *lab.VM) lab.Packet  { return flooded(frameOf(from, to, 0x0806)) }
+func rarp(from, to *lab.VM) lab.Packet { return flooded(sourced(frameOf(from, to, 0x8035), "0.0.0.0")) }
 
 func discovery(from, to *lab.VM, messageType uint8) lab.Packet {
 	return lab.Discovery(from.Address, to.Address, messageType, from.IPv6)
@@ -106,12 +106,12 @@ func TestAddressSetUpNeedsNoRule(t *testing.T) {
 func TestPermittedEthertypesPassBothWays(t *testing.T) {
 	w := newWorld(t)
 	w.apply(spec{a: anyOut + anyIn, top: "permitted_ethertypes: [0x4008]"})
-	w.passes(w.a, w.out, frame(w.a, w.out, 0x4008))
-	w.passes(w.out, w.a, frame(w.out, w.a, 0x4008))
-	w.passes(w.b, w.a, flooded(frame(w.b, w.a, 0x4008)))
-	w.drops(w.a, w.out, frame(w.a, w.out, 0x4009))
-	w.drops(w.out, w.a, frame(w.out, w.a, 0x4009))
-	w.drops(w.out, w.a, flooded(frame(w.out, w.a, 0x4009)))
+	w.passes(w.a, w.out, frameOf(w.a, w.out, 0x4008))
+	w.passes(w.out, w.a, frameOf(w.out, w.a, 0x4008))
+	w.passes(w.b, w.a, flooded(frameOf(w.b, w.a, 0x4008)))
+	w.drops(w.a, w.out, frameOf(w.a, w.out, 0x4009))
+	w.drops(w.out, w.a, frameOf(w.out, w.a, 0x4009))
+	w.drops(w.out, w.a, flooded(frameOf(w.out, w.a, 0x4009)))
 }
 
 // Each row here is a row of the table in docs/openstack.md.
@@ -147,7 +147,7 @@ func TestDifferencesFromNeutron(t *testing.T) {
 		{name: "stateless group", rules: spec{a: in("udp", 53), groupA: "stateful: false"}, before: spec{a: in("udp", 53), groupA: "stateful: false"},
 			opener: udp(up, a, 53), packet: outward(udp(up, a, 53).Reply())},
 		{name: "broadcast frame", packet: inward(flooded(udp(up, a, 22)))},
-		{name: "permitted ethertype, inward", rules: spec{top: "permitted_ethertypes: [0x4008]"}, packet: inward(frame(up, a, 0x4008)), ovsfwPasses: true,
+		{name: "permitted ethertype, inward", rules: spec{top: "permitted_ethertypes: [0x4008]"}, packet: inward(frameOf(up, a, 0x4008)), ovsfwPasses: true,
 			sameSince: 22},
 		{name: "reply after revocation", before: spec{a: in("udp", 53)}, opener: udp(up, a, 53), packet: outward(udp(up, a, 53).Reply())},
 		{name: "tunnel turns round", before: spec{a: ipipIn + anyOut}, rules: spec{a: anyOut}, opener: tunnel, packet: outward(tunnel.Reply()), ovsfwPasses: true},

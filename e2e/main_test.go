@@ -57,7 +57,7 @@ func scale(variable string, usual int) int {
 
 // onKernel matches the tests whose result can depend on the datapath. The other tests of the sweep and of watch
 // are about flows and traces, which are the same on both.
-const onKernel = "^Test(Conntrack|Sweep(Covers|Keeps|Rescues)|Incident|Random|TakeoverKeepsConnections|WatchLogs|Datapath|Flood(Reaches|Needs)|Learning|AddressesCannot)"
+const onKernel = "^Test(Conntrack|Sweep(Covers|Keeps|Rescues)|Incident|Random|TakeoverKeepsConnections|WatchLogs|Datapath|Flood(Reaches|Needs)|Learning|AddressesCannot|Trunk(Has|Learns)|Names(Open|Hold)|AnyAddress)"
 
 // kernelGuests share those tests. Each runs one at a time, as some fill the conntrack table or load a module.
 const kernelGuests = 2

@@ -18,12 +18,14 @@ type randomWorld struct {
 	*host
 	*rand.Rand
 	vms []*lab.VM
+	// trunked has the VMs whose VLAN is one of a trunk's.
+	trunked map[int]bool
 }
 
 const uplink = policytest.Ports
 
 func newRandomWorld(t *testing.T, seed uint64) *randomWorld {
-	w := &randomWorld{host: newHost(t), Rand: rand.New(rand.NewPCG(seed, uint64(scale("OVSFW_SEED", 1))))}
+	w := &randomWorld{host: newHost(t), Rand: rand.New(rand.NewPCG(seed, uint64(scale("OVSFW_SEED", 1)))), trunked: map[int]bool{}}
 	for n := byte(1); n <= policytest.Ports; n++ {
 		w.vms = append(w.vms, w.Plug(fmt.Sprint("vm", n), n, "tag=5"))
 	}
@@ -90,7 +92,7 @@ func (w *randomWorld) vary(probes []probe) []probe {
 // block puts random blocks in the place of the earlier ones, and adds them to p.
 func (w *randomWorld) block(p *policy.Policy) {
 	w.fwctl("unblock --all")
-	p.Blocks = policytest.Blocks(w.Rand, p)
+	p.Blocks = policytest.Blocks(w.Rand, &policy.Policy{Ports: p.Ports[:policytest.Ports]})
 	for i := range p.Ports {
 		p.Ports[i].Tag = 5
 	}
@@ -139,7 +141,7 @@ func (w *randomWorld) address(p *policy.Policy, vm int, v6 bool) lab.Address {
 func (w *randomWorld) send(probes []probe, expected []bool) (arrived []bool) {
 	tokens := make([]lab.Token, len(probes))
 	for i, q := range probes {
-		if q.from == uplink {
+		if q.from == uplink || w.trunked[q.from] {
 			q.VLANs = []uint16{5}
 		}
 		if tokens[i] = w.vms[q.from].Send(q.Packet); expected[i] {
@@ -149,6 +151,9 @@ func (w *randomWorld) send(probes []probe, expected []bool) (arrived []bool) {
 	lab.Drain()
 	for i, q := range probes {
 		arrived = append(arrived, w.vms[q.to].Copies(tokens[i]) > 0)
+		if arrived[i] && w.vms[q.to].Tagged(tokens[i]) != (q.to == uplink || w.trunked[q.to]) {
+			w.t.Errorf("%s got the wrong tag on %s", w.vms[q.to].Name, describe(q.Packet))
+		}
 	}
 	return arrived
 }
@@ -222,6 +227,29 @@ func (w *randomWorld) shareAnAddress(p *policy.Policy) {
 	}
 }
 
+// makeTrunks gives some of the ports VLAN 5 as one of a trunk's, beside one on which everything is allowed.
+func (w *randomWorld) makeTrunks(p *policy.Policy) {
+	p.SecurityGroups = append(p.SecurityGroups, policy.SecurityGroup{Name: "open", Rules: []policy.Rule{
+		{Direction: policy.Ingress, Family: policy.Both}, {Direction: policy.Egress, Family: policy.Both},
+	}})
+	for vm := range policytest.Ports {
+		port := &p.Ports[vm]
+		if w.trunked[vm] = !port.Unfiltered && w.IntN(3) > 0; w.trunked[vm] {
+			port.VLAN = 5
+			w.Run("ovs-vsctl --timeout=60 set Port %s tag=6 vlan_mode=native-untagged", port.Name)
+			p.Ports = append(p.Ports, policy.Port{Name: port.Name + "-native", Interface: port.Interface, MAC: port.MAC, AnyAddress: true, SecurityGroups: []string{"open"}})
+		}
+	}
+}
+
+// endTrunks is for the next policy, which has none.
+func (w *randomWorld) endTrunks() {
+	for vm := range w.trunked {
+		w.Run("ovs-vsctl --timeout=60 set Port %s tag=5 vlan_mode=access", w.vms[vm].Name)
+	}
+	clear(w.trunked)
+}
+
 // pickUps returns segments from the middle of connections, each from a side chosen at random, and whether
 // it must arrive. Each of the three ranges of ports is used for both sides.
 func (w *randomWorld) pickUps(p *policy.Policy, count int) (probes []probe, expected []bool) {
@@ -241,14 +269,16 @@ func (w *randomWorld) pickUps(p *policy.Policy, count int) (probes []probe, expe
 				return true
 			}
 			asOpener, asAnswerer := index.Judge(&p.Ports[vm], direction, q.Packet.Packet), index.Judge(&p.Ports[vm], back, q.Reply().Packet)
-			denies := func(v policy.Verdict) bool { return v.Denied && !v.Allow }
+			holds := func(reading, other policy.Verdict) bool { // Unless a rule that is not outranked denies the other reading.
+				return reading.Allow && (!other.Denied || other.Allow || reading.Rule.Priority > other.Rule.Priority)
+			}
 			switch {
 			case p.Ports[vm].Unfiltered, index.Stateless(&p.Ports[vm]):
 				return asOpener.Allow
 			case from > to, from == to && (from != 1 || q.DestinationPort >= 1024):
-				return asOpener.Allow && !denies(asAnswerer)
+				return holds(asOpener, asAnswerer)
 			case from < to && (to == 2 || direction == policy.Egress):
-				return asAnswerer.Allow && !denies(asOpener)
+				return holds(asAnswerer, asOpener)
 			}
 			return asOpener.Allow && asAnswerer.Allow
 		}
@@ -283,6 +313,9 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 		if n%4 == 0 { // The ports arrive again, so their windows are open however slow the machine is.
 			w.fwctl("remove")
 		}
+		if n%3 == 0 {
+			w.makeTrunks(p)
+		}
 		w.apply(p)
 		w.block(p)
 		release := func() {}
@@ -306,6 +339,7 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 		release()
 		p.Blocks = nil
 		equal(t, "flows that a second apply changes", w.apply(p).Flows.Added, 0)
+		w.endTrunks()
 	}
 	t.Logf("%d policies: %d packets passed and %d were dropped; of those in mid-stream, %d and %d",
 		policies, counts[true], counts[false], pickedUp[true], pickedUp[false])
@@ -316,8 +350,12 @@ func TestRandomPoliciesGiveTheEvaluatorsVerdict(t *testing.T) {
 
 func TestExplainAgreesWithPackets(t *testing.T) {
 	w := newRandomWorld(t, 3)
-	for range 12 {
+	for n := range 12 {
 		p := policytest.Random(w.Rand, true)
+		if n%2 == 1 {
+			p = policytest.RandomWithDenials(w.Rand)
+			w.makeTrunks(p)
+		}
 		w.apply(p)
 		// Explain takes an address for its owner's, so it cannot be asked about a spoofed one.
 		probes := slices.DeleteFunc(withoutOddCodes(w.probes(p, 20)), func(q probe) bool { return q.from != uplink && !p.Ports[q.from].Owns(q.Source) })
@@ -327,11 +365,16 @@ func TestExplainAgreesWithPackets(t *testing.T) {
 			if policy.HasPorts(q.Protocol) {
 				detail = fmt.Sprintf("--port %d --source-port %d", q.DestinationPort, q.SourcePort)
 			}
-			e := jsonOf[report.Explanation](w.host, "explain --from %s --to %s --protocol %d %s", q.Source, q.Destination, q.Protocol, detail)
+			from := q.Source.String()
+			if q.from != uplink && p.Ports[q.from].AnyAddress {
+				from = p.Ports[q.from].Name + "@" + from
+			}
+			e := jsonOf[report.Explanation](w.host, "explain --from %s --to %s --protocol %d %s", from, q.Destination, q.Protocol, detail)
 			if (e.Verdict == "allow") != arrived[i] || e.Differs {
 				t.Errorf("%s arrived: %v, but explain says %s: %+v, %+v", q.Packet.Packet, arrived[i], e.Verdict, e.Sender, e.Receiver)
 			}
 		}
+		w.endTrunks()
 	}
 }
 

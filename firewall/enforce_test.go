@@ -269,9 +269,9 @@ func TestARunningPortIsNeverClosedToMakeRoom(t *testing.T) {
 
 func TestOnlyNewFaultsRefuseAnEdit(t *testing.T) {
 	h := newHost(t)
-	h.EditDatabase(func(view *ovsdb.View) { view.Interfaces[1].VLANMode = "native-tagged" })
+	h.EditDatabase(func(view *ovsdb.View) { view.Interfaces[1].VLANMode = "dot1q-tunnel" })
 	e, inForce := firewall.NewEnforcer(h.connect(), h.place.Store()), record(policytest.TwoVMs(53))
-	want.Fails(t, e.Run(t.Context(), firewall.Request{Record: inForce}).Err, "native-tagged")
+	want.Fails(t, e.Run(t.Context(), firewall.Request{Record: inForce}).Err, "dot1q-tunnel")
 	result := e.Run(t.Context(), firewall.Request{Record: record(policytest.TwoVMs(54)), InForce: inForce})
 	want.NoError(t, result.Err)
 	want.Equal(t, "ports", states(result), "a filtered, b closed")

@@ -45,7 +45,7 @@ func (e *Enforcer) adoptConnections(ctx context.Context, c *plan.Change) error {
 			continue
 		}
 		if zone := c.Iptables.Zone(port.Interface.Name); zone != 0 {
-			heirs[zone] = pipeline.Filtered{OFPort: port.Interface.OFPort, Zone: port.Zone}
+			heirs[zone] = pipeline.Filtered{Port: port.Policy, OFPort: port.Interface.OFPort, Zone: port.Zone}
 			zones[zone] = true
 		}
 	}

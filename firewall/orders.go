@@ -77,14 +77,14 @@ func Release(ctx context.Context, config Config, name string) (report.Ordered, e
 	return carry(ctx, config, overlay.Order{Release: name})
 }
 
-// AddLearned tells the daemon what VMs have learned on another host. It checks each address as it does
+// AddLearned tells the daemon what VMs have learned and resolved on another host. It checks each address as it does
 // those that it hears of, takes what it may, and returns the reasons for the rest. Without a daemon
 // nothing is learned, and that is no error.
-func AddLearned(ctx context.Context, config Config, learned []policy.Learned) error {
-	if err := config.Validate(); err != nil || len(learned) == 0 {
+func AddLearned(ctx context.Context, config Config, learned []policy.Learned, resolved []policy.Resolved) error {
+	if err := config.Validate(); err != nil || len(learned)+len(resolved) == 0 {
 		return err
 	}
-	if _, err := control.Carry(ctx, config.Place(), overlay.Order{Learned: learned}); !errors.Is(err, control.ErrNoDaemon) {
+	if _, err := control.Carry(ctx, config.Place(), overlay.Order{Learned: learned, Resolved: resolved}); !errors.Is(err, control.ErrNoDaemon) {
 		return err
 	}
 	return nil

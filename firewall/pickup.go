@@ -21,7 +21,7 @@ func InsertConnections(ctx context.Context, bridge Switch, view *ovsdb.View, por
 	if err := bridge.InsertConnections(ctx, view, entries); err != nil {
 		return err
 	}
-	bundle := flow.Bundle{Timed: []flow.Timed{pipeline.OpenWindow(port.OFPort)}}
+	bundle := flow.Bundle{Timed: []flow.Timed{pipeline.OpenWindow(port.ID())}}
 	contradicted := false
 	if view.Userspace {
 		held, err := tcpByZone(ctx, bridge, view, map[uint16]bool{port.Zone: true})
@@ -69,15 +69,15 @@ func mergeTCP(imported, held []ctmark.Entry) (known []ctmark.Entry, contradicted
 // and would be invalid for good. Hints keep what the entries knew. The kernel's conntrack is more lenient.
 func forgetStaleTCP(ctx context.Context, bridge Switch, c *plan.Change) error {
 	zones := map[uint16]bool{}
-	arriving := map[uint16]bool{}
+	arriving := map[pipeline.PortID]bool{}
 	for _, f := range c.Arrivals() {
-		arriving[f.OFPort] = true
+		arriving[f.ID()] = true
 		if c.View.Userspace && c.Binding.Zones.Claimed[f.Zone] == "" {
 			zones[f.Zone] = true
 		}
 	}
 	for _, f := range c.Binding.Layout.Filtered {
-		if !arriving[f.OFPort] { // Its connections are alive, and must not miss a packet.
+		if !arriving[f.ID()] { // Its connections are alive, and must not miss a packet.
 			delete(zones, f.Zone)
 		}
 	}
@@ -146,7 +146,7 @@ func RenewWindows(ctx context.Context, bridge FlowTables, c *plan.Change) error 
 	var bundle flow.Bundle
 	for _, f := range c.Binding.Layout.Filtered {
 		if f.Zone != 0 && silent[f.OFPort] {
-			bundle.Timed = append(bundle.Timed, pipeline.OpenWindow(f.OFPort))
+			bundle.Timed = append(bundle.Timed, pipeline.OpenWindow(f.ID()))
 		}
 	}
 	if err := bridge.Commit(ctx, bundle); !IsRefusal(err) { // A full table is no trouble with the switch.

@@ -72,6 +72,11 @@ func (s *Standby) step(ctx context.Context, afterStart, parkAgent bool) (mended 
 		return false, cmp.Or(damage, state.ErrNoPolicy)
 	}
 	s.store = store
+	if s.view == nil && last.Policy.HasNames() { // A daemon that was killed has not done this.
+		if err := StopHoldingAnswers(ctx, s.bridge, view); err != nil {
+			return false, err
+		}
+	}
 	seen, err := s.Observe(ctx)
 	if err != nil {
 		return false, err

@@ -160,7 +160,7 @@ func (e *Enforcer) prepare(ctx context.Context, request Request, refused map[str
 // costliest or more. So a few tries reach any port.
 func costliestNewcomers(c *plan.Change) (names []string) {
 	isNewcomer := func(port plan.Port) bool {
-		return port.State == plan.Filtered && !c.Before.Filtered[port.Interface.OFPort]
+		return port.State == plan.Filtered && !c.Before.Filtered[port.ID()]
 	}
 	most := 0
 	for _, port := range c.Binding.Ports {

@@ -43,6 +43,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
 	flags.StringVar(&f.cloud.Host, "neutron-host", "", "this host's `NAME` in Neutron (default: host in --transport-url-file, or the host name)")
 	flags.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics and /healthz at `HOST:PORT`")
 	flags.DurationVar(&f.options.Resync, "resync", time.Minute, "the time between full comparisons with the switch")
+	flags.DurationVar(&f.options.KeepNames, "keep-names", daemon.DefaultKeepNames, "the least `TIME` for which a DNS name keeps an address")
 	flags.BoolVar(&f.options.EndRestoreWait, "end-restore-wait", false, "clear the switch's flow-restore-wait once the flows are in")
 	flags.StringVar(&f.options.LogFile, "log-file", "", "write the packet log to `FILE`, one JSON object on a line (default: the daemon's log)")
 	flags.BoolVar(&f.shadow, "shadow", false, "change nothing, and report where the live flows and the policy disagree")
@@ -55,7 +56,7 @@ SOURCE is -f FILE, --os-cloud NAME, --openstack, --etcd URL or
 		if err != nil {
 			return err
 		}
-		if min(f.cloud.Watch.Interval, f.cloud.Watch.SafetyNet, f.options.Resync) <= 0 || f.file == "-" {
+		if min(f.cloud.Watch.Interval, f.cloud.Watch.SafetyNet, f.options.Resync, f.options.KeepNames) <= 0 || f.file == "-" {
 			return usagef("the daemon needs intervals above 0, and cannot follow standard input")
 		}
 		if f.shadow {

@@ -38,8 +38,8 @@ Neutron's routers between the two.`,
 	from.examinesOnly = true
 	flags := command.Flags()
 	var q policy.Test
-	flags.StringVar(&q.From, "from", "", "the sender: an `IP` address or a port's name")
-	flags.StringVar(&q.To, "to", "", "the receiver: an `IP` address or a port's name")
+	flags.StringVar(&q.From, "from", "", "the sender: an `IP` address, a port, PORT@IP or a DNS name")
+	flags.StringVar(&q.To, "to", "", "the receiver: an `IP` address, a port, PORT@IP or a DNS name")
 	protocol := flags.String("protocol", "", "the `PROTOCOL`, by name or number (default: tcp)")
 	flags.Var((*portFlag)(&q.Port), "port", "the destination port, `N`, for tcp, udp and sctp")
 	flags.Var((*portFlag)(&q.SourcePort), "source-port", "the source port, `N` (default: an ephemeral one)")
@@ -69,16 +69,20 @@ Neutron's routers between the two.`,
 	return command
 }
 
-// A portFlag is a uint16 flag that can say what is wrong with "ssh".
+// A portFlag is a uint16 flag that also takes the name of a service.
 type portFlag uint16
 
 func (f *portFlag) String() string { return strconv.Itoa(int(*f)) }
 func (*portFlag) Type() string     { return "uint16" }
 
 func (f *portFlag) Set(text string) error {
+	if port, isService := policy.ServicePort(text); isService {
+		*f = portFlag(port)
+		return nil
+	}
 	number, err := strconv.ParseUint(text, 0, 16)
 	if err != nil {
-		return errors.New(cmp.Or(policy.ServiceHint(text), "a port is a number from 0 to 65535"))
+		return errors.New("a port is a number from 0 to 65535, or a known service such as ssh")
 	}
 	*f = portFlag(number)
 	return nil
@@ -190,7 +194,7 @@ func printExplanation(out page, e *report.Explanation) {
 		out.linef("  note: %s", note)
 	}
 	if e.StandIn {
-		out.linef("  note: a port has yet to learn its address, so a made-up one stands in, which is in its groups and in no prefix")
+		out.linef("  note: a port or a name has no known address yet, so a made-up one stands in, which is in no prefix")
 	}
 	for _, refused := range e.Refused {
 		out.linef("  note: what port %s sends from %s is dropped, as it was refused that address: %s", refused.Port, refused.Address.String(), refused.Reason)
@@ -220,6 +224,9 @@ func printSide(out page, role string, side *report.Side) {
 	}
 	if side.Learned {
 		out.linef("    its address is a learned one")
+	}
+	if side.Name != "" {
+		out.linef("    the other end has its address by the name %s", side.Name)
 	}
 	if side.Mismatch != "" {
 		out.linef("    nearest rule, in group %s: %s (%s)", side.Group, side.Rule, side.Mismatch)

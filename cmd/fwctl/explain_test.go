@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,7 +39,7 @@ func TestExplainKnowsDenialsAuditLearningAndMulticast(t *testing.T) {
 		"--from bare --to 224.0.0.251 --protocol udp --port 5353": {"drop: udp"},
 		"--from a --to ff02::2 --protocol icmp --icmp-type 133":   {"allow: ipv6-icmp fe80::"},
 		"--from 224.0.0.251 --to a --protocol udp --port 5353":    {"nothing is sent from"},
-		"--from a --to bare --protocol tcp --port ssh":            {"for ssh, write 22"},
+		"--from a --to bare --protocol tcp --port ssh":            {"> 10.0.0.3:22"},
 	} {
 		_, stdout, stderr := fwctl(t, "explain -f "+path+" "+question)
 		want.Contains(t, stdout+stderr, words...)
@@ -91,4 +92,15 @@ func TestDiffNamesTheAddressThatAPortLoses(t *testing.T) {
 	without := strings.Replace(balancers, "allowed_address_pairs: [10.0.0.100], ", "", 1)
 	_, stdout, _ := fwctl(t, "diff "+tempFile(t, balancers)+" "+tempFile(t, without))
 	want.Contains(t, stdout, "lb1: allow -> drop: egress IPv4 anything but udp 68 to anywhere\n  only at the port's address: 10.0.0.100\n")
+}
+
+func TestStrictMakesAWarningFail(t *testing.T) {
+	h := newHost(t)
+	path := h.write("policy.yaml", "version: 1\nports: [{name: p, mac_address: 020000000001}]\n")
+	for flags, expected := range map[string]int{"": exitDone, "--strict": exitUsage} {
+		status, stdout, stderr := h.try("check -o json -f " + path + " " + flags)
+		want.Equal(t, "the status with "+flags, status, expected)
+		want.Contains(t, stdout, fmt.Sprint(`"valid": `, expected == exitDone), "can have no address")
+		want.Contains(t, stderr, "can have no address")
+	}
 }

@@ -40,6 +40,7 @@ func (a *app) checkCommand() *cobra.Command {
 	addFileFlag(command, &path)
 	_ = command.MarkFlagRequired("file")
 	forFleet := command.Flags().Bool("fleet", false, "check it as \"fleet push\" does: its ports need not all fit on one bridge")
+	strict := command.Flags().Bool("strict", false, "fail on warnings too, for CI")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		report := checkReport{Errors: []string{}, Warnings: []string{}}
 		p, err := daemon.FileSource{Path: path}.Read(command.Context(), nil)
@@ -59,42 +60,16 @@ func (a *app) checkCommand() *cobra.Command {
 			report.Rules += len(group.Rules)
 		}
 		a.warn(p.Notices)
+		if *strict && len(p.Notices) > 0 {
+			err := fmt.Errorf("the policy has %s, and --strict allows none", plural(len(p.Notices), "warning"))
+			report.Valid = false
+			report.Errors = []string{err.Error()}
+			return errors.Join(usageError{err, true}, a.print(report, func(page) {}))
+		}
 		return a.print(report, func(out page) {
 			out.linef("valid: %s with %s, %s, %s", plural(report.SecurityGroups, "security group"), plural(report.Rules, "rule"),
 				plural(report.AddressGroups, "address group"), plural(report.Ports, "port"))
 		})
-	}
-	return command
-}
-
-func (a *app) importCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "import FILE...",
-		Short: "Write a policy file from saved OpenStack output",
-		Long: `Write a policy file to standard output, from the JSON or YAML of
-"openstack security group show", "port show" and "address group show", or from
-replies of Neutron's API. "-", or no FILE at all, is standard input.`,
-		Example: "  openstack security group show web -f json > web.json\n  openstack port show web1 -f json > web1.json\n  fwctl import web.json web1.json > policy.yaml",
-	}
-	more := command.Flags().StringArrayP("file", "f", nil, "a `FILE` to import, as an argument is")
-	command.RunE = func(_ *cobra.Command, names []string) error {
-		names = append(names, *more...)
-		if len(names) == 0 {
-			names = []string{"-"}
-		}
-		var importer openstack.Importer
-		for _, name := range names {
-			data, err := policyfile.ReadInput(name)
-			if err != nil {
-				return usageError{error: err}
-			}
-			importer.Add(name, data)
-		}
-		p, err := importer.Policy()
-		if err != nil {
-			return usageError{err, true}
-		}
-		return a.printPolicy(p, "")
 	}
 	return command
 }
@@ -176,11 +151,14 @@ func (a *app) printStarter(ctx context.Context, host *firewall.Host, listen time
 		return err
 	}
 	a.warn(starter.Notes) // The file is usually on its way to a disk, unread.
-	comment := ""
-	for _, note := range starter.Notes {
+	return a.printPolicy(starter.Policy, asComment(starter.Notes))
+}
+
+func asComment(notes []string) (comment string) {
+	for _, note := range notes {
 		comment += "# " + text.Escape(note) + "\n"
 	}
-	return a.printPolicy(starter.Policy, comment)
+	return comment
 }
 
 func (a *app) schemaCommand() *cobra.Command {

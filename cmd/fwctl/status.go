@@ -86,6 +86,12 @@ func printStatus(out page, status *report.Status) {
 		}
 		return []string{l.Port, l.Address.String(), l.By, until}
 	}))
+	if len(status.Resolved) > 0 {
+		out.linef("")
+	}
+	out.table([]string{"NAME", "ADDRESS", "ASKED BY", "UNTIL"}, rowsOf(status.Resolved, func(r report.ResolvedAddress) []string {
+		return []string{r.Name, r.Address.String(), r.Port, r.Until.Format(time.RFC3339)}
+	}))
 	if len(status.Refused) > 0 {
 		out.linef("")
 	}

@@ -17,7 +17,7 @@ import (
 
 var (
 	fwctl     = flag.String("fwctl", "bin/fwctl", "the binary to measure")
-	parts     = flag.String("parts", "updates,daemon,scale,large,packets,clients,stalls,sweep,migration,learning,blocks,reach,windows,fleet,fleet-scale,cloud", "what to measure")
+	parts     = flag.String("parts", "updates,daemon,scale,large,packets,clients,stalls,sweep,migration,learning,names,blocks,reach,windows,fleet,fleet-scale,cloud", "what to measure")
 	workloads = flag.String("workloads", strings.Join(policytest.Workloads, ","), "the workloads of the part \"updates\"")
 	peers     = flag.String("peers", "OVN,Neutron", "the peers of the part \"updates\"")
 )
@@ -27,7 +27,7 @@ func main() {
 	known := map[string]func(*lab.Program){
 		"updates": updates, "daemon": daemonCosts, "scale": scale, "packets": packets, "sweep": sweep, "windows": windows, "cloud": cloud,
 		"large": besideLarge, "clients": clients, "stalls": stalls, "migration": migration,
-		"fleet": fleetPush, "fleet-scale": fleetScale, "learning": learning, "blocks": blocks, "reach": reach,
+		"fleet": fleetPush, "fleet-scale": fleetScale, "learning": learning, "names": names, "blocks": blocks, "reach": reach,
 	}
 	lab.Main(func(t *lab.Program) {
 		for name := range strings.SplitSeq(*parts, ",") {

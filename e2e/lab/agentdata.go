@@ -82,7 +82,7 @@ func SplitRules(group *policy.SecurityGroup) (rules []policy.Rule) {
 		for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
 			for i := 0; rule.Covers(family) && i < max(len(rule.Ports), 1); i++ {
 				one := rule
-				one.Family, one.Protocol, one.Ports = family, rule.ProtocolIn(family), rule.Ports[i:min(i+1, len(rule.Ports))]
+				one.Family, one.Protocol, one.Ports = family, rule.Protocol.In(family), rule.Ports[i:min(i+1, len(rule.Ports))]
 				rules = append(rules, one)
 			}
 		}

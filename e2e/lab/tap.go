@@ -43,8 +43,9 @@ type VM struct {
 
 type arrival struct {
 	copies int
-	tagged bool
-	at     time.Time
+	// tag has the priority and the VLAN, or is 0.
+	tag uint16
+	at  time.Time
 }
 
 // Token identifies one packet, in which it travels.
@@ -115,7 +116,7 @@ func (vm *VM) receive() {
 		if at := bytes.LastIndex(frame[:size], tokenMark) + len(tokenMark); at >= len(tokenMark) && at+8 <= size {
 			token := Token(binary.BigEndian.Uint64(frame[at:]))
 			vm.mu.Lock()
-			vm.received[token] = arrival{vm.received[token].copies + 1, frame[12] == 0x81 && frame[13] == 0, time.Now()}
+			vm.received[token] = arrival{vm.received[token].copies + 1, tagOf(frame), time.Now()}
 			vm.mu.Unlock()
 		}
 	}
@@ -162,7 +163,17 @@ func (vm *VM) arrival(token Token) arrival {
 func (vm *VM) Copies(token Token) int { return vm.arrival(token).copies }
 
 // Tagged reports whether the packet arrived with a VLAN tag.
-func (vm *VM) Tagged(token Token) bool { return vm.arrival(token).tagged }
+func (vm *VM) Tagged(token Token) bool { return vm.Tag(token) != 0 }
+
+// Tag returns that tag's priority and VLAN, as a frame has them.
+func (vm *VM) Tag(token Token) uint16 { return vm.arrival(token).tag }
+
+func tagOf(frame []byte) uint16 {
+	if binary.BigEndian.Uint16(frame[12:]) != 0x8100 {
+		return 0
+	}
+	return binary.BigEndian.Uint16(frame[14:])
+}
 
 // Await reports whether the packet arrives within a time that is ample on a busy machine.
 func (vm *VM) Await(token Token) bool {

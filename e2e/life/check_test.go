@@ -100,7 +100,7 @@ func (w *world) enforcementError() error {
 	for n := range guests {
 		wanted = append(wanted, guestName(n)+" "+w.stations[n].Name+" filtered")
 	}
-	wanted = append(wanted, "gateway gateway unfiltered", guestName(unnamed)+" "+guestName(unnamed)+" unfiltered")
+	wanted = append(wanted, "browser browser filtered", "resolver resolver unfiltered", "gateway gateway unfiltered", guestName(unnamed)+" "+guestName(unnamed)+" unfiltered")
 	slices.Sort(ports)
 	slices.Sort(wanted)
 	switch {
@@ -147,6 +147,7 @@ func (w *world) check() {
 	w.awaitAllowed()
 	w.mayHaveForgotten = false
 	w.checkLearners()
+	w.checkBrowser()
 	w.checkExplanation(w.streams[w.editions%len(w.streams)])
 	if w.daemonRuns {
 		w.checkLog(since)
@@ -201,7 +202,7 @@ func (w *world) checkLog(since time.Time) {
 		text, err := os.ReadFile(w.logPath())
 		for data := range bytes.Lines(text) {
 			var line logLine
-			if json.Unmarshal(data, &line) != nil || !line.Source.IsValid() || slices.Contains(learnerNames, line.Port) { // Half a line, a count, or no stream's.
+			if json.Unmarshal(data, &line) != nil || !line.Source.IsValid() || slices.Contains(learnerNames, line.Port) || line.Port == "browser" { // Half a line, a count, or no stream's.
 				continue
 			}
 			if problem := w.faultIn(line); problem != "" {

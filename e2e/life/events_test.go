@@ -40,6 +40,7 @@ var events = []event{
 	{"lease ends", 1, canEndLease, endLease},
 	{"lease forgotten", 1, canEndLease, forgetLease},
 	{"address fails over", 1, nil, failOver},
+	{"name gets a new address", 4, nil, moveSite},
 	{"daemon stopped", 2, daemonRuns, func(w *world, _ int) { w.stopDaemon(syscall.SIGTERM) }},
 	{"daemon killed", 2, daemonRuns, func(w *world, _ int) { w.stopDaemon(syscall.SIGKILL) }},
 	{"daemon started", 5, func(w *world) bool { return !w.daemonRuns }, func(w *world, _ int) { w.startDaemon() }},

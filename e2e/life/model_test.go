@@ -42,10 +42,12 @@ func (e *edition) title() string { return fmt.Sprintf("edition-%d-end", e.number
 
 // text is the policy file, with the ports of the first few guests.
 func (e *edition) text(ports int) string {
-	text := "version: 1\nlog_drops: true\naddress_groups: [{name: abusers, file: drop.txt}]\nsecurity_groups:\n"
+	top, browsersGroup, browsersPort := namesText()
+	text := "version: 1\nlog_drops: true\n" + top + "security_groups:\n" + browsersGroup
+	text += fmt.Sprintf("  - {name: rest, rules: [{direction: ingress, action: drop, priority: %d}]}\n", -1-e.number%3)
 	for n := range guests {
 		text += fmt.Sprintf("  - name: %s\n    description: %s\n    rules:\n", guestName(n), e.title())
-		text += "      - {direction: egress}\n      - {direction: ingress, action: drop, remote_address_group: abusers}\n"
+		text += fmt.Sprintf("      - {direction: egress}\n      - {direction: ingress, action: drop, remote_address_group: abusers, priority: %d}\n", e.number%2)
 		for service, open := range e.open[n] {
 			if open {
 				text += fmt.Sprintf("      - {direction: ingress, protocol: udp, ports: %d}\n", firstService+service)
@@ -55,10 +57,10 @@ func (e *edition) text(ports int) string {
 			text += fmt.Sprintf("      - {direction: ingress, protocol: udp, ports: %d, expires: %q}\n", borrowedPort, e.borrowedUntil.Format(time.RFC3339))
 		}
 	}
-	text += "  - {name: learners, rules: [{direction: egress, ethertype: both}]}\nports:\n" + learnerPorts()
+	text += "  - {name: learners, rules: [{direction: egress, ethertype: both}]}\nports:\n" + browsersPort + learnerPorts()
 	for n := range ports {
 		address := guestAddress(n)
-		text += fmt.Sprintf("  - {name: %s, mac_address: %q, fixed_ips: [%s], security_groups: [%[1]s]}\n", guestName(n), address.MAC, address.IP)
+		text += fmt.Sprintf("  - {name: %s, mac_address: %q, fixed_ips: [%s], security_groups: [%[1]s, rest]}\n", guestName(n), address.MAC, address.IP)
 	}
 	return text
 }

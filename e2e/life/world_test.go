@@ -22,6 +22,7 @@ type world struct {
 	stations  [stations]*lab.Guest
 	streams   []*stream
 	learners  *learners
+	browsing  *browsing
 	listeners map[socketAt]*net.UDPConn
 	born      time.Time
 	// editions and plugs count what has been made, so that each has a new name.
@@ -39,6 +40,7 @@ func newWorld(t lab.T, fwctl string) *world {
 	w := &world{Units: s.Install(fwctl), born: time.Now(), mayHaveForgotten: true}
 	w.plugStations()
 	w.plugLearners()
+	w.plugBrowser()
 	w.startStreams()
 	w.write(w.nextEdition())
 	w.WriteFile("drop.txt", w.list())

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/bridge/ovsdb"
 	"github.com/ovsfw/ovsfw/firewall/flow"
@@ -19,11 +20,7 @@ func (b *Bridge) Settle(ctx context.Context, view *ovsdb.View) error {
 	if !view.Userspace {
 		// The first round to end may have begun before the commit. Purging instead would be
 		// quicker, but on a busy host the storm of upcalls loses packets.
-		_, err := b.Control(ctx, "revalidator/wait")
-		if err == nil {
-			_, err = b.Control(ctx, "revalidator/wait")
-		}
-		if !errors.As(err, new(CommandError)) {
+		if err := b.awaitRevalidation(ctx, 2); !errors.As(err, new(CommandError)) {
 			return err
 		}
 		// The switch cannot wait when it runs two kinds of datapath.
@@ -35,6 +32,27 @@ func (b *Bridge) Settle(ctx context.Context, view *ovsdb.View) error {
 		_, err = b.Control(ctx, "revalidator/purge")
 	}
 	return err
+}
+
+// awaitRevalidation waits for so many rounds to end. An idle switch begins one only twice a second, so it is asked to.
+func (b *Bridge) awaitRevalidation(ctx context.Context, rounds int) error {
+	const shortestRound = 5 * time.Millisecond // The switch begins them no closer together.
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < rounds && err == nil; i++ {
+			_, err = b.Control(ctx, "revalidator/wait")
+		}
+		done <- err
+	}()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(shortestRound):
+			_ = b.AskForRevalidation() // The wait meets any trouble with the switch.
+		}
+	}
 }
 
 // ForgetMACs empties the learning table if it holds an entry for which stale is true.

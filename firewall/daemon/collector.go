@@ -96,6 +96,7 @@ func (out emitter) status(status *report.Status) {
 	out.emit("quarantined_ports", "Ports in quarantine.", quarantined)
 	out.emit("unfiltered_vms", "Ports of VMs that the policy does not name, and leaves open.", unfilteredVMs)
 	out.emit("learned_addresses", "Addresses that ports have learned.", float64(len(status.Learned)))
+	out.emit("resolved_addresses", "Addresses that DNS names have.", float64(len(status.Resolved)))
 	out.emit("refused_addresses", "Addresses that learning ports have lately tried to use, and may not.", float64(len(status.Refused)))
 	out.emit("ports_without_address", "Learning ports that send, and have no address to send from.", float64(len(status.WithoutAddress)))
 	for state, count := range states {

@@ -2,8 +2,8 @@
 // [Source], on an order, on any change of the bridge, and at intervals.
 //
 // One goroutine runs the loop. Each round takes what the inbox has, reads the bridge, and works out everything from
-// that whole state. What results goes on the board, from which status and metrics read. The learner, the sweeper
-// and the packet log run beside the loop, so that none of them delays an edit. [Service] adds systemd and the source.
+// that whole state. What results goes on the board, from which status and metrics read. The learner, the courier
+// of DNS answers, the sweeper and the packet log run beside the loop, so that none of them delays an edit. [Service] adds systemd and the source.
 package daemon
 
 import (
@@ -21,6 +21,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/bridge"
 	"github.com/ovsfw/ovsfw/firewall/control"
 	"github.com/ovsfw/ovsfw/firewall/learn"
+	"github.com/ovsfw/ovsfw/firewall/overlay"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/firewall/socket"
 	"github.com/ovsfw/ovsfw/firewall/state"
@@ -30,6 +31,8 @@ import (
 type Options struct {
 	// Resync is the time between full comparisons with the switch.
 	Resync time.Duration
+	// KeepNames, unless 0, replaces [DefaultKeepNames].
+	KeepNames time.Duration
 	// EndRestoreWait clears the switch's flow-restore-wait once the flows are in.
 	EndRestoreWait bool
 	// LogFile, unless empty, gets the packet log in place of the daemon's own log.
@@ -82,6 +85,7 @@ type Daemon struct {
 	config  Config
 	inbox   *inbox
 	learner *learner
+	courier *courier
 	// bridgeChanged wakes the loop.
 	bridgeChanged wakeup
 
@@ -122,7 +126,9 @@ func New(ctx context.Context, config Config) (*Daemon, error) {
 	recoverErr := d.store.Recover()
 	record, err := d.store.Load()
 	d.note(storeTrouble, errors.Join(err, recoverErr))
-	d.learner = newLearner(config.Log, ownLearned(cmp.Or(record, d.store.LoadOutdated()), config.Choices.Source))
+	last := cmp.Or(record, d.store.LoadOutdated())
+	d.learner = newLearner(config.Log, ownLearned(last, config.Choices.Source))
+	d.courier = newCourier(overlay.AdditionsOf(last).Resolved, cmp.Or(config.KeepNames, DefaultKeepNames))
 	if record != nil {
 		d.startFrom(record)
 		_ = d.store.History().Begin(d.source) // The first offer reports a failing disk.

@@ -35,14 +35,17 @@ type learner struct {
 
 	mu     sync.Mutex
 	ledger *learn.Ledger
-	// ports has those of the last commit by their numbers, and plugged the MACs of the policy's that have an interface.
+	// ports has those of the last commit by where their frames come in, and plugged the MACs of the policy's that have an interface.
 	// Both are nil before the first.
-	ports   map[uint16]plan.Port
+	ports   map[inlet]plan.Port
 	plugged map[policy.MAC]bool
 	// packets is nil while the switch is away.
 	packets firewall.Packets
 	timer   *time.Timer
 }
+
+// An inlet is a VLAN of an interface.
+type inlet struct{ ofport, vlan uint16 }
 
 // newLearner begins with what was learned before.
 func newLearner(log *slog.Logger, before []policy.Learned) *learner {
@@ -89,7 +92,7 @@ func (l *learner) hear(packet openflow.PacketIn) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	sender := l.ports[packet.InPort]
+	sender := l.ports[inlet{packet.InPort, pipeline.VLANOf(packet.Registers)}]
 	event.VLAN = policy.VLANOf(pipeline.VLANOf(packet.Registers))
 	event.MayRoute = sender.State != plan.Filtered || sender.Policy.Serves.RouterAdvertisements
 	switch {
@@ -139,25 +142,29 @@ func (l *learner) ask(question learn.Question) {
 		_ = l.packets.SendFrame(openflow.ThroughTheFlows, question.OnItsVLAN())
 		return
 	}
-	for number, port := range l.ports {
-		if port.State == plan.Filtered && vmAt(port) == question.VM {
-			_ = l.packets.SendFrame(number, question.Frame)
+	for at, port := range l.ports {
+		switch {
+		case port.State != plan.Filtered || vmAt(port) != question.VM:
+		case port.Tagging.GetsTags():
+			_ = l.packets.SendFrame(at.ofport, question.OnItsVLAN())
+		default:
+			_ = l.packets.SendFrame(at.ofport, question.Frame)
 		}
 	}
 }
 
 func vmAt(port plan.Port) learn.VM {
-	return learn.VM{MAC: port.Policy.MAC, VLAN: policy.VLANOf(port.Interface.Tag)}
+	return learn.VM{MAC: port.Policy.MAC, VLAN: policy.VLANOf(port.VLAN)}
 }
 
 // follow takes note of a change that is committed.
 func (l *learner) follow(c *plan.Change) {
-	ports := map[uint16]plan.Port{}
+	ports := map[inlet]plan.Port{}
 	plugged := map[policy.MAC]bool{}
 	vlans := map[string]policy.VLAN{}
 	for _, port := range slices.Concat(c.Binding.Ports, c.Binding.Unnamed) {
 		if port.Interface != nil {
-			ports[port.Interface.OFPort] = port
+			ports[inlet{port.Interface.OFPort, port.VLAN}] = port
 		}
 		if port.Interface != nil && port.Policy != nil {
 			vlans[port.Policy.Name] = vmAt(port).VLAN
@@ -219,8 +226,7 @@ func (l *learner) describe(status *report.Status) {
 	for _, refusal := range l.ledger.Refusals(time.Now()) {
 		refusals[refusal.VM] = append(refusals[refusal.VM], refusal)
 	}
-	for _, number := range slices.Sorted(maps.Keys(l.ports)) {
-		port := l.ports[number]
+	for _, port := range slices.SortedFunc(maps.Values(l.ports), func(a, b plan.Port) int { return cmp.Compare(a.ID(), b.ID()) }) {
 		if port.State != plan.Filtered {
 			continue
 		}
@@ -246,6 +252,7 @@ func (l *learner) describe(status *report.Status) {
 func (d *Daemon) Status() *report.Status {
 	status := d.status()
 	d.learner.describe(status)
+	d.courier.describe(status)
 	return status
 }
 

@@ -64,7 +64,7 @@ func (p *readPace) noteRead(start time.Time) {
 type signals struct {
 	beat, resync <-chan time.Time
 	// These are closed when the switch ends the connection on which each gets its packets.
-	learnerClosed, packetLogClosed <-chan struct{}
+	learnerClosed, courierClosed, packetLogClosed <-chan struct{}
 }
 
 func (d *Daemon) runConnected(ctx context.Context) error {
@@ -95,6 +95,11 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 		return err
 	}
 	defer stopLearning()
+	stopCourier, courierClosed, err := d.courier.start(ctx, bridge)
+	if err != nil {
+		return err
+	}
+	defer stopCourier()
 
 	beat := time.NewTicker(heartbeat)
 	resync := time.NewTicker(d.config.Resync)
@@ -119,7 +124,7 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 		d.setInterference(l.auditor.confirmed())
 		d.endRound()
 		d.config.Alive()
-		if err := l.wait(ctx, signals{beat.C, resync.C, learnerClosed, packetLogClosed}); err != nil {
+		if err := l.wait(ctx, signals{beat.C, resync.C, learnerClosed, courierClosed, packetLogClosed}); err != nil {
 			return err
 		}
 	}
@@ -141,10 +146,13 @@ func (l *loop) wait(ctx context.Context, on signals) error {
 		return ctx.Err()
 	case <-on.learnerClosed:
 		return errConnectionLost
+	case <-on.courierClosed:
+		return errConnectionLost
 	case <-on.packetLogClosed:
 		return errConnectionLost
 	case <-l.inbox.arrived:
 	case <-l.learner.learnedChanged:
+	case <-l.courier.resolvedChanged:
 	case <-l.nextExpiry():
 	case <-bridgeChanged:
 	case <-rested:

@@ -31,7 +31,7 @@ func (l *loop) carryOut(ctx context.Context, pending *pendingOrder) error {
 	inForce := l.InForce()
 	var refusals error
 	if inForce != nil {
-		refusals = l.learner.carryOut(pending.order)
+		refusals = errors.Join(l.learner.carryOut(pending.order), l.courier.adopt(pending.order.Resolved))
 	}
 	next, err := pending.order.Carry(inForce, l.additions(inForce), l.store.History(), l.view, time.Now())
 	if err != nil || next == inForce {
@@ -51,6 +51,7 @@ func (l *loop) carryOut(ctx context.Context, pending *pendingOrder) error {
 func (d *Daemon) additions(last *state.Record) overlay.Additions {
 	carried := overlay.AdditionsOf(last)
 	carried.LeasesEnd = true
+	carried.Resolved = d.courier.resolved()
 	if learned, following := d.learner.learned(); following {
 		carried.Learned = learned
 	}

@@ -176,8 +176,10 @@ func (l *loop) restore(ctx context.Context, seen firewall.Observation) error {
 // enforce runs one transaction, and sees to what follows from its result.
 func (l *loop) enforce(ctx context.Context, request firewall.Request) (firewall.Result, error) {
 	request.Drained = l.sweeper.takeDrained()
+	request.Wait = l.courier.awaitsCommit()
 	result := l.enforcer.Run(ctx, request)
 	if result.Outcome == firewall.Committed {
+		l.courier.follow(result.Change)
 		l.learner.follow(result.Change)
 		l.publish(result)
 		if request.Record != request.InForce {

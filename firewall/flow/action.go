@@ -210,6 +210,11 @@ func CopySCTPPorts(source, destination Bits) Actions {
 	return Do(marshal(ovs.Move("OXM_OF_SCTP_SRC[]", source.subfield())), marshal(ovs.Move("OXM_OF_SCTP_DST[]", destination.subfield())))
 }
 
+// Learn has the switch add a timed flow that matches everything, or renew it. Its actions are one load.
+func Learn(timed Timed) Actions {
+	return Actions(fmt.Sprintf("learn(table=%d,hard_timeout=%d,priority=%d,cookie=%#x,%s)", timed.Table, timed.Seconds, timed.Priority, timed.Cookie, timed.Actions))
+}
+
 // LearnSCTPAnswers has the switch add a timed flow for the packets that answer this one, in the same zone. The
 // template has the timed flow's table, priority, cookie and time, and one load for its actions.
 func LearnSCTPAnswers(template Timed, limit int, zone Bits, ethertype uint16) Actions {
@@ -227,6 +232,14 @@ func LearnSCTPAnswers(template Timed, limit int, zone Bits, ethertype uint16) Ac
 
 // SetToVLAN stores the frame's VLAN ID, or 0, in 12 bits.
 func (b Bits) SetToVLAN() Actions { return marshal(ovs.Move("NXM_OF_VLAN_TCI[0..11]", b.subfield())) }
+
+const tagPriority = "NXM_OF_VLAN_TCI[13..15]"
+
+// SetToTagPriority stores the priority of the frame's tag in 3 bits.
+func (b Bits) SetToTagPriority() Actions { return marshal(ovs.Move(tagPriority, b.subfield())) }
+
+// ToTagPriority is the reverse of [Bits.SetToTagPriority].
+func (b Bits) ToTagPriority() Actions { return marshal(ovs.Move(b.subfield(), tagPriority)) }
 
 // SetToFirstLive stores the first of the ports that is up.
 func (b Bits) SetToFirstLive(ports []uint16) Actions {

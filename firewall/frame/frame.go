@@ -18,8 +18,10 @@ type Frame struct {
 	vlan     *layers.Dot1Q
 	ip       gopacket.NetworkLayer
 	tcp      *layers.TCP
-	// fragment is set for a part of a packet.
-	fragment bool
+	// Payload is what follows a header of UDP or TCP.
+	Payload []byte
+	// piece is nil unless the frame is a fragment.
+	piece *piece
 }
 
 // Read takes what it can from any bytes.
@@ -56,18 +58,20 @@ func (f *Frame) take(layer gopacket.Layer) (more bool) {
 		return true
 	case *layers.IPv6Fragment:
 		f.Protocol = uint8(l.NextHeader)
-		f.takeFragment(l.FragmentOffset, l.Payload)
+		f.takeFragment(piece{l.Identification, 8 * int(l.FragmentOffset), !l.MoreFragments, l.Payload})
 	case *gopacket.Fragment:
 		if ip, isIPv4 := f.ip.(*layers.IPv4); isIPv4 {
-			f.takeFragment(ip.FragOffset, ip.Payload)
+			f.takeFragment(piece{uint32(ip.Id), 8 * int(ip.FragOffset), ip.Flags&layers.IPv4MoreFragments == 0, ip.Payload})
 		}
 	case *layers.TCP:
 		f.SourcePort = uint16(l.SrcPort)
 		f.DestinationPort = uint16(l.DstPort)
 		f.tcp = l
+		f.Payload = l.Payload
 	case *layers.UDP:
 		f.SourcePort = uint16(l.SrcPort)
 		f.DestinationPort = uint16(l.DstPort)
+		f.Payload = l.Payload
 	case *layers.SCTP:
 		f.SourcePort = uint16(l.SrcPort)
 		f.DestinationPort = uint16(l.DstPort)
@@ -82,10 +86,10 @@ func (f *Frame) take(layer gopacket.Layer) (more bool) {
 }
 
 // takeFragment reads the ports or the type, which only the first fragment has.
-func (f *Frame) takeFragment(offset uint16, payload []byte) {
-	f.fragment = true
-	if offset == 0 && (policy.HasPorts(f.Protocol) || policy.IsICMP(f.Protocol)) {
-		f.takeAll(payload, layers.IPProtocol(f.Protocol))
+func (f *Frame) takeFragment(p piece) {
+	f.piece = &p
+	if p.offset == 0 && (policy.HasPorts(f.Protocol) || policy.IsICMP(f.Protocol)) {
+		f.takeAll(p.data, layers.IPProtocol(f.Protocol))
 	}
 }
 
@@ -109,6 +113,9 @@ func (f *Frame) takeIP(ip gopacket.NetworkLayer, protocol layers.IPProtocol) (mo
 	return true
 }
 
+// TCP returns the header, or nil.
+func (f Frame) TCP() *layers.TCP { return f.tcp }
+
 // MACs returns the frame's source and destination, which are zero if it is too short for them.
 func (f Frame) MACs() (from, to policy.MAC) {
 	if f.ethernet != nil {
@@ -116,6 +123,14 @@ func (f Frame) MACs() (from, to policy.MAC) {
 		copy(to[:], f.ethernet.DstMAC)
 	}
 	return from, to
+}
+
+// VLAN returns the frame's tag, or 0. Of two tags it is the inner one.
+func (f Frame) VLAN() uint16 {
+	if f.vlan == nil {
+		return 0
+	}
+	return f.vlan.VLANIdentifier
 }
 
 // Ethertype is that of what the frame carries, after any VLAN tag.

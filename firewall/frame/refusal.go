@@ -47,7 +47,7 @@ func (f Frame) Refusal() []byte {
 // mayBeAnswered is false where answers could multiply, or answer each other.
 func (f Frame) mayBeAnswered() bool {
 	from, to := f.MACs()
-	if f.ip == nil || f.fragment || from.IsMulticast() || to.IsMulticast() {
+	if f.ip == nil || f.piece != nil || from.IsMulticast() || to.IsMulticast() {
 		return false
 	}
 	if f.Source.IsUnspecified() || f.Source.IsMulticast() || f.Destination.IsMulticast() {

@@ -163,8 +163,9 @@ func (d *drawing) remote(rule *policy.Rule, role string) *Box {
 	case rule.RemoteAddressGroup != "":
 		i := slices.IndexFunc(d.policy.AddressGroups, func(g policy.AddressGroup) bool { return g.Name == rule.RemoteAddressGroup })
 		return d.box(role+"address group "+rule.RemoteAddressGroup, Outside, d.policy.AddressGroups[i].Label())
-	case rule.RemotePrefix.Bits() > 0:
-		return d.box(role+rule.RemotePrefix.String(), Outside, policy.FormatPrefix(rule.RemotePrefix))
+	case rule.RemotePrefix.Bits() > 0, len(rule.RemotePrefixes) > 0:
+		prefixes := policy.FormatPrefixes(rule.AllRemotePrefixes())
+		return d.box(role+prefixes, Outside, prefixes)
 	}
 	return nil
 }

@@ -126,9 +126,13 @@ func (b *bridge) streams() (all []stream) {
 		add(port, fresh, false, never) // Forged packets too must get nowhere.
 	}
 	for _, f := range layout.Filtered {
+		sent := flow.Any.Untagged()
+		if f.Tagging == pipeline.AlwaysTagged {
+			sent = flow.Any.Tagged().VLAN(f.VLAN)
+		}
 		for _, mac := range b.macs[f.OFPort] {
-			add(f.OFPort, fresh.Untagged().FromMAC(mac), false, always)
-			add(f.OFPort, handedBack.Untagged().FromMAC(mac), true, always)
+			add(f.OFPort, fresh.And(sent).FromMAC(mac), false, always)
+			add(f.OFPort, handedBack.And(sent).FromMAC(mac), true, always)
 		}
 	}
 	for _, open := range layout.Open {

@@ -35,9 +35,9 @@ func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences 
 	live := map[string][]probe{}
 	err = in.Bridge.WalkConnections(ctx, c.View, ctmark.Filter{Zones: j.Zones()}, func(entry ctmark.Entry) {
 		for _, end := range j.Ends(entry) {
-			if len(live[end.Interface]) < share {
+			if len(live[end.Names[0]]) < share {
 				q := probe{end.Direction, end.Address.MAC, sweep.Packet(entry.Tuple), true}
-				live[end.Interface] = append(live[end.Interface], q)
+				live[end.Names[0]] = append(live[end.Names[0]], q)
 			}
 		}
 	})
@@ -49,8 +49,8 @@ func (in Inspector) Compare(ctx context.Context, p *policy.Policy) (differences 
 		if port.State != plan.Filtered && port.State != plan.Unfiltered {
 			continue
 		}
-		tracer := sweep.NewProbe(in.Bridge, port.Interface, sweep.Opening)
-		for _, q := range append(edgeProbes(index, port.Policy, share), live[port.Interface.Name]...) {
+		tracer := sweep.NewProbe(in.Bridge, port.Interface, port.Policy.VLAN, sweep.Opening)
+		for _, q := range append(edgeProbes(index, port.Policy, share), live[port.Policy.Name]...) {
 			theirs, err := tracer.Allows(ctx, q.direction, q.mac, q.packet)
 			if err != nil {
 				return nil, 0, err
@@ -110,8 +110,10 @@ func edgeProbes(index *policy.Index, port *policy.Port, most int) []probe {
 
 func edgePeers(index *policy.Index, rule *policy.Rule, own netip.Addr) []netip.Addr {
 	peers := []netip.Addr{outsiders[policy.FamilyOf(own)]}
-	if rule.RemotePrefix.Bits() > 0 {
-		peers = append(peers, rule.RemotePrefix.Addr())
+	for _, prefix := range policy.PrefixesIn(policy.FamilyOf(own), rule.AllRemotePrefixes()) {
+		if prefix.Bits() > 0 {
+			peers = append(peers, prefix.Addr())
+		}
 	}
 	for _, member := range index.Members(rule.Remote()) {
 		if ip := member.Prefix.Addr(); len(peers) < 4 && ip != own && ip.Is4() == own.Is4() && member.MAC.IsZero() {
@@ -123,7 +125,7 @@ func edgePeers(index *policy.Index, rule *policy.Rule, own netip.Addr) []netip.A
 
 func edgePackets(rule *policy.Rule, family policy.Family) []policy.Packet {
 	packet := policy.Packet{Protocol: policy.TCP, SourcePort: 49152, DestinationPort: 9, ICMPType: 8, ICMPCode: rule.ICMPCode.Value}
-	if protocol := rule.ProtocolIn(family); protocol.Set {
+	if protocol := rule.AllProtocols()[0].In(family); protocol.Set {
 		packet.Protocol = protocol.Value
 	}
 	if rule.ICMPType.Set {

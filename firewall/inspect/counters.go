@@ -31,7 +31,7 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy, name string)
 		}
 		hasGroup = func(group string) bool { return slices.Contains(called[0].Policy.SecurityGroups, group) }
 		ports = slices.DeleteFunc(ports, func(port report.PortStatus) bool {
-			return !slices.ContainsFunc(called, func(b plan.Port) bool { return b.Interface != nil && b.Interface.Name == port.Interface })
+			return !slices.ContainsFunc(called, func(b plan.Port) bool { return b.Interface != nil && b.ID() == idOf(port) })
 		})
 	}
 	if err := in.countConnections(ctx, c.View, ports); err != nil {
@@ -45,7 +45,7 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy, name string)
 		}
 		counter := report.PortCounter{PortStatus: port, Drops: map[string]uint64{}}
 		for reason := pipeline.Spoofed; reason <= pipeline.LastReason; reason++ {
-			counter.Drops[reason.String()] = drops[port.OFPort][reason]
+			counter.Drops[reason.String()] = drops[idOf(port)][reason]
 		}
 		counters.Ports = append(counters.Ports, counter)
 	}
@@ -63,4 +63,11 @@ func (in Inspector) Counters(ctx context.Context, p *policy.Policy, name string)
 		}
 	}
 	return counters, nil
+}
+
+func idOf(port report.PortStatus) pipeline.PortID {
+	if port.Tagged {
+		return pipeline.NewPortID(port.OFPort, port.VLAN)
+	}
+	return pipeline.NewPortID(port.OFPort, 0)
 }

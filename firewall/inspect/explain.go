@@ -91,6 +91,7 @@ func explainSide(answer *policy.Answer, at *policy.Side) *report.Side {
 		Port: at.Port.Label(), PortID: at.Port.ExternalIDs["iface-id"], Verdict: policy.ActionOf(verdict, false).String(), Reason: verdict.Reason,
 		Blocked: verdict.Blocked, Quarantined: verdict.Quarantined,
 		Learned: !answer.StandIn && slices.Contains(at.Port.LearnedIPs, at.Address),
+		Name:    answer.Index.NameFor(verdict.Rule, at.Direction, at.Packet),
 	}
 	if verdict.Audited {
 		side.Audit = policy.ActionOf(verdict, true).String()
@@ -190,7 +191,7 @@ func (in Inspector) askSwitch(ctx context.Context, bound *plan.Binding, asked *p
 			closed(port.Reason)
 		}
 	case plan.Filtered, plan.Unfiltered:
-		probe := sweep.NewProbe(in.Bridge, port.Interface, stateOf(asked.Packet))
+		probe := sweep.NewProbe(in.Bridge, port.Interface, port.Policy.VLAN, stateOf(asked.Packet))
 		verdict, err := probe.Allows(ctx, asked.Direction, asked.MAC, asked.Packet)
 		if err != nil {
 			return err

@@ -70,8 +70,8 @@ type watcher struct {
 
 	changed chan struct{}
 	begun   bool
-	// labels has the watched ports by number. The goroutine that gets the packets reads it.
-	labels atomic.Pointer[map[uint16]string]
+	// labels has the watched ports. The goroutine that gets the packets reads it.
+	labels atomic.Pointer[map[pipeline.PortID]string]
 }
 
 // watch lasts as long as one connection to the switch.
@@ -163,11 +163,11 @@ func (w *watcher) findPorts(ctx context.Context) (lease string, err error) {
 			return "", err
 		}
 	}
-	labels := map[uint16]string{}
+	labels := map[pipeline.PortID]string{}
 	for _, port := range ports {
 		if port.State == plan.Filtered {
-			labels[port.Interface.OFPort] = port.Label()
-			lease += pipeline.WatchFlow(port.Interface.OFPort) + "\n"
+			labels[port.ID()] = port.Label()
+			lease += pipeline.WatchFlow(port.ID()) + "\n"
 		}
 	}
 	w.labels.Store(&labels)
@@ -181,14 +181,28 @@ func (w *watcher) handle(packet openflow.PacketIn) {
 	number, reason, direction := pipeline.Dropped(packet.Registers)
 	label, known := (*w.labels.Load())[number]
 	if !known {
-		label = fmt.Sprint("ofport ", number)
+		label = fmt.Sprint("ofport ", number.OFPort())
 	}
 	if known || w.name == "" { // Other watchers' packets come here too.
 		f := frame.Read(packet.Frame)
+		if direction == policy.Egress {
+			reason = reason.ForSent(f.VLAN() != 0)
+		}
+		text := describeFrame(f, packet.Frame)
+		if reason == pipeline.WrongVLAN {
+			text += describeTag(f.VLAN())
+		}
 		w.report(report.Drop{
-			Time: time.Now(), Port: label, Direction: direction, Reason: reason.String(), Packet: describeFrame(f, packet.Frame), Headers: f.Packet,
+			Time: time.Now(), Port: label, Direction: direction, Reason: reason.String(), Packet: text, Headers: f.Packet,
 		})
 	}
+}
+
+func describeTag(vlan uint16) string {
+	if vlan == 0 {
+		return " untagged"
+	}
+	return fmt.Sprint(" vlan ", vlan)
 }
 
 func describeFrame(f frame.Frame, data []byte) string {
@@ -200,8 +214,6 @@ func describeFrame(f frame.Frame, data []byte) string {
 		switch l := layer.(type) {
 		case *layers.Ethernet:
 			text = fmt.Sprintf("ethertype 0x%04x %s > %s", uint16(l.EthernetType), l.SrcMAC, l.DstMAC)
-		case *layers.Dot1Q:
-			text += fmt.Sprint(" vlan ", l.VLANIdentifier)
 		case *layers.ARP:
 			sender, _ := netip.AddrFromSlice(l.SourceProtAddress)
 			target, _ := netip.AddrFromSlice(l.DstProtAddress)

@@ -1,10 +1,13 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 
 	"github.com/ovsfw/ovsfw/ctmark"
@@ -32,8 +35,14 @@ func Export(ctx context.Context, in inspect.Inspector, p *policy.Policy, name st
 	zones := map[uint16]bool{own: true, shared: true, port.InheritedZone: true}
 	delete(zones, 0)
 
-	learned := slices.DeleteFunc(slices.Clone(p.Learned), func(l policy.Learned) bool { return l.MAC != port.Policy.MAC })
-	file := NewWriter(out, Header{Port: port.Policy.Name, MAC: port.Policy.MAC, Learned: learned})
+	learned := slices.DeleteFunc(slices.Clone(p.Learned), func(l policy.Learned) bool {
+		return l.MAC != port.Policy.MAC || !l.VLAN.MayBe(policy.VLAN(port.Policy.VLAN))
+	})
+	resolved, err := resolvedFor(ctx, in, c, port.Policy, zones)
+	if err != nil {
+		return 0, err
+	}
+	file := NewWriter(out, Header{Port: port.Policy.Name, MAC: port.Policy.MAC, Learned: learned, Resolved: resolved})
 	sources := port.Policy.Sources()
 	err = in.Bridge.WalkConnections(ctx, c.View, ctmark.Filter{Zones: zones}, func(e ctmark.Entry) {
 		if slices.ContainsFunc(sources, func(a policy.Address) bool { return a.Prefix.Contains(e.Source) || a.Prefix.Contains(e.Destination) }) {
@@ -44,6 +53,33 @@ func Export(ctx context.Context, in inspect.Inspector, p *policy.Policy, name st
 		return 0, err
 	}
 	return file.Close()
+}
+
+// resolvedFor returns what the host knows of a port's names, as far as the header has room. First come the addresses to
+// which the port has a connection, and then those that last longest.
+func resolvedFor(ctx context.Context, in inspect.Inspector, c *plan.Change, port *policy.Port, zones map[uint16]bool) ([]policy.Resolved, error) {
+	patterns := policy.NewIndex(c.Record.Policy).NamesOf(port)
+	known := slices.DeleteFunc(slices.Clone(c.Record.Policy.Resolved), func(r policy.Resolved) bool { return !policy.MatchesName(patterns, r.Name) })
+	if len(known) == 0 {
+		return nil, nil
+	}
+	peers := map[netip.Addr]int{}
+	err := in.Bridge.WalkConnections(ctx, c.View, ctmark.Filter{Zones: zones}, func(e ctmark.Entry) {
+		peers[e.Source] = 1
+		peers[e.Destination] = 1
+	})
+	slices.SortFunc(known, func(a, b policy.Resolved) int {
+		return cmp.Or(peers[b.Address]-peers[a.Address], b.Until.Compare(a.Until))
+	})
+	room := maxLine * 3 / 4
+	for i := range known {
+		known[i].Port = port.Name
+		encoded, _ := json.Marshal(known[i]) // It holds no type whose encoding can fail.
+		if room -= len(encoded) + 1; room < 0 {
+			return known[:i], err
+		}
+	}
+	return known, err
 }
 
 // onePort finds the port of the policy that is called name, and that an error shows as another text.
@@ -87,7 +123,7 @@ func judgeImport(ctx context.Context, in inspect.Inspector, p *policy.Policy, fi
 		return nil, fmt.Errorf("port %q takes no connections: %s", port.Label(), port.Reason)
 	case port.OwnZone == 0:
 		return a, nil
-	case port.Zone == 0 || !c.Before.Filtered[port.Interface.OFPort]:
+	case port.Zone == 0 || !c.Before.Filtered[port.ID()]:
 		return nil, fmt.Errorf("port %q is not filtered yet; apply the policy first", port.Label())
 	}
 	a.Port = pipeline.Filtered{Port: port.Policy, OFPort: port.Interface.OFPort, Zone: port.Zone}

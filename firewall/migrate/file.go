@@ -38,6 +38,8 @@ type Header struct {
 	Port    string           `json:"port"`
 	MAC     policy.MAC       `json:"mac_address"`
 	Learned []policy.Learned `json:"learned,omitempty"`
+	// Resolved is what the host knew of the names that the port uses.
+	Resolved []policy.Resolved `json:"resolved,omitempty"`
 }
 
 type connection struct {

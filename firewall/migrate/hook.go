@@ -35,8 +35,42 @@ const (
 	last  round = "last"
 )
 
+// A lane is a NIC, or one VLAN of a NIC that is a trunk. Each has a file of its own.
+type lane struct {
+	NIC
+	vlan uint16
+	// port is what to call it in the policy.
+	port string
+}
+
 // file has no colons, which some shared file systems refuse.
-func (r round) file(nic NIC) string { return fmt.Sprintf("%s-%x", r, nic.MAC.Address[:]) }
+func (r round) file(l lane) string {
+	if l.vlan != 0 {
+		return fmt.Sprintf("%s-%x-%d", r, l.MAC.Address[:], l.vlan)
+	}
+	return fmt.Sprintf("%s-%x", r, l.MAC.Address[:])
+}
+
+// lanes returns those of all of a domain's NICs.
+func (h Hook) lanes(ctx context.Context, d *Domain) (lanes []lane) {
+	for _, nic := range d.NICs {
+		bridges, _ := h.bridges(ctx, nic) // The export or the import meets the same failure, and reports it.
+		var ofTrunk []lane
+		for _, b := range bridges {
+			for _, port := range b.policy.Ports {
+				if port.MAC == nic.MAC.Address {
+					ofTrunk = append(ofTrunk, lane{nic, port.VLAN, port.Name})
+				}
+			}
+		}
+		if slices.ContainsFunc(ofTrunk, func(l lane) bool { return l.vlan != 0 }) {
+			lanes = append(lanes, ofTrunk...)
+		} else {
+			lanes = append(lanes, lane{nic, 0, nic.MAC.Address.String()})
+		}
+	}
+	return lanes
+}
 
 // Hook carries a domain's connections along when it migrates. docs/migration.md has the order of events.
 type Hook struct {
@@ -159,10 +193,11 @@ func (h Hook) log(d *Domain, nic NIC, r round) *slog.Logger {
 }
 
 func (h Hook) export(ctx context.Context, d *Domain, box Box, r round) {
-	for _, nic := range d.NICs {
+	for _, l := range h.lanes(ctx, d) {
+		nic := l.NIC
 		err := h.onItsBridge(ctx, nic, func(host *firewall.Host, p *policy.Policy) error {
-			return box.Write(r.file(nic), func(out io.Writer) error {
-				count, err := Export(ctx, host.Inspector, p, nic.MAC.Address.String(), out)
+			return box.Write(r.file(l), func(out io.Writer) error {
+				count, err := Export(ctx, host.Inspector, p, l.port, out)
 				if err == nil {
 					h.log(d, nic, r).Info("exported", "connections", count)
 				}
@@ -190,27 +225,27 @@ func (h Hook) receive(ctx context.Context, d *Domain, box Box) error {
 
 func (h Hook) importAll(ctx context.Context, d *Domain, box Box, r round) {
 	// A NIC that the source did not filter has no file.
-	pending := slices.DeleteFunc(slices.Clone(d.NICs), func(nic NIC) bool { return !box.Has(r.file(nic)) })
+	pending := slices.DeleteFunc(h.lanes(ctx, d), func(l lane) bool { return !box.Has(r.file(l)) })
 	for try := 1; len(pending) > 0; try++ {
 		if try > 1 {
 			time.Sleep(importPause)
 		}
-		pending = slices.DeleteFunc(pending, func(nic NIC) (done bool) {
-			err := h.importOne(ctx, d, nic, box, r)
+		pending = slices.DeleteFunc(pending, func(l lane) (done bool) {
+			err := h.importOne(ctx, d, l, box, r)
 			if err != nil && try == importTries {
-				h.log(d, nic, r).Error("the connections were not imported", "error", err)
+				h.log(d, l.NIC, r).Error("the connections were not imported", "error", err)
 			}
 			return err == nil || try == importTries
 		})
 	}
 }
 
-func (h Hook) importOne(ctx context.Context, d *Domain, nic NIC, box Box, r round) error {
-	return h.onItsBridge(ctx, nic, func(host *firewall.Host, p *policy.Policy) error {
-		return box.Read(r.file(nic), func(in io.Reader) error {
+func (h Hook) importOne(ctx context.Context, d *Domain, l lane, box Box, r round) error {
+	return h.onItsBridge(ctx, l.NIC, func(host *firewall.Host, p *policy.Policy) error {
+		return box.Read(r.file(l), func(in io.Reader) error {
 			result, err := Import(ctx, host, p, in)
 			if err == nil {
-				h.log(d, nic, r).Info("imported", "allowed", result.Allowed, "denied", result.Denied, "skipped", result.Skipped)
+				h.log(d, l.NIC, r).Info("imported", "allowed", result.Allowed, "denied", result.Denied, "skipped", result.Skipped)
 			}
 			return err
 		})

@@ -21,7 +21,7 @@ func Import(ctx context.Context, h *firewall.Host, p *policy.Policy, in io.Reade
 	if err != nil {
 		return report.Imported{}, err
 	}
-	if p, err = adoptLearned(ctx, h, p, file.Learned); err != nil {
+	if p, err = adoptLearned(ctx, h, p, file.Header); err != nil {
 		return report.Imported{}, err
 	}
 	arrival, err := judgeImport(ctx, h.Inspector, p, file)
@@ -34,13 +34,13 @@ func Import(ctx context.Context, h *firewall.Host, p *policy.Policy, in io.Reade
 	return arrival.Imported, err
 }
 
-// adoptLearned hands a daemon the addresses that the VM had learned, and returns the policy with them.
-func adoptLearned(ctx context.Context, h *firewall.Host, p *policy.Policy, learned []policy.Learned) (*policy.Policy, error) {
-	if len(learned) == 0 {
+// adoptLearned hands a daemon the addresses that the VM had learned and resolved, and returns the policy with them.
+func adoptLearned(ctx context.Context, h *firewall.Host, p *policy.Policy, header Header) (*policy.Policy, error) {
+	if len(header.Learned)+len(header.Resolved) == 0 {
 		return p, nil
 	}
 	// An address that is refused here is none of the port's, and its connections count as skipped.
-	if err := firewall.AddLearned(ctx, h.Config, learned); err != nil && h.Config.Log != nil {
+	if err := firewall.AddLearned(ctx, h.Config, header.Learned, header.Resolved); err != nil && h.Config.Log != nil {
 		h.Config.Log.Warn("not all learned addresses were taken over", "error", err)
 	}
 	return firewall.LastGood(ctx, h.Config)

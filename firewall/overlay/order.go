@@ -43,6 +43,8 @@ type Order struct {
 	Forget *Forgotten `json:"forget,omitempty"`
 	// Learned is for a daemon alone, which checks it as it does what it hears.
 	Learned []policy.Learned `json:"learned,omitempty"`
+	// Resolved is for a daemon too. It is what a VM was told about names on another host.
+	Resolved []policy.Resolved `json:"resolved,omitempty"`
 }
 
 // Validate refuses a policy to try that is not valid.

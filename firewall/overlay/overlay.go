@@ -1,5 +1,5 @@
 // Package overlay is the one step between a source's policy and the transaction. It adds what the host
-// knows: ports from the template or from an earlier policy, learned addresses, blocks and a rollback. It leaves out what has
+// knows: ports from the template or from an earlier policy, learned and resolved addresses, blocks and a rollback. It leaves out what has
 // expired. It is pure, and the daemon, apply and plan all take it.
 package overlay
 
@@ -26,6 +26,7 @@ type Additions struct {
 	// Blocks are the host's own, and no fleet's.
 	Blocks      []policy.Block
 	Learned     []policy.Learned
+	Resolved    []policy.Resolved
 	TemplateVMs map[policy.MAC]time.Time
 	// Last, unless nil, is the record whose running VMs must not lose their filter.
 	Last *state.Record
@@ -38,7 +39,10 @@ func AdditionsOf(record *state.Record) Additions {
 	if record == nil {
 		return Additions{}
 	}
-	return Additions{Blocks: blocksOf(record.Policy, false), Learned: record.Policy.Learned, TemplateVMs: record.TemplateVMs, Last: record}
+	return Additions{
+		Blocks: blocksOf(record.Policy, false), Learned: record.Policy.Learned, Resolved: record.Policy.Resolved,
+		TemplateVMs: record.TemplateVMs, Last: record,
+	}
 }
 
 // Record returns what is to be enforced and stored. It replaces any additions that the record has, and
@@ -55,6 +59,9 @@ func Record(record *state.Record, carried Additions, view *ovsdb.View, now time.
 	}
 	p.Blocks = append(p.Blocks, carried.Blocks...)
 	keepLeftOut(&p, record, carried.Last, view)
+	if p.HasNames() {
+		p.Resolved = carried.Resolved
+	}
 	due := record.Policy.NextExpiryOfRules()
 	p = *p.WithoutExpiredRules(now)
 	if carried.LeasesEnd {
@@ -108,6 +115,7 @@ func bare(p *policy.Policy) *policy.Policy {
 	plain.Ports = slices.Clip(p.Ports)
 	plain.Blocks = blocksOf(p, true)
 	plain.Learned = nil
+	plain.Resolved = nil
 	if slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return port.IsAdded() || port.LearnedIPs != nil || port.Tag != 0 }) {
 		plain.Ports = slices.DeleteFunc(slices.Clone(p.Ports), policy.Port.IsAdded)
 		for i := range plain.Ports {

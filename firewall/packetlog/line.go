@@ -30,6 +30,10 @@ type line struct {
 	DestinationPort uint16       `json:"destination_port"`
 	ICMPType        policy.Octet `json:"icmp_type,omitzero"`
 	ICMPCode        policy.Octet `json:"icmp_code,omitzero"`
+	// Name is the DNS name by which the far end is in the rule's address group.
+	Name string `json:"name,omitempty"`
+	// VLAN is the tag of a frame that is dropped for it.
+	VLAN uint16 `json:"vlan,omitempty"`
 	// Answered is set on the line for the first answer in a connection that only audit mode allows.
 	Answered bool `json:"answered,omitempty"`
 }
@@ -63,10 +67,16 @@ func describe(index *policy.Index, port *policy.Port, judged pipeline.Judged, f 
 		packet = f.Opening()
 		from, to = to, from
 	}
+	if judged.Direction == policy.Egress {
+		judged.Reason = judged.Reason.ForSent(f.VLAN() != 0)
+	}
 	l := line{
 		Port: port.Label(), neutronIDs: idsOf(port), Direction: judged.Direction, Verdict: verdictOf(judged), Reason: cmp.Or(judged.Reason.String(), "rule"),
 		Protocol: policy.ProtocolName(packet.Protocol), Answered: judged.Answered,
 		Source: packet.Source, SourcePort: packet.SourcePort, Destination: packet.Destination, DestinationPort: packet.DestinationPort,
+	}
+	if judged.Reason == pipeline.WrongVLAN {
+		l.VLAN = f.VLAN()
 	}
 	if !packet.Source.IsValid() {
 		l.Protocol = fmt.Sprintf("0x%04x", f.Ethertype())
@@ -89,6 +99,7 @@ func describe(index *policy.Index, port *policy.Port, judged pipeline.Judged, f 
 		l.Reason = "rule"
 		l.Group = verdict.Group.Label()
 		l.Rule = index.Describe(verdict.Rule)
+		l.Name = index.NameFor(verdict.Rule, judged.Direction, packet)
 	} else if judged.Audited {
 		l.Reason = pipeline.NoRule.String()
 	}

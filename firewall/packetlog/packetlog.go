@@ -51,20 +51,20 @@ type logger struct {
 	// change is the one that index and ports are for.
 	change *plan.Change
 	index  *policy.Index
-	ports  map[uint16]*policy.Port
+	ports  map[pipeline.PortID]*policy.Port
 	// metered has what each meter had dropped at the last count.
 	metered map[uint32]uint64
 
 	mu sync.Mutex
 	// unwritten counts, by port, the packets that came and have no line.
-	unwritten map[uint16]uint64
+	unwritten map[pipeline.PortID]uint64
 }
 
 // Start works until stop is called. Gone is closed if the switch ends either of its connections.
 func Start(ctx context.Context, bridge firewall.Packets, config Config) (stop func(), gone <-chan struct{}, err error) {
 	l := &logger{
 		Config: config, bridge: bridge, out: output{path: config.Path, log: config.Log},
-		queue: make(chan copied, queueSize), unwritten: map[uint16]uint64{},
+		queue: make(chan copied, queueSize), unwritten: map[pipeline.PortID]uint64{},
 	}
 	l.metered, _ = bridge.MeterDrops(ctx) // A switch without meters logs nothing.
 	stopLogging, logGone, err := bridge.Listen(ctx, pipeline.LogID, l.enqueue)
@@ -110,7 +110,7 @@ func (l *logger) enqueue(packet openflow.PacketIn) {
 	}
 }
 
-func (l *logger) leaveOut(port uint16) {
+func (l *logger) leaveOut(port pipeline.PortID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.unwritten[port]++
@@ -149,9 +149,9 @@ func (l *logger) follow() {
 	}
 	l.change = latest
 	l.index = policy.NewIndex(latest.Record.Policy)
-	l.ports = map[uint16]*policy.Port{}
+	l.ports = map[pipeline.PortID]*policy.Port{}
 	for _, f := range latest.Binding.Layout.Filtered {
-		l.ports[f.OFPort] = f.Port
+		l.ports[f.ID()] = f.Port
 	}
 }
 
@@ -188,19 +188,20 @@ func (l *logger) writeGaps(ctx context.Context) bool {
 	}
 	l.mu.Lock()
 	counts := l.unwritten
-	l.unwritten = map[uint16]uint64{}
+	l.unwritten = map[pipeline.PortID]uint64{}
 	l.mu.Unlock()
 	l.follow()
 	var gaps []any
-	for number, port := range l.ports {
-		now := metered[pipeline.LogMeter(number)]
-		before := l.metered[pipeline.LogMeter(number)]
+	for id, port := range l.ports {
+		meter := pipeline.LogMeter(id.OFPort()) // The ports of a trunk share it, and each is told of all that it has dropped.
+		now := metered[meter]
+		before := l.metered[meter]
 		if now < before { // The meter is a new one.
 			before = 0
 		}
-		counts[number] += now - before
-		if counts[number] > 0 {
-			gaps = append(gaps, gap{time.Now().UTC(), port.Label(), idsOf(port), counts[number]})
+		counts[id] += now - before
+		if counts[id] > 0 {
+			gaps = append(gaps, gap{time.Now().UTC(), port.Label(), idsOf(port), counts[id]})
 		}
 	}
 	l.metered = metered

@@ -16,6 +16,8 @@ const (
 	maxLookups = 1300
 	// An OpenFlow message has 64 KiB, and each output takes 16 bytes of it.
 	maxFloodedPorts = 4000
+	// outputsPerTag is what it takes besides to give a copy its tag.
+	outputsPerTag = 3
 
 	// What handing a frame to one port costs, besides the rules of a stateless one.
 	lookupsPerStatefulReceiver  = 4
@@ -108,7 +110,7 @@ func (b *Budget) Admit(port *policy.Port, vlan uint16) error {
 	if b.flows+due.flows > flowBudget {
 		return fmt.Errorf("with the other ports it needs more than %d flows, %d of them for %s", flowBudget, due.largestFlows, due.largest())
 	}
-	if !b.passFloods && b.portsOn[vlan] >= maxFloodedPorts {
+	if (!b.passFloods || port.VLAN != 0) && b.portsOn[vlan] >= maxFloodedPorts {
 		return fmt.Errorf(`VLAN %d has %d filtered ports already, which is all that "flood: filter" can serve`, vlan, maxFloodedPorts)
 	}
 	lookups := b.receiverLookups(port)
@@ -123,7 +125,7 @@ func (b *Budget) Admit(port *policy.Port, vlan uint16) error {
 	b.flows += due.flows
 	maps.Copy(b.paidGroups, due.groups)
 	maps.Copy(b.paidRemotes, due.remotes)
-	b.portsOn[vlan]++
+	b.portsOn[vlan] += 1 + outputsPerTag*int(bit(port.VLAN != 0))
 	for mac := range macs {
 		b.receivers[station{vlan, mac}] += lookups
 	}

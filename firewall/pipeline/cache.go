@@ -40,7 +40,7 @@ type list struct {
 func (k *Cache) Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 	layout.Filtered = slices.Clone(layout.Filtered)
 	layout.Open = slices.Clone(layout.Open)
-	slices.SortFunc(layout.Filtered, func(a, b Filtered) int { return cmp.Compare(a.OFPort, b.OFPort) })
+	slices.SortFunc(layout.Filtered, func(a, b Filtered) int { return cmp.Compare(a.ID(), b.ID()) })
 	slices.SortFunc(layout.Open, func(a, b Open) int { return cmp.Compare(a.OFPort, b.OFPort) })
 	byMAC := func(a, b policy.MAC) int { return bytes.Compare(a[:], b[:]) }
 	layout.Awaited = slices.SortedFunc(slices.Values(layout.Awaited), byMAC)
@@ -88,7 +88,7 @@ func (k *Cache) Compile(p *policy.Policy, layout Layout) (flow.Set, error) {
 func longLists(p *policy.Policy) map[policy.Remote]*policy.AddressGroup {
 	long := map[policy.Remote]*policy.AddressGroup{}
 	for i := range p.AddressGroups {
-		if group := &p.AddressGroups[i]; len(group.Addresses)+len(group.Listed) >= longList {
+		if group := &p.AddressGroups[i]; len(group.Addresses)+len(group.Listed) >= longList && len(group.Names) == 0 {
 			long[policy.Remote{Name: group.Name, IsAddressGroup: true}] = group
 		}
 	}
@@ -117,16 +117,22 @@ func outline(p *policy.Policy) *policy.Policy {
 		remote    policy.Remote
 	}
 	plain := &policy.Policy{Settings: p.Settings, Blocks: p.Blocks}
+	for _, group := range p.AddressGroups {
+		if len(group.Names) > 0 {
+			plain.AddressGroups = append(plain.AddressGroups, policy.AddressGroup{Name: group.Name, Names: group.Names})
+		}
+	}
 	for _, group := range p.SecurityGroups {
 		kinds := map[kind]policy.Rule{}
 		for i := range group.Rules {
 			r := &group.Rules[i]
-			kinds[kind{effect{r.Action, r.Helper, r.Log}, r.Direction, r.Remote()}] = policy.Rule{
-				Action: r.Action, Helper: r.Helper, Log: r.Log, Direction: r.Direction, RemoteGroup: r.RemoteGroup, RemoteAddressGroup: r.RemoteAddressGroup,
+			kinds[kind{effectOf(r), r.Direction, r.Remote()}] = policy.Rule{
+				Action: r.Action, Helper: r.Helper, Log: r.Log, Priority: r.Priority,
+				Direction: r.Direction, RemoteGroup: r.RemoteGroup, RemoteAddressGroup: r.RemoteAddressGroup,
 			}
 		}
 		rules := slices.SortedFunc(maps.Values(kinds), func(a, b policy.Rule) int {
-			return cmp.Or(cmp.Compare(effect{a.Action, a.Helper, a.Log}.rank(), effect{b.Action, b.Helper, b.Log}.rank()),
+			return cmp.Or(inOrder(effectOf(&a), effectOf(&b)),
 				cmp.Compare(a.Direction, b.Direction), cmp.Compare(a.RemoteGroup, b.RemoteGroup), cmp.Compare(a.RemoteAddressGroup, b.RemoteAddressGroup))
 		})
 		plain.SecurityGroups = append(plain.SecurityGroups, policy.SecurityGroup{Name: group.Name, Stateless: group.Stateless, Rules: rules})

@@ -8,7 +8,9 @@ import (
 )
 
 // handBack returns the packet to table 60, where only other owners' flows and NORMAL match it now.
-var handBack = flow.Do(handedBackBit.Set(1), flow.Resubmit(TableClassify))
+func (c *compiler) handBack() flow.Actions {
+	return c.asSent(flow.Do(handedBackBit.Set(1), flow.Resubmit(TableClassify)))
+}
 
 // classify fills tables 0 and 60. Each flow there matches handedBackBit, which marks it as ours.
 func (c *compiler) classify() {
@@ -16,9 +18,15 @@ func (c *compiler) classify() {
 	if c.EntryPriority > 0 {
 		c.add(TableEntry, c.EntryPriority, fresh, flow.Resubmit(TableClassify))
 	}
-	toSource := flow.Do(pathReg.Set(fromFilteredBit.With(1)), flow.Resubmit(TableSource))
+	trunks := map[uint16]bool{}
 	for _, f := range c.Filtered {
-		c.add(TableClassify, priorityFiltered, fresh.InPort(f.OFPort), f.enter(), vlanReg.Set(uint32(f.VLAN)), toSource)
+		enter := flow.Do(f.enter(), vlanReg.Set(uint32(f.VLAN)), pathReg.Set(fromFilteredBit.With(1)))
+		if f.Tagging == NoTrunk {
+			c.add(TableClassify, priorityFiltered, fresh.InPort(f.OFPort), enter, flow.Resubmit(TableSource))
+		} else {
+			c.classifyTrunk(f, fresh.InPort(f.OFPort), enter, !trunks[f.OFPort])
+			trunks[f.OFPort] = true
+		}
 	}
 	for _, closed := range c.Closed {
 		priority := uint16(priorityClosed)

@@ -22,14 +22,15 @@ type compiler struct {
 	costs  *costs
 	flows  map[flow.Key]flow.Actions
 	// names has what each ID stands for.
-	names map[uint64]policy.Remote
-	err   error
+	names     map[uint64]policy.Remote
+	hasTrunks bool
+	err       error
 }
 
 func newCompiler(p *policy.Policy, layout Layout, expectedFlows int) *compiler {
 	index := policy.NewIndex(p)
 	return &compiler{
-		Layout: &layout, policy: p, index: index, costs: newCosts(index), names: map[uint64]policy.Remote{},
+		Layout: &layout, policy: p, index: index, costs: newCosts(index), names: map[uint64]policy.Remote{}, hasTrunks: layout.anyTrunk(),
 		flows: make(map[flow.Key]flow.Actions, min(expectedFlows, maxFlows)), // Growing the map would double the time.
 	}
 }
@@ -62,6 +63,8 @@ func compilePorts(in portsInput) (*flow.Part, error) {
 	c.joinFragments()
 	c.copyForLearning()
 	c.deliver()
+	c.holdAnswers()
+	c.refuseForgedAnswers()
 	c.block()
 	c.quarantine()
 	c.audit()
@@ -148,11 +151,11 @@ func (c *compiler) failf(format string, args ...any) {
 	}
 }
 
-func (f *Filtered) match() flow.Match { return flow.Any.Is(portReg, uint32(f.OFPort)) }
+func (f *Filtered) match() flow.Match { return flow.Any.Is(portReg, uint32(f.ID())) }
 
 // enter makes this the port being judged.
 func (f *Filtered) enter() flow.Actions {
-	return flow.Do(portReg.Set(uint32(f.OFPort)), zonesReg.Set(zoneField.With(uint32(f.Zone))|ownZoneField.With(f.ownZone())))
+	return flow.Do(portReg.Set(uint32(f.ID())), zonesReg.Set(zoneField.With(uint32(f.Zone))|ownZoneField.With(f.ownZone())))
 }
 
 func (f *Filtered) ownZone() uint32 { return uint32(cmp.Or(f.OwnZone, f.Zone)) }

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,11 +44,22 @@ func (c *costs) ofGroup(name string) *groupCost {
 	ways := 1 + int(bit(!group.Stateless)) // A stateful rule has a flow for its replies too.
 	for i := range group.Rules {
 		rule := &group.Rules[i]
-		families := int(bit(rule.Covers(policy.IPv4)) + bit(rule.Covers(policy.IPv6)))
-		cost.flows += ways * families * countBlocks(rule.Ports) * countBlocks(rule.SourcePorts)
+		cost.flows += ways * countScopes(rule) * countBlocks(rule.Ports) * countBlocks(rule.SourcePorts)
 	}
 	c.groups[name] = cost
 	return cost
+}
+
+// countScopes counts the combinations of a rule's families, protocols and prefixes.
+func countScopes(rule *policy.Rule) (count int) {
+	for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
+		if rule.Covers(family) {
+			remotes := len(policy.PrefixesIn(family, rule.RemotePrefixes))
+			locals := len(policy.PrefixesIn(family, rule.LocalPrefixes))
+			count += len(rule.AllProtocols()) * max(remotes, 1) * max(locals, 1)
+		}
+	}
+	return count
 }
 
 func countBlocks(ranges []policy.PortRange) (count int) {
@@ -75,16 +85,17 @@ func (c *costs) search(port *policy.Port) *search {
 		for _, set := range c.ofGroup(name).sets {
 			// In audit mode a denial is logged as what it is there.
 			logged := (set.logged || slices.Contains(port.LoggedGroups, name)) && (!port.Audit || !denies(set.effect))
-			s.add(try{set, logged})
+			s.add(try{ruleSet: set, logged: logged})
 		}
 	}
-	slices.SortStableFunc(s.first, func(a, b try) int {
-		return cmp.Compare(effect{a.action, a.helper, a.logged}.rank(), effect{b.action, b.helper, b.logged}.rank())
-	})
+	for _, tries := range [][]try{s.first, s.last} {
+		slices.SortStableFunc(tries, func(a, b try) int { return inOrder(a.atPort(), b.atPort()) })
+	}
 	if port.Audit {
 		s.spend(2)
 	}
 	if !c.index.Stateless(port) {
+		s.numberTiers()
 		s.takeShortcut()
 	}
 	c.searches[key] = s
@@ -99,9 +110,12 @@ const (
 )
 
 func (s *search) add(t try) {
-	if t.effect == (effect{}) && !t.logged {
+	switch {
+	case t.effect == effect{} && !t.logged:
 		s.plain = append(s.plain, t.ruleSet)
-	} else {
+	case t.priority < 0:
+		s.last = append(s.last, t)
+	default:
 		s.first = append(s.first, t)
 	}
 	lookups := func(direction policy.Direction) int {
@@ -138,16 +152,24 @@ func (c *costs) memberFlows(remote policy.Remote) int {
 
 // The most flows that a port needs for itself.
 const (
-	flowsPerPort     = 21
-	flowsPerSource   = 8
-	flowsForLearning = 15
-	flowsForServing  = 13
+	flowsPerPort       = 21
+	flowsPerSource     = 8
+	flowsForLearning   = 15
+	flowsForServing    = 13
+	flowsForTrunk      = 5
+	flowsForAnyAddress = 15
 )
 
 func ownFlows(port *policy.Port) int {
 	flows := flowsPerPort + flowsPerSource*len(port.Sources())
 	if port.Learn != (policy.Learn{}) {
 		flows += flowsForLearning + len(port.AddressPairs) + len(port.Sources())
+	}
+	if port.VLAN != 0 {
+		flows += flowsForTrunk
+	}
+	if port.AnyAddress {
+		flows += flowsForAnyAddress + len(port.Sources())
 	}
 	if port.Serves != (policy.Serves{}) {
 		flows += flowsForServing

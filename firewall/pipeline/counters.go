@@ -22,14 +22,14 @@ func (c *compiler) countDrops() {
 		if logsDrops(c.policy, f.Port) {
 			report = flow.Do(droppedBit.Set(1), flow.Resubmit(tableLog), report)
 		}
-		canHave := map[Reason]bool{Denied: search.uses(denies), Blocked: anyBlock, Quarantined: c.isQuarantined(&f)}
+		canHave := map[Reason]bool{Denied: search.uses(denies), Blocked: anyBlock, Quarantined: c.isQuarantined(&f), WrongVLAN: c.hasTrunks}
 		for reason := Spoofed; reason <= LastReason; reason++ {
 			if reason < Denied || canHave[reason] {
 				c.add(tableDrops, priorityUsual, port.Is(reasonReg, uint32(reason)), report)
 			}
 		}
 		if search.uses(rejects) {
-			c.add(tableDrops, priorityException, port.Is(reasonReg, uint32(Denied)).Is(rejectBit, 1), meterReject.copyTo(RejectID, f.OFPort), report)
+			c.add(tableDrops, priorityException, port.Is(reasonReg, uint32(Denied)).Is(rejectBit, 1), c.asSent(meterReject.copyTo(RejectID, f.OFPort)), report)
 		}
 	}
 }
@@ -40,19 +40,19 @@ var (
 	CountedTables = []uint8{tableDrops, tableRequests, tableReplies}
 )
 
-// Drops returns the packets dropped, by port number and reason.
-func Drops(dump []flow.Flow) map[uint16]map[Reason]uint64 {
-	drops := map[uint16]map[Reason]uint64{}
+// Drops returns the packets dropped, by port and reason.
+func Drops(dump []flow.Flow) map[PortID]map[Reason]uint64 {
+	drops := map[PortID]map[Reason]uint64{}
 	for _, f := range dump {
 		port, _ := f.Match.Matched(portReg)
 		reason, _ := f.Match.Matched(reasonReg)
 		if f.Table != tableDrops || Reason(reason).String() == "" || f.Priority == priorityFirst { // That one only corrects the reason.
 			continue
 		}
-		if drops[uint16(port)] == nil {
-			drops[uint16(port)] = map[Reason]uint64{}
+		if drops[PortID(port)] == nil {
+			drops[PortID(port)] = map[Reason]uint64{}
 		}
-		drops[uint16(port)][Reason(reason)] += f.Packets
+		drops[PortID(port)][Reason(reason)] += f.Packets
 	}
 	return drops
 }

@@ -32,8 +32,16 @@ func (c *compiler) track() {
 
 // judge tries one direction's rules on the packet in table next, and comes back with the result.
 func (s side) judge(ingress bool, role, flags uint32, next uint8) flow.Actions {
-	verdict := judgedBit.With(1) | arrivingBit.With(bit(s.arriving)) | ingressRulesBit.With(bit(ingress)) | roleField.With(role)
-	return flow.Do(verdictReg.Set(verdict|flags), flow.Resubmit(next), flow.Resubmit(s.table))
+	return flow.Do(verdictReg.Set(s.newVerdict(ingress, role)|flags), flow.Resubmit(next), flow.Resubmit(s.table))
+}
+
+func (s side) newVerdict(ingress bool, role uint32) uint32 {
+	return judgedBit.With(1) | arrivingBit.With(bit(s.arriving)) | ingressRulesBit.With(bit(ingress)) | roleField.With(role)
+}
+
+// turn judges a reply as if it opened its connection.
+func (s side) turn() flow.Actions {
+	return s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn)
 }
 
 // decide fills table 72 or 82. A packet visits it twice: to be judged, and to meet the verdict.
@@ -42,6 +50,7 @@ func (c *compiler) decide(s side) {
 		s.accept = flow.Do(flow.Resubmit(tableTeach), s.accept)
 	}
 	c.refuseImpostors(s)
+	c.refuseMirroredReplies(s)
 	c.finishForPredecessor(s)
 	c.searchInheritedZone(s)
 	c.chooseRules(s)
@@ -120,7 +129,7 @@ func (c *compiler) obeyVerdict(s side) {
 	)
 	stateless := []branch{statelessAllowed, statelessDenied, statelessNoRule}
 	c.addInOrder(s.table, priorityVerdict, slices.Concat(
-		stateless, c.obeyOtherReading(s), c.obeySCTPVerdict(s), c.helperBranches(s), c.allowBranches(s), c.dropBranches(s),
+		stateless, c.outrankBranches(s), c.obeyOtherReading(s), c.obeySCTPVerdict(s), c.helperBranches(s), c.allowBranches(s), c.dropBranches(s),
 	)...)
 }
 
@@ -150,15 +159,16 @@ func (c *compiler) allowBranches(s side) []branch {
 		opened     = whenIP(allowed.State(flow.New, 0), flow.Commit(zoneField, ""), s.accept)
 		continued  = when(allowed, s.accept)
 	)
-	return []branch{
-		errorAllowed, turnedRound, tupleInUse,
-		answerPickedUp, allowedOneWay, takenForOpener, reset, openedUnsure,
-		answered, relabelled, healed, opened, continued,
-	}
+	return slices.Concat(
+		[]branch{errorAllowed, turnedRound, tupleInUse},
+		[]branch{answerPickedUp, allowedOneWay, takenForOpener, reset, openedUnsure},
+		c.noteCrossings(s),
+		[]branch{answered, relabelled, healed, opened, continued},
+	)
 }
 
 func (c *compiler) dropBranches(s side) []branch {
-	turn := s.judge(s.arriving, asRequest, turnedBit.With(1), tableTurn)
+	turn := s.turn()
 	mark := flow.Commit(zoneField, flow.SetMark)
 	whole := judged.Is(togetherBit, 0) // A first fragment would wait in conntrack, and then pass with the others.
 	byRule := judged.Is(deniedBit, 1)

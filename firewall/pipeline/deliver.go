@@ -4,12 +4,17 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/flow"
 )
 
-// deliver sends an accepted frame to the port in portReg, untagged.
+// deliver sends an accepted frame to the port in portReg, untagged unless that is on a trunk.
 func (c *compiler) deliver() {
 	c.add(tableDeliver, priorityUsual, flow.Any.Tagged(), flow.Resubmit(tableLearn), flow.Clone(flow.PopVLAN, flow.Resubmit(tableOutput)))
 	c.add(tableDeliver, priorityLast, flow.Any, flow.Resubmit(tableLearn), flow.Resubmit(tableOutput))
 	c.add(tableOutput, priorityFirst, flow.Any.Tagged(), flow.Drop) // A second tag.
 	c.add(tableOutput, priorityLast, flow.Any.Is(floodingBit, 0), flow.Bits{Register: portReg.Register, Width: 16}.Output())
+	for _, f := range c.Filtered {
+		if f.Tagging.GetsTags() {
+			c.add(tableOutput, priorityUsual, f.match().Is(floodingBit, 0), f.output())
+		}
+	}
 	c.learnSenders()
 }
 

@@ -20,7 +20,7 @@ func (c *compiler) flood() {
 	c.add(TableHandOver, priorityMulticast, flow.Any.ToMulticast(), c.toEveryone())
 	byVLAN := map[uint16][]*Filtered{}
 	for i := range c.Filtered {
-		if f := &c.Filtered[i]; !c.policy.PassFloods || c.isQuarantined(f) {
+		if f := &c.Filtered[i]; c.getsCopies(f) {
 			byVLAN[f.VLAN] = append(byVLAN[f.VLAN], f)
 		}
 	}
@@ -32,9 +32,13 @@ func (c *compiler) flood() {
 	c.floodFromBonds()
 }
 
-// judgesFloods is true under "flood: pass" too while a port is in quarantine, for that port alone.
+// getsCopies is true under "flood: pass" too for a port in quarantine, and on a trunk, to which NORMAL would bring every VLAN.
+func (c *compiler) getsCopies(f *Filtered) bool {
+	return !c.policy.PassFloods || c.isQuarantined(f) || f.Tagging != NoTrunk
+}
+
 func (c *compiler) judgesFloods() bool {
-	return !c.policy.PassFloods || slices.ContainsFunc(c.Filtered, func(f Filtered) bool { return c.isQuarantined(&f) })
+	return !c.policy.PassFloods || slices.ContainsFunc(c.Filtered, func(f Filtered) bool { return c.getsCopies(&f) })
 }
 
 // floodNonIP has one verdict for all ports that are not in quarantine, since rules speak only of IP.
@@ -42,7 +46,7 @@ func (c *compiler) floodNonIP(onVLAN flow.Match, ports []*Filtered) {
 	copies := []flow.Actions{c.audience(onVLAN, 0, slices.DeleteFunc(slices.Clone(ports), c.isQuarantined))}
 	for _, f := range ports {
 		if c.isQuarantined(f) {
-			copies = append(copies, c.audience(onVLAN, f.OFPort, []*Filtered{f}))
+			copies = append(copies, c.audience(onVLAN, f.ID(), []*Filtered{f}))
 		}
 	}
 	c.add(tableFlood, priorityFloodNonIP, onVLAN, copies...)
@@ -51,18 +55,21 @@ func (c *compiler) floodNonIP(onVLAN flow.Match, ports []*Filtered) {
 // toEveryone is what table 73 does with multicast.
 func (c *compiler) toEveryone() flow.Actions {
 	if !c.judgesFloods() {
-		return handBack
+		return c.handBack()
 	}
-	return flow.Do(flow.Clone(handBack), floodingBit.Set(1), zonesReg.Set(0), flow.Resubmit(tableFlood))
+	return flow.Do(flow.Clone(c.handBack()), floodingBit.Set(1), zonesReg.Set(0), flow.Resubmit(tableFlood))
 }
 
-// audience returns the actions that judge a frame as port number id, for all of the ports.
-func (c *compiler) audience(onVLAN flow.Match, id uint16, ports []*Filtered) flow.Actions {
+// audience returns the actions that judge a frame as the port with the ID, for all of the ports.
+func (c *compiler) audience(onVLAN flow.Match, id PortID, ports []*Filtered) flow.Actions {
 	outputs := make([]flow.Actions, len(ports))
 	for i, f := range ports {
-		outputs[i] = flow.Output(f.OFPort)
+		outputs[i] = f.output()
 	}
 	c.add(tableOutput, priorityUsual, onVLAN.Is(floodingBit, 1).Is(portReg, uint32(id)), outputs...)
+	if c.policy.PassFloods && len(ports) > 0 && !c.isQuarantined(ports[0]) {
+		return flow.Do(portReg.Set(uint32(id)), flow.Resubmit(tableDeliver))
+	}
 	return flow.Do(portReg.Set(uint32(id)), flow.Resubmit(TableArrival))
 }
 
@@ -73,7 +80,7 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 	for _, f := range ports {
 		groups := strings.Join(groupsOf(f.Port), "\n") + "\x00" + strings.Join(f.Port.Serves.Words(), "\n")
 		if f.Port.Audit || c.isQuarantined(f) { // Its log, or its screen, needs a copy of its own.
-			groups += fmt.Sprint("\n\n", f.OFPort)
+			groups += fmt.Sprint("\n\n", f.ID())
 		}
 		if _, seen := positions[groups]; !seen {
 			positions[groups] = len(alike)
@@ -91,7 +98,7 @@ func (c *compiler) floodIP(onVLAN flow.Match, ports []*Filtered) {
 			spent = cost + lookupsPerCopy
 		}
 		last := len(batches) - 1
-		batches[last] = append(batches[last], c.audience(onVLAN, same[0].OFPort, same))
+		batches[last] = append(batches[last], c.audience(onVLAN, same[0].ID(), same))
 	}
 	// A pass through conntrack gives each further batch a budget of lookups of its own.
 	for i := 1; i < len(batches); i++ {

@@ -34,14 +34,7 @@ func (c *compiler) portGroups() {
 }
 
 func (c *compiler) trySets(s *search, audit bool) flow.Actions {
-	var tries []flow.Actions
-	for _, t := range s.first {
-		if t.logged {
-			tries = append(tries, c.tryAndLog(t.ruleSet))
-		} else {
-			tries = append(tries, c.try(t.ruleSet, tableGroupRemotes))
-		}
-	}
+	tries := c.tryEach(s.first)
 	if s.shortcut {
 		tries = append(tries, c.shortcut(s.plain))
 	}
@@ -51,10 +44,25 @@ func (c *compiler) trySets(s *search, audit bool) flow.Actions {
 	if s.shortcut {
 		tries = append(tries, flow.Resubmit(tableLabel))
 	}
+	tries = append(tries, c.tryEach(s.last)...)
 	if audit {
 		tries = append(tries, flow.Resubmit(tableAudit))
 	}
 	return flow.Do(tries...)
+}
+
+func (c *compiler) tryEach(all []try) (tries []flow.Actions) {
+	for _, t := range all {
+		if t.opensTier != 0 {
+			tries = append(tries, c.enterTier(t.opensTier))
+		}
+		if t.logged {
+			tries = append(tries, c.tryAndLog(t.ruleSet))
+		} else {
+			tries = append(tries, c.try(t.ruleSet, tableGroupRemotes))
+		}
+	}
+	return tries
 }
 
 func (c *compiler) try(set *ruleSet, table uint8) flow.Actions {

@@ -59,7 +59,7 @@ func (c *compiler) handOver() {
 			c.add(TableHandOver, priorityKeepFromNormal, flow.Any.ToMAC(closed.MAC).Is(vlanReg, uint32(closed.VLAN)), flow.Drop)
 		}
 	}
-	c.add(TableHandOver, priorityHandBack, flow.Any, handBack)
+	c.add(TableHandOver, priorityHandBack, flow.Any, c.handBack())
 }
 
 // holdBackForReturning drops the frames for an unplugged VM that have nowhere else to go. NORMAL would flood
@@ -122,7 +122,7 @@ func (c *compiler) handToClusters() {
 	// Members elsewhere get a copy, unless NORMAL would flood that to the filtered ports too.
 	var toOthers flow.Actions
 	if !c.policy.PassFloods {
-		toOthers = flow.Clone(handBack)
+		toOthers = flow.Clone(c.handBack())
 	}
 	for at, actions := range receive {
 		for _, prefix := range prefixes[at] {

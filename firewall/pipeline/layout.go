@@ -38,7 +38,8 @@ type Filtered struct {
 	Port   *policy.Port
 	OFPort uint16
 	// VLAN is 0 for an untagged port.
-	VLAN uint16
+	VLAN    uint16
+	Tagging Tagging
 	// Zone is the one in use, and 0 for a stateless port.
 	Zone uint16
 	// OwnZone, unless 0, is the one that the port would use if it shared no address.

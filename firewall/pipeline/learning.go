@@ -68,6 +68,7 @@ func (c *compiler) copyForLearning() {
 		if learns(c.policy, f.Port) {
 			c.copyLeases(f)
 			c.copyStrays(f)
+			c.copyAssertions(f)
 		}
 		if f.Port.Learn.IPv6 {
 			c.copyClaims(f)
@@ -114,6 +115,32 @@ func (c *compiler) copyStrays(f Filtered) {
 	}
 }
 
+// copyAssertions is for a port that may use any address, and so drops nothing for it. The daemon gets the packets by which
+// the VM calls an address its own, and none that it only forwards.
+func (c *compiler) copyAssertions(f Filtered) {
+	if !f.Port.AnyAddress {
+		return
+	}
+	sender := f.match().FromMAC(f.Port.MAC)
+	copyStray := flow.Clone(strayBit.Set(1), meterStrays.copyTo(LearnID, f.OFPort))
+	if f.Port.Learn.DHCP {
+		c.add(TableSource, priorityUnheldAssertion, sender.Ethertype(flow.ARP), copyStray, flow.Resubmit(tableARPSender))
+	}
+	if f.Port.Learn.IPv6 {
+		advertisement := sender.ICMP(flow.IPv6, neighbourAdvertisement)
+		claim := sender.ICMP(flow.IPv6, neighbourSolicitation).From(noIPv6)
+		c.add(TableSource, priorityUnheldAssertion, advertisement, copyStray, flow.Resubmit(tableAddressed))
+		c.add(TableSource, priorityUnheldAssertion, claim, meterClaims.copyTo(LearnID, f.OFPort), flow.Resubmit(tableAddressed))
+	}
+	for _, held := range f.Port.HeldSources() {
+		if held.Prefix.Addr().Is4() {
+			c.add(TableSource, priorityHeldAssertion, sender.ARPFrom(held.Prefix), flow.Resubmit(tableARPSender))
+		} else {
+			c.add(TableSource, priorityHeldAssertion, sender.Advertises(held.Prefix), flow.Resubmit(tableAddressed))
+		}
+	}
+}
+
 // copyClaims keeps a claim from the link unless the port has the address. A neighbour that is just testing the same
 // address would give it up on hearing that, so the daemon asks in the VM's place.
 func (c *compiler) copyClaims(f Filtered) {
@@ -157,7 +184,7 @@ func (c *compiler) copyAnswers() {
 
 // answers reports whether a port may have IPv6 addresses that the policy does not list one by one.
 func answers(port *policy.Port) bool {
-	return port.Learn.IPv6 || port.Serves != (policy.Serves{}) || len(port.AddressPairs) > 0
+	return port.Learn.IPv6 || port.AnyAddress || port.Serves != (policy.Serves{}) || len(port.AddressPairs) > 0
 }
 
 // admitServers lifts the bans for the ports that serve, and lets their clients reach them.

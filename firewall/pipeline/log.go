@@ -104,7 +104,7 @@ func (c *compiler) audit() {
 
 // Judged is what the registers say about a packet that the pipeline has copied to a controller.
 type Judged struct {
-	Port uint16
+	Port PortID
 	// Direction is that of the rules which judged the packet, or else the way that it was going.
 	Direction policy.Direction
 	// IsReply is set if its connection was opened from the other side.

@@ -10,7 +10,7 @@ import (
 // A MeterKind is a reason to limit some of a port's packets. Each port has a meter of its own for each.
 type MeterKind uint8
 
-// The kinds. There is room for meterKinds of them.
+// The kinds. The first meterKinds have one range of IDs, and there is room for laterKinds in a second.
 const (
 	meterRequests  MeterKind = iota // DHCP requests that a learning port sends.
 	meterLeases                     // Copies of the DHCP replies that it gets.
@@ -20,6 +20,8 @@ const (
 	meterReject                     // Copies of the packets to answer with a refusal.
 	meterStrays                     // Copies of what it sends from addresses that it does not hold.
 	meterAnswering                  // Those answers themselves.
+	meterQuestions                  // Copies of its questions to the resolvers.
+	meterHeld                       // Their answers, on the way through the daemon.
 )
 
 // meterUses has each kind's rate in packets a second, and the ports that need it.
@@ -38,16 +40,23 @@ var meterUses = map[MeterKind]struct {
 const (
 	firstMeter = 1 << 15
 	meterKinds = 8
+	laterKinds = 2
 	meterSlots = 1 << 14
 )
 
 // ID returns the meter of this kind for a port's number.
 func (k MeterKind) ID(port uint16) uint32 {
-	return firstMeter + uint32(port)%meterSlots*meterKinds + uint32(k)
+	slot := uint32(port) % meterSlots
+	if k >= meterKinds {
+		return firstMeter + meterSlots*meterKinds + slot*laterKinds + uint32(k-meterKinds)
+	}
+	return firstMeter + slot*meterKinds + uint32(k)
 }
 
 // IsMeterID reports whether [MeterKind.ID] can return id.
-func IsMeterID(id uint32) bool { return id >= firstMeter && id < firstMeter+meterSlots*meterKinds }
+func IsMeterID(id uint32) bool {
+	return id >= firstMeter && id < firstMeter+meterSlots*(meterKinds+laterKinds)
+}
 
 // Meters returns the rate, by ID, of each meter that the flows of [Compile] may use.
 func Meters(p *policy.Policy, layout Layout) map[uint32]uint32 {
@@ -60,6 +69,12 @@ func Meters(p *policy.Policy, layout Layout) map[uint32]uint32 {
 		}
 	}
 	layout.addLearningMeters(rates)
+	if p.HasNames() {
+		for _, f := range usingNames(policy.NewIndex(p), layout.Filtered) {
+			rates[meterQuestions.ID(f.OFPort)] = dnsRate
+			rates[meterHeld.ID(f.OFPort)] = dnsRate
+		}
+	}
 	return rates
 }
 

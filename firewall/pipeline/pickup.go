@@ -100,18 +100,14 @@ func timedFlow(table uint8, match flow.Match, actions flow.Actions, life time.Du
 }
 
 // OpenWindow returns the timed flow that lets a port's connections be picked up from either side.
-func OpenWindow(port uint16) flow.Timed {
+func OpenWindow(port PortID) flow.Timed {
 	return timedFlow(tableWindow, flow.Any.Is(portReg, uint32(port)), windowBit.Set(1), Window)
 }
 
 // Hints returns the timed flows that say who opened one TCP connection in a zone. The rules still judge it.
 func Hints(zone uint16, opener, answerer netip.AddrPort) []flow.Timed {
 	hint := func(from, to netip.AddrPort, sender uint32) flow.Timed {
-		ethertype := flow.IPv4
-		if from.Addr().Is6() {
-			ethertype = flow.IPv6
-		}
-		match := flow.Any.Is(zoneField, uint32(zone)).Protocol(ethertype, policy.TCP).
+		match := flow.Any.Is(zoneField, uint32(zone)).Protocol(ethertypeOf(from.Addr()), policy.TCP).
 			From(policy.HostPrefix(from.Addr())).FromPorts(flow.One(from.Port())).
 			To(policy.HostPrefix(to.Addr())).ToPorts(flow.One(to.Port()))
 		return timedFlow(tableSender, match, senderField.Set(sender), HintLife)
@@ -124,9 +120,9 @@ func HintsIn(zone uint16) flow.Flow {
 	return flow.Flow{Key: flow.Key{Table: tableSender, Match: flow.Any.Is(zoneField, uint32(zone))}, Cookie: timedCookie}
 }
 
-// AllTimed is what [flow.Bundle.Purge] needs to end every window and every hint.
+// AllTimed is what [flow.Bundle.Purge] needs to end every timed flow.
 func AllTimed() []flow.Flow {
-	return []flow.Flow{{Key: flow.Key{Table: tableWindow}, Cookie: timedCookie}, {Key: flow.Key{Table: tableSender}, Cookie: timedCookie}}
+	return []flow.Flow{{Key: flow.Key{Table: tableWindow}, Cookie: timedCookie}, {Key: flow.Key{Table: tableSender}, Cookie: timedCookie}, Listening}
 }
 
 // IsTimed reports whether a flow on the bridge is one of ours that ends by itself, and is no part of a policy.
@@ -136,6 +132,8 @@ func IsTimed(f flow.Flow) bool {
 		return false
 	case f.Table == tableWatch:
 		return f.Actions == watchActions
+	case f.Table == tableListening:
+		return f.Cookie == timedCookie && f.Actions == listening.Actions
 	case f.Table == tableWindow:
 		return f.Cookie == timedCookie && f.Actions == windowBit.Set(1)
 	}
@@ -147,5 +145,5 @@ func IsTimedEvent(table uint8, cookie uint64, hardTimeout uint16) bool {
 	if table == tableWatch {
 		return cookie == WatchID && hardTimeout == WatchSeconds
 	}
-	return (table == tableWindow || table == tableSender) && cookie == timedCookie && hardTimeout > 0
+	return (table == tableWindow || table == tableSender || table == tableListening) && cookie == timedCookie && hardTimeout > 0
 }

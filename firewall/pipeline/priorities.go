@@ -16,6 +16,7 @@ const (
 	priorityFiltered     = 100
 	priorityClosed       = 99
 	priorityClosedForNow = 98 // A VM that no policy names, for as long as it is in quarantine.
+	priorityUnnamedVLAN  = 97 // The frames of a trunk that belong to no filtered port.
 	priorityNativeVLAN   = 87 // An open port's frames that belong on its own VLAN.
 	priorityTrunkedVLAN  = 86
 	priorityOpenPort     = 85 // The rest of an open port's frames.
@@ -33,11 +34,13 @@ const (
 
 // Table 71.
 const (
-	priorityUntag        = 110
-	priorityTagged       = 100
-	priorityLearnRequest = 70
-	priorityOwnAddress   = 65
-	priorityOwnMAC       = 50
+	priorityUntag           = 110
+	priorityTagged          = 100
+	priorityLearnRequest    = 70
+	priorityHeldAssertion   = 67
+	priorityUnheldAssertion = 66
+	priorityOwnAddress      = 65
+	priorityOwnMAC          = 50
 )
 
 // Tables 72 and 82. Where there is a list of cases, it counts down from its priority.
@@ -46,6 +49,7 @@ const (
 	priorityLeftOver  = 125 // From Neutron's driver, at a takeover.
 	priorityStateless = 120
 	priorityInherit   = 110
+	priorityMirrored  = 106
 	priorityForged    = 104
 	priorityFollow    = 99 // Later fragments follow the first.
 	priorityJudge     = 96
@@ -92,6 +96,8 @@ const (
 	priorityLaterFragment = 80
 	prioritySentFragment  = 70
 	priorityJoinedInherit = 70
+	priorityHoldFragment  = 75
+	priorityHoldAnswer    = 70
 	priorityByTuple       = 60
 	priorityUnheldClaim   = 20
 	priorityStray         = 11

@@ -4,7 +4,7 @@ import "github.com/ovsfw/ovsfw/firewall/flow"
 
 // Registers. Neutron's agent uses those below 5.
 var (
-	portReg = flow.Bits{Register: 5, Width: 32} // The filtered port being judged.
+	portReg = flow.Bits{Register: 5, Width: 32} // The [PortID] of the filtered port being judged.
 	vlanReg = flow.Bits{Register: 6, Width: 32} // The packet's local VLAN.
 
 	zonesReg     = flow.Bits{Register: 7, Width: 32}
@@ -26,9 +26,11 @@ var (
 	floodJoinedBit     = flow.Bits{Register: 12, Offset: 6, Width: 1}   // A flood's fragments have been through conntrack.
 	togetherBit        = flow.Bits{Register: 12, Offset: 7, Width: 1}   // A fragment that has yet to rejoin the others.
 	strayBit           = flow.Bits{Register: 12, Offset: 8, Width: 1}   // It is from an address that its port may yet learn.
-	copiedBit          = flow.Bits{Register: 12, Offset: 9, Width: 1}   // The learner has had its copy.
+	copiedBit          = flow.Bits{Register: 12, Offset: 9, Width: 1}   // The daemon has had its copy.
 	screenedSentBit    = flow.Bits{Register: 12, Offset: 10, Width: 1}  // Its sender's quarantine has let it go on.
 	screenedArrivalBit = flow.Bits{Register: 12, Offset: 11, Width: 1}  // Its receiver's has.
+	tagPriorityField   = flow.Bits{Register: 12, Offset: 12, Width: 3}  // The priority in the tag that table 60 has taken off.
+	heldBit            = flow.Bits{Register: 12, Offset: 15, Width: 1}  // It is a resolver's answer, which the daemon is to deliver.
 	floodBatchField    = flow.Bits{Register: 12, Offset: 16, Width: 16} // Which batch of ports a flood is at.
 
 	// reg13 is about one port's verdict, and starts afresh for each.
@@ -53,6 +55,10 @@ var (
 	otherReadingBit  = flow.Bits{Register: 13, Offset: 23, Width: 1} // Judged as if that guess were wrong.
 	droppedBit       = flow.Bits{Register: 13, Offset: 20, Width: 1} // Logged as a drop.
 	loggedBit        = flow.Bits{Register: 13, Offset: 19, Width: 1} // The log has had its copy.
+	inTierBit        = flow.Bits{Register: 13, Offset: 24, Width: 1} // The search has reached a tier.
+	secondReadingBit = flow.Bits{Register: 13, Offset: 25, Width: 1} // Only the rules above that tier count.
+	tierField        = flow.Bits{Register: 13, Offset: 26, Width: 6} // The last tier that the first reading has reached.
+	allButTierField  = flow.Bits{Register: 13, Width: 26}
 
 	reasonReg       = flow.Bits{Register: 14, Width: 32} // Why the packet is dropped.
 	liveMemberField = flow.Bits{Register: 15, Width: 16} // The bond member whose floods count.
@@ -86,7 +92,9 @@ const (
 	answeredMark                              // Audit mode has logged its first answer.
 	helpedIngressMark                         // An ingress rule has given it a helper.
 	helpedEgressMark
-	dataMark // It is a data connection.
+	dataMark    // It is a data connection.
+	cameInMark  // A request has arrived at a port that may use any address.
+	wentOutMark // One has left it.
 )
 
 // Values of bondCheckField.
@@ -108,16 +116,25 @@ const (
 	Denied
 	Blocked
 	Quarantined
+	WrongVLAN
 
 	// LastReason is for going through them all.
-	LastReason = Quarantined
+	LastReason = WrongVLAN
 )
 
 var reasonNames = map[Reason]string{
 	Spoofed: "spoofed", Invalid: "invalid", Revoked: "revoked", NoRule: "no_rule", Denied: "denied", Blocked: "blocked",
-	Quarantined: "quarantined",
+	Quarantined: "quarantined", WrongVLAN: "vlan",
 }
 
 func (r Reason) String() string { return reasonNames[r] }
+
+// ForSent returns the reason for a frame that a VM has sent with a tag, or without. See [compiler.tagReason].
+func (r Reason) ForSent(isTagged bool) Reason {
+	if r == Spoofed && isTagged {
+		return WrongVLAN
+	}
+	return r
+}
 
 var ipFamilies = []uint16{flow.IPv4, flow.IPv6}

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"math"
+	"net/netip"
 
 	"github.com/ovsfw/ovsfw/firewall/flow"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -89,21 +90,54 @@ func setsZeroApart(r policy.PortRange) bool {
 	return r.First == 0 && r.Last > 0 && r.Last < math.MaxUint16
 }
 
-func clauses(rule *policy.Rule, scope flow.Match) []clause {
-	var all []clause
+// clauses returns one for each combination of a rule's families, protocols, prefixes and blocks of source ports.
+func clauses(rule *policy.Rule, scope flow.Match) (all []clause) {
+	isIngress := rule.Direction == policy.Ingress
 	for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
 		if !rule.CanMatch(family) {
 			continue
 		}
-		c := headers(rule, family, scope)
-		if len(rule.SourcePorts) == 0 {
-			all = append(all, c)
+		var found []clause
+		for _, protocol := range rule.ProtocolsIn(family) {
+			found = append(found, headers(rule, family, protocol, scope))
 		}
-		for _, block := range blocks(rule.SourcePorts) {
-			all = append(all, clause{c.request.FromPorts(block), c.reply.ToPorts(block)})
-		}
+		found = narrow(found, policy.PrefixesIn(family, rule.AllRemotePrefixes()), atAddress(isIngress))
+		found = narrow(found, policy.PrefixesIn(family, rule.LocalPrefixes), atAddress(!isIngress))
+		all = append(all, narrow(found, blocks(rule.SourcePorts), fromPorts)...)
 	}
 	return all
+}
+
+// narrow returns each clause once for each of the values. Without values, the clauses stay as they are.
+func narrow[V any](wide []clause, values []V, to func(clause, V) clause) (narrowed []clause) {
+	if len(values) == 0 {
+		return wide
+	}
+	for _, c := range wide {
+		for _, value := range values {
+			narrowed = append(narrowed, to(c, value))
+		}
+	}
+	return narrowed
+}
+
+func fromPorts(c clause, block flow.Block) clause {
+	return clause{c.request.FromPorts(block), c.reply.ToPorts(block)}
+}
+
+// atAddress narrows the address of the side that opens the connection, or of the other.
+func atAddress(ofOpener bool) func(clause, netip.Prefix) clause {
+	inRequest, inReply := flow.Match.To, flow.Match.From
+	if ofOpener {
+		inRequest, inReply = inReply, inRequest
+	}
+	return func(c clause, prefix netip.Prefix) clause {
+		c.request = inRequest(c.request, prefix)
+		if c.reply != "" {
+			c.reply = inReply(c.reply, prefix)
+		}
+		return c
+	}
 }
 
 // fragmentClauses widens a rule that denies some ports, or an ICMP type, to the fragments of its protocol in
@@ -112,7 +146,9 @@ func fragmentClauses(rule *policy.Rule, scope flow.Match) []clause {
 	if rule.Action == policy.Allow || len(rule.Ports)+len(rule.SourcePorts) == 0 && !rule.ICMPType.Set {
 		return nil
 	}
-	widened := policy.Rule{Direction: rule.Direction, Family: rule.Family, Protocol: rule.Protocol, RemotePrefix: rule.RemotePrefix}
+	widened := *rule
+	widened.SourcePorts = nil
+	widened.ICMPType = policy.Octet{}
 	all := clauses(&widened, scope)
 	for i, c := range all {
 		all[i] = clause{c.request.Illegible(), c.reply.Illegible()}
@@ -120,22 +156,16 @@ func fragmentClauses(rule *policy.Rule, scope flow.Match) []clause {
 	return all
 }
 
-func headers(rule *policy.Rule, family policy.Family, scope flow.Match) clause {
+func headers(rule *policy.Rule, family policy.Family, protocol policy.Octet, scope flow.Match) clause {
 	ethertype := flow.IPv4
 	if family == policy.IPv6 {
 		ethertype = flow.IPv6
 	}
 	match := scope.Ethertype(ethertype)
-	protocol := rule.ProtocolIn(family)
 	if protocol.Set {
 		match = match.Protocol(ethertype, protocol.Value)
 	}
 	c := clause{match, match}
-	if prefix := rule.RemotePrefix; prefix.IsValid() && rule.Direction == policy.Ingress {
-		c = clause{match.From(prefix), match.To(prefix)}
-	} else if prefix.IsValid() {
-		c = clause{match.To(prefix), match.From(prefix)}
-	}
 	if !rule.ICMPType.Set {
 		return c
 	}

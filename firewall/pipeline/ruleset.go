@@ -17,9 +17,20 @@ type effect struct {
 	action policy.Action
 	helper string
 	logged bool
+	// priority is the rule's.
+	priority int32
 }
 
-// rank orders the effects as a packet meets them. The first rule that matches decides, so the order of
+func effectOf(rule *policy.Rule) effect {
+	return effect{rule.Action, rule.Helper, rule.Log, rule.Priority}
+}
+
+// inOrder compares two effects as a packet meets them: the highest priority first, and then by rank.
+func inOrder(a, b effect) int {
+	return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.rank(), b.rank()))
+}
+
+// rank orders the effects of one priority. The first rule that matches decides, so the order of
 // rules cannot matter: drop beats reject, which beats allow, and no rule hides another's helper or log.
 func (e effect) rank() int {
 	order := []effect{{action: policy.Drop}, {action: policy.Reject}, {helper: "ftp"}, {helper: "tftp"}, {}}
@@ -70,7 +81,7 @@ func setsOf(group *policy.SecurityGroup) []*ruleSet {
 	setFor(effect{})
 	for i := range group.Rules {
 		rule := &group.Rules[i]
-		set := setFor(effect{rule.Action, rule.Helper, rule.Log})
+		set := setFor(effectOf(rule))
 		set.positions = append(set.positions, i)
 		if remote := rule.Remote(); remote.Name == "" {
 			set.direct[rule.Direction] = true
@@ -78,13 +89,16 @@ func setsOf(group *policy.SecurityGroup) []*ruleSet {
 			set.remotes[rule.Direction][idOf(remote)] = remote
 		}
 	}
-	return slices.SortedFunc(maps.Values(sets), func(a, b *ruleSet) int { return cmp.Compare(a.rank(), b.rank()) })
+	return slices.SortedFunc(maps.Values(sets), func(a, b *ruleSet) int { return inOrder(a.effect, b.effect) })
 }
 
 func newRuleSet(group *policy.SecurityGroup, e effect) *ruleSet {
 	name := group.Name
 	if e != (effect{}) {
 		name = fmt.Sprint(name, "\n", e.rank()) // No group's name has two lines.
+	}
+	if e.priority != 0 {
+		name = fmt.Sprint(name, "\n", e.priority)
 	}
 	return &ruleSet{
 		effect: e, group: group, name: policy.Remote{Name: name}, direct: map[policy.Direction]bool{},
@@ -113,13 +127,19 @@ func idOf(remote policy.Remote) uint64 {
 type try struct {
 	*ruleSet
 	logged bool
+	// opensTier, unless 0, is the number of the tier that begins here. See tiers.go.
+	opensTier uint32
 }
+
+func (t try) atPort() effect { return effect{t.action, t.helper, t.logged, t.priority} }
 
 // A search is the order in which a port's packets meet its rules.
 type search struct {
-	// first are the sets with any other effect than plainly allowing, by rank.
-	first []try
-	plain []*ruleSet
+	// plain are the sets that only allow, at priority 0. All others come first or last, in order.
+	first, last []try
+	plain       []*ruleSet
+	// tiers is how many of them open one.
+	tiers uint32
 	// shortcut tries the plain rules that need no look at the peer's address, in all groups, before any
 	// that do. What the switch never looks at makes no datapath flow of its own.
 	shortcut bool
@@ -129,7 +149,8 @@ type search struct {
 
 // uses reports whether any of the port's rules has such an effect.
 func (s *search) uses(is func(effect) bool) bool {
-	return slices.ContainsFunc(s.first, func(t try) bool { return is(effect{t.action, t.helper, t.logged}) })
+	hasIt := func(t try) bool { return is(t.atPort()) }
+	return slices.ContainsFunc(s.first, hasIt) || slices.ContainsFunc(s.last, hasIt)
 }
 
 func denies(e effect) bool  { return e.action != policy.Allow }

@@ -46,7 +46,7 @@ func (c *compiler) checkSources() {
 	accept := flow.Resubmit(TableHandOver)
 
 	c.add(TableSource, priorityUntag, flow.Any.Tagged().VLAN(0), flow.PopVLAN, flow.Resubmit(TableSource)) // Priority tag only.
-	c.add(TableSource, priorityTagged, flow.Any.Tagged(), drop(Spoofed))
+	c.add(TableSource, priorityTagged, flow.Any.Tagged(), drop(c.tagReason()))
 	for _, f := range c.Filtered {
 		port := f.match()
 		for _, source := range f.Port.Sources() {

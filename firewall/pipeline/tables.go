@@ -60,12 +60,14 @@ const (
 	tableFindDenied                         // These three are tables 177 to 179 for rules that deny.
 	tableDeniedSources
 	tableDeniedDestinations
-	tableJoined   // What a packet that came in fragments may do without a rule, and may not.
-	tableSpoil    // Makes a first fragment that is not allowed spoil its packet.
-	tableRejoin   // Joins the fragments a second time.
-	tableRejoined // Drops those of a spoilt packet.
-	tableAnswers  // Copies to the daemon what concerns its own questions.
-	tableScreen   // What a port in quarantine may still send and get.
+	tableJoined    // What a packet that came in fragments may do without a rule, and may not.
+	tableSpoil     // Makes a first fragment that is not allowed spoil its packet.
+	tableRejoin    // Joins the fragments a second time.
+	tableRejoined  // Drops those of a spoilt packet.
+	tableAnswers   // Copies to the daemon what concerns its own questions.
+	tableScreen    // What a port in quarantine may still send and get.
+	tableRetag     // Puts the tag back on a frame from a trunk.
+	tableListening // Has a timed flow while a daemon waits for the resolvers' answers.
 
 	lastTable = 215
 )

@@ -18,7 +18,7 @@ var watchActions = flow.Actions(fmt.Sprintf("meter:%d,controller(max_len=128,id=
 
 // WatchFlow returns the flow that copies dropped packets to a watcher, in ovs-ofctl's syntax.
 // Port 0 stands for all ports.
-func WatchFlow(port uint16) string {
+func WatchFlow(port PortID) string {
 	match := ""
 	if port != 0 {
 		match = fmt.Sprintf("reg%d=%d,", portReg.Register, port)
@@ -27,11 +27,11 @@ func WatchFlow(port uint16) string {
 }
 
 // Dropped reads the registers that came with a watched packet.
-func Dropped(registers [16]uint32) (port uint16, reason Reason, direction policy.Direction) {
+func Dropped(registers [16]uint32) (port PortID, reason Reason, direction policy.Direction) {
 	isSet := func(bit flow.Bits) bool { return registers[bit.Register]&bit.With(1) != 0 }
 	direction = policy.Egress
 	if !isSet(fromFilteredBit) || isSet(arrivingBit) {
 		direction = policy.Ingress
 	}
-	return uint16(registers[portReg.Register]), Reason(registers[reasonReg.Register]), direction
+	return PortID(registers[portReg.Register]), Reason(registers[reasonReg.Register]), direction
 }

@@ -67,6 +67,7 @@ type Port struct {
 	State     string
 	Reason    string
 	VLAN      uint16
+	Tagging   pipeline.Tagging
 	// Zone is the one in use: OwnZone, or one that it shares. Each is 0 if the port has none.
 	Zone, OwnZone, InheritedZone uint16
 	// Flows is about how many a filtered port would need if it were alone.
@@ -147,7 +148,12 @@ func (b *binder) faultf(format string, args ...any) {
 
 func (b *binder) findPorts() {
 	finder := newFinder(b.view, b.policy, b.options.ManyHosts)
-	owners := map[*ovsdb.Interface]int{}
+	type lane struct {
+		iface *ovsdb.Interface
+		vlan  uint16
+	}
+	owners := map[lane]int{}
+	named := map[*ovsdb.Interface]bool{}
 	for i := range b.policy.Ports {
 		port := &b.policy.Ports[i]
 		found := finder.find(port)
@@ -155,21 +161,28 @@ func (b *binder) findPorts() {
 			b.Ports = append(b.Ports, Port{Policy: port, State: Waiting, Reason: "not plugged"})
 		}
 		for _, iface := range found {
-			if position, taken := owners[iface]; taken {
+			at := lane{iface, vlanAt(port, iface)}
+			if position, taken := owners[at]; taken {
 				owner := &b.Ports[position]
-				b.refuse(owner, fmt.Sprintf("interface %s is also port %q", iface.Name, port.Label()))
+				what := "interface " + iface.Name
+				if port.VLAN != 0 || owner.Policy.VLAN != 0 {
+					what = fmt.Sprintf("VLAN %d of %s", at.vlan, what)
+				}
+				b.refuse(owner, fmt.Sprintf("%s is also port %q", what, port.Label()))
 				continue
 			}
-			owners[iface] = len(b.Ports)
+			owners[at] = len(b.Ports)
+			named[iface] = true
 			b.Ports = append(b.Ports, b.bind(port, iface))
 		}
 	}
 	for i := range b.view.Interfaces {
 		iface := &b.view.Interfaces[i]
-		if _, named := owners[iface]; !named {
+		if !named[iface] {
 			b.bindUnnamed(iface)
 		}
 	}
+	b.sortTrunks()
 }
 
 func (b *binder) refuse(port *Port, reason string) {
@@ -179,10 +192,7 @@ func (b *binder) refuse(port *Port, reason string) {
 }
 
 func (b *binder) bind(named *policy.Port, iface *ovsdb.Interface) Port {
-	port := Port{Policy: named, Interface: iface, State: Closed}
-	if iface.VLANMode == "access" {
-		port.VLAN = iface.Tag
-	}
+	port := Port{Policy: named, Interface: iface, State: Closed, VLAN: vlanAt(named, iface)}
 	switch {
 	case named.Closed != "":
 		port.Reason = named.Closed
@@ -196,10 +206,8 @@ func (b *binder) bind(named *policy.Port, iface *ovsdb.Interface) Port {
 		port.Reason = "Neutron's agent has not given it a VLAN"
 	case len(iface.Bond) > 0:
 		b.refuse(&port, fmt.Sprintf("interface %s is in a bond, which cannot be filtered", iface.Name))
-	case iface.VLANMode == "trunk" && len(iface.Trunks) > 0:
-		b.refuse(&port, fmt.Sprintf("interface %s has vlan_mode trunk with a list of trunks, which cannot be filtered; use access", iface.Name))
-	case iface.VLANMode != "trunk" && iface.VLANMode != "access":
-		b.refuse(&port, fmt.Sprintf("interface %s has vlan_mode %s, which cannot be filtered; use access", iface.Name, iface.VLANMode))
+	case vlanFault(named, iface) != "":
+		b.refuse(&port, vlanFault(named, iface))
 	default:
 		port.State = Filtered
 	}
@@ -236,7 +244,7 @@ func (b *binder) layOut() {
 			}
 		case Filtered:
 			f := pipeline.Filtered{
-				Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN,
+				Port: port.Policy, OFPort: port.Interface.OFPort, VLAN: port.VLAN, Tagging: port.Tagging,
 				Zone: port.Zone, OwnZone: port.OwnZone, InheritedZone: port.InheritedZone,
 			}
 			if id, onProvider := ProviderVLAN(port.Interface); onProvider && b.BesideAgent {
@@ -244,13 +252,20 @@ func (b *binder) layOut() {
 				f.ProviderVLAN = id
 			}
 			b.Layout.Filtered = append(b.Layout.Filtered, f)
-			b.NoFlood[f.OFPort] = !b.policy.PassFloods || b.index.QuarantineOf(f.Port) != nil
-		case Closed:
-			closed := pipeline.Closed{OFPort: port.Interface.OFPort, VLAN: port.VLAN, MAC: AttachedMAC(port.Interface)}
-			closed.ForNow = port.Policy == nil && port.Reason == closedByQuarantine && b.policy.UnknownPorts == nil
-			b.Layout.Closed = append(b.Layout.Closed, closed)
-			b.NoFlood[port.Interface.OFPort] = true
+			b.NoFlood[f.OFPort] = !b.policy.PassFloods || b.index.QuarantineOf(f.Port) != nil || f.Tagging != pipeline.NoTrunk
 		}
+	}
+	for _, port := range b.Ports {
+		if port.State != Closed {
+			continue
+		}
+		if _, done := b.NoFlood[port.Interface.OFPort]; done { // A trunk drops the VLANs that have no filtered port.
+			continue
+		}
+		closed := pipeline.Closed{OFPort: port.Interface.OFPort, VLAN: port.VLAN, MAC: AttachedMAC(port.Interface)}
+		closed.ForNow = port.Policy == nil && port.Reason == closedByQuarantine && b.policy.UnknownPorts == nil
+		b.Layout.Closed = append(b.Layout.Closed, closed)
+		b.NoFlood[port.Interface.OFPort] = true
 	}
 	for i := range b.view.Interfaces {
 		iface := &b.view.Interfaces[i]

@@ -100,7 +100,7 @@ func (b Bridge) compile(c *Change) (*Change, error) {
 	}
 	c.Bundle = flow.Diff(b.Survey.Held, c.Flows)
 	for _, f := range c.Arrivals() {
-		c.Bundle.Timed = append(c.Bundle.Timed, pipeline.OpenWindow(f.OFPort))
+		c.Bundle.Timed = append(c.Bundle.Timed, pipeline.OpenWindow(f.ID()))
 	}
 	for zone := range c.Binding.Zones.Released {
 		c.Bundle.Purge = append(c.Bundle.Purge, pipeline.HintsIn(zone))
@@ -111,7 +111,7 @@ func (b Bridge) compile(c *Change) (*Change, error) {
 // Arrivals are the stateful ports whose packets conntrack has not been seeing.
 func (c *Change) Arrivals() (arrivals []pipeline.Filtered) {
 	for _, f := range c.Binding.Layout.Filtered {
-		if f.Zone != 0 && c.Before.OwnZones[f.OFPort] != f.OwnZone && c.Before.Charge != SteppedAside {
+		if f.Zone != 0 && c.Before.OwnZones[f.ID()] != f.OwnZone && c.Before.Charge != SteppedAside {
 			arrivals = append(arrivals, f)
 		}
 	}

@@ -27,6 +27,7 @@ func (c *Change) Describe(status *report.Status) {
 	status.Flows = c.Flows.Len()
 	status.Ports = c.Ports()
 	status.Learned = c.learned()
+	status.Resolved = c.resolved()
 	status.Warnings = c.Warnings()
 	status.Problems = append(status.Problems, c.Problems()...)
 }
@@ -46,6 +47,7 @@ func (c *Change) Ports() []report.PortStatus {
 		if p.Interface != nil {
 			port.Interface = p.Interface.Name
 			port.OFPort = p.Interface.OFPort
+			port.Tagged = p.ID().VLAN() != 0
 		}
 		if p.State == Filtered && p.Policy.Audit {
 			port.State = report.Audit
@@ -102,7 +104,7 @@ func (c *Change) learned() []report.LearnedAddress {
 		}
 		listed[p.Policy] = true
 		for _, l := range byMAC[p.Policy.MAC] {
-			if slices.Contains(p.Policy.LearnedIPs, l.Address) && (p.Interface == nil || l.VLAN.MayBe(policy.VLANOf(p.Interface.Tag))) {
+			if slices.Contains(p.Policy.LearnedIPs, l.Address) && (p.Interface == nil || l.VLAN.MayBe(policy.VLANOf(p.VLAN))) {
 				list = append(list, report.LearnedAddress{Port: p.Policy.Label(), Address: l.Address, By: l.By, Until: l.Until})
 			}
 		}
@@ -110,6 +112,18 @@ func (c *Change) learned() []report.LearnedAddress {
 	slices.SortFunc(list, func(a, b report.LearnedAddress) int {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), a.Address.Compare(b.Address))
 	})
+	return list
+}
+
+// resolved leaves out the aliases, and the names that the policy no longer has.
+func (c *Change) resolved() []report.ResolvedAddress {
+	list := []report.ResolvedAddress{}
+	patterns := c.Record.Policy.AllNames()
+	for _, r := range c.Record.Policy.Resolved {
+		if r.Address.IsValid() && policy.MatchesName(patterns, r.Name) {
+			list = append(list, report.ResolvedAddress{Name: r.Name, Address: r.Address, Port: r.Port, Until: r.Until})
+		}
+	}
 	return list
 }
 

@@ -19,9 +19,16 @@ func LeftOut(last, next *policy.Policy, view *ovsdb.View, options BindOptions) (
 	after := portsByInterface(next, view, options)
 	for i := range view.Interfaces {
 		iface := &view.Interfaces[i]
-		port := before[iface]
-		if after[iface] == nil && (port != nil && !port.Unfiltered || port == nil && closesUnknown && IsVM(iface)) {
-			left = append(left, Port{Policy: port, Interface: iface})
+		if after[iface] != nil {
+			continue
+		}
+		if before[iface] == nil && closesUnknown && IsVM(iface) {
+			left = append(left, Port{Interface: iface})
+		}
+		for _, port := range before[iface] {
+			if !port.Unfiltered {
+				left = append(left, Port{Policy: port, Interface: iface})
+			}
 		}
 	}
 	return left
@@ -31,12 +38,12 @@ func isFoundAlike(a, b policy.Port) bool {
 	return a.Interface == b.Interface && a.MAC == b.MAC && maps.Equal(a.ExternalIDs, b.ExternalIDs)
 }
 
-func portsByInterface(p *policy.Policy, view *ovsdb.View, options BindOptions) map[*ovsdb.Interface]*policy.Port {
+func portsByInterface(p *policy.Policy, view *ovsdb.View, options BindOptions) map[*ovsdb.Interface][]*policy.Port {
 	finder := newFinder(view, p, options.ManyHosts)
-	ports := map[*ovsdb.Interface]*policy.Port{}
+	ports := map[*ovsdb.Interface][]*policy.Port{}
 	for i := range p.Ports {
 		for _, iface := range finder.find(&p.Ports[i]) {
-			ports[iface] = &p.Ports[i]
+			ports[iface] = append(ports[iface], &p.Ports[i])
 		}
 	}
 	return ports

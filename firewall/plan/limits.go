@@ -26,7 +26,7 @@ func (b *binder) admitPorts() {
 		case port.State != Filtered:
 		case b.options.Refused[port.Policy.Name] != "":
 			b.refuse(port, b.options.Refused[port.Policy.Name])
-		case b.held.Filtered[port.Interface.OFPort]:
+		case b.held.Filtered[port.ID()]:
 			port.Flows, running = budget.Flows(port.Policy), append(running, port)
 		default:
 			port.Flows, newcomers = budget.Flows(port.Policy), append(newcomers, port)
@@ -48,11 +48,21 @@ func (b *binder) admitPorts() {
 // bridge knows which ports share a network, so here none do.
 func Faults(p *policy.Policy, options BindOptions) []string {
 	view := &ovsdb.View{}
+	positions := map[string]int{}
 	for i := range p.Ports {
 		port := &p.Ports[i]
+		selector := cmp.Or(port.Interface, fmt.Sprint(port.ExternalIDs, port.MAC))
+		if position, exists := positions[selector]; exists {
+			view.Interfaces[position].VLANMode = "trunk"
+			continue
+		}
+		positions[selector] = len(view.Interfaces)
 		iface := ovsdb.Interface{
 			Name: cmp.Or(port.Interface, "of "+port.Name), OFPort: uint16(1 + i), VLANMode: "access", Tag: uint16(1 + i%4094),
 			ExternalIDs: map[string]string{attachedMAC: port.MAC.String()},
+		}
+		if port.VLAN != 0 {
+			iface.VLANMode = "trunk"
 		}
 		maps.Copy(iface.ExternalIDs, port.ExternalIDs)
 		view.Interfaces = append(view.Interfaces, iface)

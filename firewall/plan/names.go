@@ -40,7 +40,7 @@ func VLANs(p *policy.Policy, view *ovsdb.View, options BindOptions) map[string]p
 	finder := newFinder(view, p, options.ManyHosts)
 	for i := range p.Ports {
 		for _, iface := range finder.find(&p.Ports[i]) {
-			vlans[p.Ports[i].Name] = policy.VLANOf(iface.Tag)
+			vlans[p.Ports[i].Name] = policy.VLANOf(vlanAt(&p.Ports[i], iface))
 		}
 	}
 	return vlans

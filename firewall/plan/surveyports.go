@@ -25,24 +25,26 @@ type Holdings struct {
 	// Installed is set if ovsfw has flows in table 60.
 	Installed bool
 	Charge    Charge
-	// Managed are the ports that ovsfw filters or closes, and Filtered those that it filters.
-	Managed, Filtered map[uint16]bool
-	// ClosedForNow are those of them that only a quarantine has closed, and that no policy names.
+	// Filtered are the ports that ovsfw filters, and Managed the interfaces that it filters or closes.
+	Filtered map[pipeline.PortID]bool
+	Managed  map[uint16]bool
+	// ClosedForNow are the interfaces that only a quarantine has closed, and that no policy names.
 	ClosedForNow map[uint16]bool
 	// PredecessorZones has the zone of each port that Neutron's driver filters.
 	PredecessorZones map[uint16]uint16
 	// OwnZones has the recorded zone of each port that ovsfw filters, and ZonesInUse the zone that
 	// the port with each of those uses: the same, or a shared one.
-	OwnZones, ZonesInUse map[uint16]uint16
+	OwnZones   map[pipeline.PortID]uint16
+	ZonesInUse map[uint16]uint16
 	// InheritedZones maps a port's own zone to one that it has left, while that is still searched.
 	InheritedZones map[uint16]uint16
 }
 
 func portsOf(held flow.Set) Holdings {
 	p := Holdings{
-		Managed: map[uint16]bool{}, Filtered: map[uint16]bool{}, ClosedForNow: map[uint16]bool{},
+		Managed: map[uint16]bool{}, Filtered: map[pipeline.PortID]bool{}, ClosedForNow: map[uint16]bool{},
 		PredecessorZones: map[uint16]uint16{}, InheritedZones: map[uint16]uint16{},
-		OwnZones: map[uint16]uint16{}, ZonesInUse: map[uint16]uint16{},
+		OwnZones: map[pipeline.PortID]uint16{}, ZonesInUse: map[uint16]uint16{},
 	}
 	var aside, neutron bool
 	for key, actions := range held.All(pipeline.TableClassify, pipeline.TableEgress) {
@@ -77,9 +79,9 @@ func (p *Holdings) addClassifier(f flow.Flow) {
 		if port, filtered, found := pipeline.ManagedPort(f.Key); found {
 			p.ClosedForNow[port] = pipeline.ClosesForNow(f.Key)
 			p.Managed[port] = true
-			p.Filtered[port] = filtered
+			p.Filtered[idIn(f, port)] = filtered
 			inUse, own := pipeline.Zones(f.Actions)
-			p.OwnZones[port] = own
+			p.OwnZones[idIn(f, port)] = own
 			p.ZonesInUse[own] = inUse
 		}
 		return
@@ -89,15 +91,20 @@ func (p *Holdings) addClassifier(f flow.Flow) {
 	}
 }
 
+// idIn returns the port to which a flow of table 60 gives the frames of an interface.
+func idIn(f flow.Flow, ofport uint16) pipeline.PortID {
+	return pipeline.NewPortID(ofport, pipeline.PortID(f.Actions.Loads(pipeline.PortReg)).VLAN())
+}
+
 // Sources returns the addresses that each filtered port may send from, according to the flows
 // of ovsfw or of Neutron's driver. A port whose flows name no address has an empty list.
-func Sources(dump []flow.Flow) map[uint16][]policy.Address {
-	sources := map[uint16][]policy.Address{}
-	portOf := map[uint32]uint16{}
+func Sources(dump []flow.Flow) map[pipeline.PortID][]policy.Address {
+	sources := map[pipeline.PortID][]policy.Address{}
+	portOf := map[uint32]pipeline.PortID{}
 	for _, f := range dump {
 		if port, ok := f.Match.MatchedInPort(); ok && leadsTo(f, filteringTables) {
-			sources[port] = nil
-			portOf[f.Actions.Loads(pipeline.PortReg)] = port
+			sources[idIn(f, port)] = nil
+			portOf[f.Actions.Loads(pipeline.PortReg)] = idIn(f, port)
 		}
 	}
 	for _, f := range dump {
@@ -105,7 +112,8 @@ func Sources(dump []flow.Flow) map[uint16][]policy.Address {
 		if f.Table != pipeline.TableSource || !isIP || f.Match.MatchesProtocol() {
 			continue
 		}
-		port, known := f.Match.MatchedInPort()
+		ofport, known := f.Match.MatchedInPort()
+		port := pipeline.NewPortID(ofport, 0)
 		if register, ok := f.Match.Matched(pipeline.PortReg); ok && !known {
 			port, known = portOf[register]
 		}

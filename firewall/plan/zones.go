@@ -13,8 +13,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// Zones are recorded in the bridge's external_ids, as "ovsfw-zone-NUMBER" = "MAC NAME". There
-// they outlive our state directory, and the bridges of one datapath can see each other's.
+// Zones are recorded in the bridge's external_ids, as "ovsfw-zone-NUMBER" = "MAC NAME", or on a trunk "MAC.VLAN NAME".
+// There they outlive our state directory, and the bridges of one datapath can see each other's.
 const zoneKeyPrefix = "ovsfw-zone-"
 
 // Zones is what must happen to conntrack zones around a commit.
@@ -45,7 +45,12 @@ func RecordedZones(externalIDs map[string]string) map[uint16]string {
 	return owners
 }
 
-func ownerOf(port *policy.Port) string { return port.MAC.String() + " " + port.Name }
+func ownerOf(port *policy.Port) string {
+	if port.VLAN != 0 {
+		return fmt.Sprintf("%s.%d %s", port.MAC, port.VLAN, port.Name)
+	}
+	return port.MAC.String() + " " + port.Name
+}
 
 func (b *binder) assignZones() {
 	b.Zones = Zones{map[uint16]string{}, map[uint16]string{}, map[uint16]bool{}, map[uint16]uint32{}}

@@ -6,14 +6,16 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
-// An Endpoint is what a user named: a port, an address, or both.
+// An Endpoint is what a user named: a port, an address, or both; or a DNS name.
 type Endpoint struct {
 	// Port is nil for an address that no port of the policy has.
 	Port    *Port
 	Address netip.Addr
 	MAC     MAC
+	Name    string
 }
 
 var errNoAddresses = errors.New("have no addresses of one IP version that suits the question")
@@ -33,7 +35,7 @@ func resolve(p *Policy, q Test) (from, to Endpoint, err error) {
 	}
 	to = onNetworkOf(from, apartFrom(from, receivers))[0]
 	for _, family := range q.Families() {
-		if a, b := from.in(family, to.Address), to.in(family, from.Address); a.Address.IsValid() && b.Address.IsValid() {
+		if a, b := from.in(p, family, to.Address), to.in(p, family, from.Address); a.Address.IsValid() && b.Address.IsValid() {
 			return a, b, nil
 		}
 	}
@@ -52,12 +54,21 @@ func (q Test) Families() []Family {
 }
 
 // in returns the endpoint with its address in a family, or with none. The peer may be unknown yet.
-func (e Endpoint) in(family Family, peer netip.Addr) Endpoint {
-	candidates := []netip.Addr{e.Address}
-	if !e.Address.IsValid() {
+func (e Endpoint) in(p *Policy, family Family, peer netip.Addr) Endpoint {
+	var candidates []netip.Addr
+	switch {
+	case e.Address.IsValid():
+		candidates = append(candidates, e.Address)
+	case e.Name != "":
+		for _, r := range p.Resolved {
+			if r.Name == e.Name && r.Address.IsValid() {
+				candidates = append(candidates, r.Address)
+			}
+		}
+	default:
 		// A guest claims its link-local address first, but reaches only its own link with it.
 		learned := slices.DeleteFunc(slices.Clone(e.Port.LearnedIPs), netip.Addr.IsLinkLocalUnicast)
-		candidates = slices.Concat(e.Port.FixedIPs, learned)
+		candidates = slices.Concat(e.Port.FixedIPs, learned, e.Port.StandIns)
 		if peer.IsLinkLocalUnicast() || peer.IsLinkLocalMulticast() {
 			candidates = append(candidates, e.Port.LinkLocal())
 		}
@@ -74,18 +85,52 @@ func findEndpoint(p *Policy, text string) (Endpoint, error) {
 	if ip, err := netip.ParseAddr(text); err == nil {
 		ip = ip.WithZone("").Unmap()
 		if all := claimsTo(p, ip); len(all) > 0 {
-			return Endpoint{all[0].port, ip, all[0].MAC}, nil
+			return Endpoint{Port: all[0].port, Address: ip, MAC: all[0].MAC}, nil
 		}
 		return Endpoint{Address: ip}, nil
 	}
 	port, err := p.FindPort(text)
 	if errors.Is(err, ErrNoSuchPort) {
+		if end, found := findPortAt(p, text); found {
+			return end, nil
+		}
+		if name, err := ParseNamePattern(text); err == nil && len(p.Resolvers) > 0 && looksLikeAHost(name) {
+			return Endpoint{Name: name}, nil
+		}
 		return Endpoint{}, fmt.Errorf("%q is neither an IP address nor a port of the policy", text)
 	}
 	if err != nil {
 		return Endpoint{}, err
 	}
 	return Endpoint{Port: port, MAC: port.MAC}, nil
+}
+
+// looksLikeAHost is false for what is more likely a slip in a port's name, or in an address.
+func looksLikeAHost(name string) bool {
+	lastDot := strings.LastIndex(name, ".")
+	return lastDot > 0 && strings.Trim(name[lastDot+1:], "0123456789") != ""
+}
+
+// findPortAt reads "PORT@ADDRESS", which is how to ask about an address that does not point to its port, as a router's does not.
+func findPortAt(p *Policy, text string) (end Endpoint, found bool) {
+	at := strings.LastIndex(text, "@")
+	ip, notAnAddress := netip.ParseAddr(text[at+1:])
+	port, notAPort := p.FindPort(text[:max(at, 0)])
+	if notAnAddress != nil || notAPort != nil {
+		return end, false
+	}
+	ip = ip.WithZone("").Unmap()
+	return Endpoint{Port: port, Address: ip, MAC: port.macAt(ip)}, true
+}
+
+// macAt returns the MAC that goes with one of the port's addresses.
+func (p *Port) macAt(ip netip.Addr) MAC {
+	for _, source := range p.HeldSources() {
+		if source.Prefix.Contains(ip) {
+			return source.MAC
+		}
+	}
+	return p.MAC
 }
 
 // holdersOf returns the ports that an end of a question could be: the best claims to its address, which are
@@ -96,7 +141,7 @@ func holdersOf(p *Policy, text string, end Endpoint) (best, lesser []Endpoint) {
 	}
 	all := claimsTo(p, end.Address)
 	for _, c := range all {
-		if holder := (Endpoint{c.port, end.Address, c.MAC}); c.rank() == all[0].rank() {
+		if holder := (Endpoint{Port: c.port, Address: end.Address, MAC: c.MAC}); c.rank() == all[0].rank() {
 			best = append(best, holder)
 		} else {
 			lesser = append(lesser, holder)

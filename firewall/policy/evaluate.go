@@ -92,7 +92,7 @@ func (x *Index) JudgeAmong(rules []GroupRule, port *Port, direction Direction, p
 		return verdict
 	}
 	var best GroupRule
-	least := math.MaxInt
+	least := precedence(math.MaxInt64)
 	for _, r := range rules {
 		if rank := r.precedence(slices.Contains(port.LoggedGroups, r.Group.Name)); rank < least && x.matches(r.Rule, direction, packet) {
 			best = r
@@ -118,6 +118,9 @@ func (x *Index) beforeRules(port *Port, direction Direction, packet Packet) (ver
 	}
 	if block := x.blockOf(port, packet.own(direction)); block != nil && port.Owns(packet.own(direction)) {
 		return Verdict{Reason: "the port's own address is blocked: " + block.Describe(), Blocked: true}, true
+	}
+	if direction == Egress && x.isForgedAnswer(port, packet) {
+		return Verdict{Reason: `spoofed: only a port with "serves: [dns]" may answer in a resolver's name`}, true
 	}
 	implicit := implicitIngress
 	if direction == Egress {
@@ -162,7 +165,7 @@ func (x *Index) matches(rule *Rule, direction Direction, packet Packet) bool {
 func (x *Index) decidingRule(port *Port, direction Direction, packet Packet) (*SecurityGroup, *Rule) {
 	var bestGroup *SecurityGroup
 	var best *Rule
-	least := math.MaxInt
+	least := precedence(math.MaxInt64)
 	for _, name := range port.SecurityGroups {
 		group := x.groups[name]
 		logged := slices.Contains(port.LoggedGroups, name)
@@ -211,6 +214,7 @@ const (
 	// skippedHeader is a rule that names the packet's protocol, which the switch does not see.
 	skippedHeader mismatch = 1 << iota
 	wrongRemote
+	wrongLocal
 	wrongPort
 	wrongICMP
 	wrongProtocol
@@ -221,7 +225,7 @@ const (
 // mismatchNames are in the order of the bits.
 var mismatchNames = []string{
 	"protocol (the switch skips IPv6 extension headers)",
-	"remote address", "port", "ICMP type or code", "protocol", "IP version", "direction",
+	"remote address", "local address", "port", "ICMP type or code", "protocol", "IP version", "direction",
 }
 
 func (m mismatch) String() string {
@@ -244,20 +248,36 @@ func (x *Index) mismatch(rule *Rule, direction Direction, packet Packet) mismatc
 	if !rule.Covers(family) {
 		m |= wrongFamily
 	}
-	switch {
-	case !rule.ProtocolIn(family).admits(packet.Protocol):
-		m |= wrongProtocol
-	case rule.namesExtensionHeader(family):
-		m |= skippedHeader
-	case !inRanges(rule.Ports, packet.DestinationPort) || !inRanges(rule.SourcePorts, packet.SourcePort):
-		m |= wrongPort
-	case !rule.ICMPType.admits(packet.ICMPType) || !rule.ICMPCode.admits(packet.ICMPCode):
-		m |= wrongICMP
-	}
+	m |= rule.serviceMismatch(packet, family)
 	if !x.hasPeer(rule, peer, packet.PeerMAC) {
 		m |= wrongRemote
 	}
+	if !admitsAddress(rule.LocalPrefixes, packet.own(direction)) {
+		m |= wrongLocal
+	}
 	return m
+}
+
+// MatchesService reports whether the rule has a packet's protocol, and its ports or its type.
+func (r *Rule) MatchesService(packet Packet, family Family) bool {
+	return r.serviceMismatch(packet, family) == 0
+}
+
+func (r *Rule) serviceMismatch(packet Packet, family Family) mismatch {
+	isThePackets := func(protocol Octet) bool {
+		return protocol.In(family).admits(packet.Protocol) && protocol.existsIn(family)
+	}
+	switch {
+	case !slices.ContainsFunc(r.AllProtocols(), isThePackets):
+		return wrongProtocol
+	case r.NamesProtocols() && Exactly(packet.Protocol).isSkippedIn(family):
+		return skippedHeader
+	case !inRanges(r.Ports, packet.DestinationPort) || !inRanges(r.SourcePorts, packet.SourcePort):
+		return wrongPort
+	case !r.ICMPType.admits(packet.ICMPType) || !r.ICMPCode.admits(packet.ICMPCode):
+		return wrongICMP
+	}
+	return 0
 }
 
 // AdmitsPeer reports whether an address can be at the far end of a rule's connections.
@@ -269,7 +289,7 @@ func (x *Index) hasPeer(rule *Rule, peer netip.Addr, mac MAC) bool {
 	if remote := rule.Remote(); remote.Name != "" {
 		return x.isMember(remote, peer, mac)
 	}
-	return !rule.RemotePrefix.IsValid() || rule.RemotePrefix.Contains(peer)
+	return admitsAddress(rule.AllRemotePrefixes(), peer)
 }
 
 func inRanges(ranges []PortRange, port uint16) bool {

@@ -66,10 +66,15 @@ func appendWithout(parts []netip.Prefix, prefix netip.Prefix, holes []netipx.IPR
 	return netipx.IPRangeFrom(from, to).AppendPrefixes(parts)
 }
 
-// CountMembers is the length of [Index.Peers]. It costs nothing for an address group without Except.
+// CountMembers is the length of [Index.Peers] without the addresses of names, which guests bring about, and for which
+// no port may be closed. It costs nothing for an address group without Except.
 func (x *Index) CountMembers(remote Remote) int {
-	if group := x.addressGroups[remote.Name]; remote.IsAddressGroup && group != nil && len(group.Except) == 0 {
+	switch group := x.addressGroups[remote.Name]; {
+	case !remote.IsAddressGroup:
+		return len(x.Peers(remote))
+	case group != nil && len(group.Except) == 0:
 		return len(group.Addresses) + len(group.Listed)
+	default:
+		return len(group.members())
 	}
-	return len(x.Peers(remote))
 }

@@ -37,6 +37,11 @@ type Index struct {
 	blocks      map[netip.Prefix][]*Block
 	blockList   []Block
 	quarantines []Block
+	hasNames    bool
+	resolvers   []netip.Addr
+	resolved    []Resolved
+	// named has the results of [Index.resolvedIn].
+	named map[*AddressGroup]map[netip.Addr]string
 	// reasons has the words for each rule that has decided a packet.
 	reasons map[*Rule]string
 	// now, unless zero, is the time at which verdicts are given.
@@ -55,6 +60,10 @@ func NewIndex(p *Policy) *Index {
 		sets:          map[Remote]memberSets{},
 		scans:         map[Remote]int{},
 		blockList:     p.Blocks,
+		hasNames:      p.HasNames(),
+		resolvers:     p.Resolvers,
+		resolved:      p.Resolved,
+		named:         map[*AddressGroup]map[netip.Addr]string{},
 		reasons:       map[*Rule]string{},
 	}
 	for _, block := range p.Blocks {
@@ -85,6 +94,20 @@ func (x *Index) At(now time.Time) *Index {
 
 // Group returns the security group of that name, or nil.
 func (x *Index) Group(name string) *SecurityGroup { return x.groups[name] }
+
+// AddressGroup returns the one of that name, or nil.
+func (x *Index) AddressGroup(name string) *AddressGroup { return x.addressGroups[name] }
+
+// RulesOf returns the rules of all of a port's groups.
+func (x *Index) RulesOf(port *Port) (rules []GroupRule) {
+	for _, name := range port.SecurityGroups {
+		group := x.groups[name]
+		for i := range group.Rules {
+			rules = append(rules, GroupRule{group, &group.Rules[i]})
+		}
+	}
+	return rules
+}
 
 // PortsOf returns the ports that are in a security group.
 func (x *Index) PortsOf(group string) []*Port { return x.portsOf[group] }
@@ -161,7 +184,11 @@ func (x *Index) groupsByKind(port *Port) (stateful, stateless *SecurityGroup) {
 // as a router's 0.0.0.0/0 or two halves of it. They would otherwise make everyone a member.
 func (x *Index) Members(remote Remote) []Address {
 	if remote.IsAddressGroup {
-		return x.addressGroups[remote.Name].members()
+		members := x.addressGroups[remote.Name].members()
+		for ip := range x.resolvedIn(x.addressGroups[remote.Name]) {
+			members = append(members, Address{Prefix: HostPrefix(ip)})
+		}
+		return members
 	}
 	var members []Address
 	if group := x.groups[remote.Name]; group != nil {
@@ -286,7 +313,8 @@ func (x *Index) isMember(remote Remote, ip netip.Addr, mac MAC) bool {
 	const worthASet = 100 // Sorting a long list takes about as long as going through it this often.
 	if remote.IsAddressGroup && x.scans[remote] < worthASet {
 		x.scans[remote]++
-		return x.addressGroups[remote.Name].contains(ip.WithZone(""))
+		group := x.addressGroups[remote.Name]
+		return group.contains(ip.WithZone("")) || x.resolvedIn(group)[ip] != ""
 	}
 	if x.sets[remote] == nil {
 		x.sets[remote] = newMemberSets(x.Peers(remote))

@@ -10,7 +10,8 @@ import (
 // A Network is the ID of one of Neutron's networks, or the number of a VLAN. The empty one stands for all.
 type Network string
 
-const highestVLAN = 4094
+// HighestVLAN is the last tag that a network can have.
+const HighestVLAN = 4094
 
 var neutronID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
@@ -19,13 +20,13 @@ func IsNeutronID(text string) bool { return neutronID.MatchString(text) }
 
 // ParseNetwork reads what a user types.
 func ParseNetwork(text string) (Network, error) {
-	if tag, err := strconv.ParseUint(text, 10, 16); err == nil && tag >= 1 && tag <= highestVLAN {
+	if tag, err := strconv.ParseUint(text, 10, 16); err == nil && tag >= 1 && tag <= HighestVLAN {
 		return Network(fmt.Sprint(tag)), nil
 	}
 	if id := strings.ToLower(text); IsNeutronID(id) {
 		return Network(id), nil
 	}
-	return "", fmt.Errorf("%.64q is neither the ID of a Neutron network nor a VLAN from 1 to %d", text, highestVLAN)
+	return "", fmt.Errorf("%.64q is neither the ID of a Neutron network nor a VLAN from 1 to %d", text, HighestVLAN)
 }
 
 // VLAN returns the network's tag, or 0 if it is not a VLAN.

@@ -38,13 +38,7 @@ func (a *Asker) endpointAt(name string, ip netip.Addr) Endpoint {
 	for i := range a.policy.Ports {
 		if port := &a.policy.Ports[i]; port.Name == name {
 			end.Port = port
-			end.MAC = port.MAC
-			for _, source := range port.Sources() {
-				if source.Prefix.Contains(ip) {
-					end.MAC = source.MAC
-					break
-				}
-			}
+			end.MAC = port.macAt(ip)
 		}
 	}
 	return end
@@ -52,5 +46,8 @@ func (a *Asker) endpointAt(name string, ip netip.Addr) Endpoint {
 
 // SharesNetworkWith reports whether two ports are on one network, or could be. A nil one could.
 func (p *Port) SharesNetworkWith(other *Port) bool {
-	return p == nil || other == nil || p.Network == "" || other.Network == "" || p.Network == other.Network
+	if p == nil || other == nil {
+		return true
+	}
+	return (p.Network == "" || other.Network == "" || p.Network == other.Network) && VLAN(p.VLAN).MayBe(VLAN(other.VLAN))
 }

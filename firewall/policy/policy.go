@@ -23,6 +23,8 @@ type Policy struct {
 	// Learned and Blocks are not written in a file. The daemon, or a fleet, adds them.
 	Learned []Learned `json:"learned,omitempty"`
 	Blocks  []Block   `json:"blocks,omitempty"`
+	// Resolved is what this host's daemon has heard about the address groups' names. No fleet shares it.
+	Resolved []Resolved `json:"resolved,omitempty"`
 	// Serial is the policy's number in a fleet, or 0.
 	Serial uint64 `json:"serial,omitempty"`
 	// ConfirmBy, unless zero, is when a fleet's policy gives way to the one before it.
@@ -58,6 +60,8 @@ type Settings struct {
 	FloodsFollowPlugs bool `json:"floods_follow_plugs,omitempty"`
 	// LogDrops logs the packets that any port drops.
 	LogDrops bool `json:"log_drops,omitempty"`
+	// Resolvers are the DNS servers whose answers count for the address groups' names.
+	Resolvers []netip.Addr `json:"resolvers,omitempty"`
 	// UnknownPorts is what a VM gets that no port names. With nil, it stays open.
 	UnknownPorts *Template `json:"unknown_ports,omitempty"`
 	// OpensUnknownPorts is set if the policy says in so many words that such a VM is open.
@@ -84,6 +88,9 @@ type Learn struct {
 	IPv6 bool `json:"ipv6,omitempty"`
 }
 
+// Has reports whether addresses of a family are learned.
+func (l Learn) Has(family Family) bool { return family == IPv4 && l.DHCP || family == IPv6 && l.IPv6 }
+
 // Words returns the values of a policy file's "learn".
 func (l Learn) Words() (words []string) {
 	if l.DHCP {
@@ -95,10 +102,11 @@ func (l Learn) Words() (words []string) {
 	return words
 }
 
-// Serves lifts the bans that keep a VM from being a DHCP server or an IPv6 router.
+// Serves lifts the bans that keep a VM from being a DHCP server or an IPv6 router, and from answering for a resolver.
 type Serves struct {
 	DHCP                 bool `json:"dhcp,omitempty"`
 	RouterAdvertisements bool `json:"router_advertisements,omitempty"`
+	DNS                  bool `json:"dns,omitempty"`
 }
 
 // Words returns the values of a policy file's "serves".
@@ -108,6 +116,9 @@ func (s Serves) Words() (words []string) {
 	}
 	if s.RouterAdvertisements {
 		words = append(words, "router_advertisements")
+	}
+	if s.DNS {
+		words = append(words, "dns")
 	}
 	return words
 }
@@ -158,7 +169,9 @@ type AddressGroup struct {
 	FileAsWritten string `json:"-"`
 	// Stale, unless empty, says what is wrong with the file. Listed is then its last good content.
 	Stale string `json:"stale,omitempty"`
-	// Except is taken out of Addresses and Listed.
+	// Names are patterns for [MatchesName]. The group has the addresses in [Policy.Resolved] that they match.
+	Names []string `json:"names,omitempty"`
+	// Except is taken out of all of those.
 	Except []netip.Prefix `json:"except,omitempty"`
 	// Kept is set for a group of an earlier policy that a [Port.Kept] needs.
 	Kept bool `json:"kept,omitempty"`
@@ -193,6 +206,8 @@ type Port struct {
 	// Network and Project are Neutron's IDs.
 	Network string `json:"network,omitempty"`
 	Project string `json:"project,omitempty"`
+	// VLAN, unless 0, makes the port that tagged VLAN of its interface, which is a trunk.
+	VLAN uint16 `json:"vlan,omitempty"`
 	// Tag is the VLAN that the port is plugged into. The host fills it in only while a [Block] names a VLAN.
 	Tag uint16 `json:"tag,omitempty"`
 
@@ -200,6 +215,10 @@ type Port struct {
 	FixedIPs       []netip.Addr `json:"fixed_ips,omitempty"`
 	AddressPairs   []Address    `json:"address_pairs,omitempty"`
 	SecurityGroups []string     `json:"security_groups,omitempty"`
+	// AnyAddress lets the VM send from every IP address. Its groups still get only those that are listed or learned.
+	AnyAddress bool `json:"any_address,omitempty"`
+	// StandIns are addresses that [WithStandIns] has made up for such a port. They are in no group.
+	StandIns []netip.Addr `json:"-"`
 	// ConntrackLimit, unless 0, replaces the policy's.
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
 
@@ -252,8 +271,27 @@ func (p *Port) Addresses() []Address {
 	return all
 }
 
-// Sources returns what the port may send from: its addresses and its EUI-64 link-local one.
+// Everywhere has all addresses of each family.
+var Everywhere = map[Family]netip.Prefix{IPv4: netip.MustParsePrefix("0.0.0.0/0"), IPv6: netip.MustParsePrefix("::/0")}
+
+// Sources returns all that the port may send from.
 func (p *Port) Sources() []Address {
+	all := p.HeldSources()
+	if !p.AnyAddress {
+		return all
+	}
+	done := map[MAC]bool{}
+	for _, held := range all {
+		if !done[held.MAC] {
+			done[held.MAC] = true
+			all = append(all, Address{Everywhere[IPv4], held.MAC}, Address{Everywhere[IPv6], held.MAC})
+		}
+	}
+	return all
+}
+
+// HeldSources returns what the port may send from without AnyAddress: its addresses and its EUI-64 link-local one.
+func (p *Port) HeldSources() []Address {
 	all := p.Addresses()
 	for _, pair := range p.AddressPairs {
 		if pair.IsClustered() { // No frame comes from a multicast MAC, so the members answer from their own.
@@ -269,7 +307,7 @@ func (p *Port) LinkLocal() netip.Addr { return p.MAC.LinkLocal() }
 // Owns reports whether the port may send from ip.
 func (p *Port) Owns(ip netip.Addr) bool {
 	inPair := func(pair Address) bool { return pair.Prefix.Contains(ip) }
-	return p.ownsAlone(ip) || slices.ContainsFunc(p.AddressPairs, inPair)
+	return p.AnyAddress || p.ownsAlone(ip) || slices.ContainsFunc(p.AddressPairs, inPair)
 }
 
 // ownsAlone leaves out the address pairs, which other ports may share.

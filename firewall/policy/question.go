@@ -27,7 +27,7 @@ type Answer struct {
 	Sender, Receiver *Side
 	// Listeners has every other port, if the packet goes to a multicast or broadcast address.
 	Listeners []*Side
-	// StandIn is set if an address was made up, for a port that has yet to learn its own.
+	// StandIn is set if an address was made up, for a port or a name that has none yet.
 	StandIn bool
 	// Index is of the policy that the sides' ports are in.
 	Index *Index
@@ -76,6 +76,10 @@ func (a *Asker) resolve(q Test) (asker *Asker, from, to Endpoint, err error) {
 			a.standIns = NewAsker(WithStandIns(a.policy)[0])
 		}
 		asker = a.standIns
+		if names := slices.DeleteFunc([]string{from.Name, to.Name}, func(name string) bool { return name == "" }); len(names) > 0 {
+			withNames, _ := WithStandInsForNames(names, asker.policy)
+			asker = NewAsker(withNames[0])
+		}
 		from, to, err = resolve(asker.policy, q)
 	}
 	if err == nil && isGroupAddress(from.Address) {
@@ -134,7 +138,7 @@ func (a *Asker) listeners(from Endpoint, packet Packet) (sides []*Side) {
 		if port == from.Port || !port.SharesNetworkWith(from.Port) {
 			continue
 		}
-		side := a.side(Endpoint{port, packet.Destination, port.MAC}, Ingress, packet, from.MAC)
+		side := a.side(Endpoint{Port: port, Address: packet.Destination, MAC: port.MAC}, Ingress, packet, from.MAC)
 		if a.policy.PassFloods && port.Closed == "" && a.index.QuarantineOf(port) == nil {
 			side.Verdict = Verdict{Allow: true, Reason: `"flood: pass" lets multicast and broadcast in`}
 		}

@@ -52,7 +52,7 @@ func (r PortRange) String() string {
 	return fmt.Sprintf("%d-%d", r.First, r.Last)
 }
 
-// Action is what a rule does. In all of a port's groups together, Drop beats Reject, which beats Allow.
+// Action is what a rule does. Among a port's rules of one priority, Drop beats Reject, which beats Allow.
 type Action string
 
 // The actions. Allow is empty, as in the rules that were stored before there were others.
@@ -73,6 +73,10 @@ type Rule struct {
 	Direction   Direction `json:"direction"`
 	Family      Family    `json:"family"`
 	Protocol    Octet     `json:"protocol,omitzero"`
+	// Protocols and RemotePrefixes stand in place of the single field if the rule lists several.
+	// Read either kind with [Rule.AllProtocols] and [Rule.AllRemotePrefixes].
+	Protocols      []Octet        `json:"protocols,omitempty"`
+	RemotePrefixes []netip.Prefix `json:"remote_prefixes,omitempty"`
 
 	Ports       []PortRange `json:"ports,omitempty"`
 	SourcePorts []PortRange `json:"source_ports,omitempty"`
@@ -82,8 +86,12 @@ type Rule struct {
 	RemotePrefix       netip.Prefix `json:"remote_prefix,omitzero"`
 	RemoteGroup        string       `json:"remote_group,omitempty"`
 	RemoteAddressGroup string       `json:"remote_address_group,omitempty"`
+	// LocalPrefixes, unless empty, must have the port's own end of the connection.
+	LocalPrefixes []netip.Prefix `json:"local_prefixes,omitempty"`
 
 	Action Action `json:"action,omitempty"`
+	// Priority says which of the rules that match decide: those with the highest.
+	Priority int32 `json:"priority,omitempty"`
 	// Log asks for a line about each new connection that the rule decides.
 	Log bool `json:"log,omitempty"`
 	// Helper is "ftp", "tftp" or empty. With one, the data connections pass as related.
@@ -94,53 +102,15 @@ type Rule struct {
 
 func (r *Rule) hasExpired(now time.Time) bool { return !r.Expires.IsZero() && !r.Expires.After(now) }
 
-// ImpliedFamily is the family of a rule that states none: its prefix's, its protocol's, or IPv4.
-// For a rule that denies it is both, so that a forgotten key leaves no way round.
-func (r *Rule) ImpliedFamily() Family {
-	switch {
-	case r.RemotePrefix.IsValid():
-		return FamilyOf(r.RemotePrefix.Addr())
-	case r.Action != Allow:
-		return Both
-	case r.Protocol.Set && strings.HasPrefix(protocolNames[r.Protocol.Value], "ipv6-"):
-		return IPv6
-	}
-	return IPv4
-}
+// A precedence says which of two rules that match a packet decides it: the one with the lower number.
+type precedence int64
 
-// Covers reports whether the rule is written for packets of a family, IPv4 or IPv6.
-func (r *Rule) Covers(family Family) bool {
-	if r.RemotePrefix.IsValid() && FamilyOf(r.RemotePrefix.Addr()) != family {
-		return false
-	}
-	if r.Protocol == Exactly(ICMPv6) && family == IPv4 {
-		return false
-	}
-	return r.Family == family || r.Family == Both
-}
+// ranksPerPriority has room for the ranks in [Rule.precedence].
+const ranksPerPriority = 8
 
-// CanMatch reports whether the rule covers a family, and the switch can enforce it there. A rule for
-// an IPv6 extension header, such as ah, covers IPv6 and yet matches nothing in it.
-func (r *Rule) CanMatch(family Family) bool {
-	return r.Covers(family) && !r.namesExtensionHeader(family)
-}
-
-func (r *Rule) namesExtensionHeader(family Family) bool {
-	return family == IPv6 && r.Protocol.Set && isExtensionHeader(r.Protocol.Value)
-}
-
-// ProtocolIn returns the protocol that the rule matches in a family: ICMP on IPv6 is ICMPv6.
-func (r *Rule) ProtocolIn(family Family) Octet {
-	if family == IPv6 && r.Protocol == Exactly(ICMP) {
-		return Exactly(ICMPv6)
-	}
-	return r.Protocol
-}
-
-// precedence says which of two rules that match a packet decides it: the one with the lower number.
-// A rule with a helper or a log comes before one without, so that no other rule can hide its effect.
-func (r *Rule) precedence(groupIsLogged bool) int {
-	rank := 6
+// precedence puts a rule with a helper or a log before one without, so that no like rule can hide its effect.
+func (r *Rule) precedence(groupIsLogged bool) precedence {
+	rank := precedence(6)
 	switch {
 	case r.Action == Drop:
 		rank = 0
@@ -152,7 +122,15 @@ func (r *Rule) precedence(groupIsLogged bool) int {
 	if !r.Log && !groupIsLogged {
 		rank++
 	}
-	return rank
+	return rank - ranksPerPriority*precedence(r.Priority)
+}
+
+// Beats reports whether an action wins over another of the same priority.
+func (a Action) Beats(other Action) bool { return a != other && (a == Drop || other == Allow) }
+
+// Beats reports whether the rule decides the packets that both match, by its priority or its action.
+func (r *Rule) Beats(other *Rule) bool {
+	return r.Priority > other.Priority || r.Priority == other.Priority && r.Action.Beats(other.Action)
 }
 
 // describe puts all of the rule but its action in one line, calling its remote group by the given name.
@@ -161,8 +139,12 @@ func (r *Rule) describe(remote string) string {
 	if r.Family == Both {
 		words[1] = "IPv4+IPv6"
 	}
-	if r.Protocol.Set {
-		words[2] = ProtocolName(r.ProtocolIn(r.Family).Value)
+	if r.NamesProtocols() {
+		var names []string
+		for _, protocol := range r.AllProtocols() {
+			names = append(names, ProtocolName(protocol.In(r.Family).Value))
+		}
+		words[2] = strings.Join(names, ",")
 	}
 	if len(r.Ports) > 0 {
 		words = append(words, listRanges(r.Ports))
@@ -177,8 +159,9 @@ func (r *Rule) describe(remote string) string {
 		words = append(words, "code", strconv.Itoa(int(r.ICMPCode.Value)))
 	}
 	preposition := "from"
+	localPreposition := "to"
 	if r.Direction == Egress {
-		preposition = "to"
+		preposition, localPreposition = localPreposition, preposition
 	}
 	switch {
 	case r.RemoteGroup != "":
@@ -187,6 +170,14 @@ func (r *Rule) describe(remote string) string {
 		words = append(words, preposition, "address group", remote)
 	case r.RemotePrefix.Bits() > 0, r.RemotePrefix.IsValid() && r.Family == Both: // Even 0.0.0.0/0 then rules a family out.
 		words = append(words, preposition, FormatPrefix(r.RemotePrefix.Masked()))
+	case len(r.RemotePrefixes) > 0:
+		words = append(words, preposition, listPrefixes(r.RemotePrefixes))
+	}
+	if len(r.LocalPrefixes) > 0 {
+		words = append(words, localPreposition, listPrefixes(r.LocalPrefixes))
+	}
+	if r.Priority != 0 {
+		words = append(words, "at priority", strconv.Itoa(int(r.Priority)))
 	}
 	if r.Helper != "" {
 		words = append(words, "with helper", r.Helper)
@@ -206,8 +197,13 @@ func RuleKey(group *SecurityGroup, rule Rule) string {
 	rule.Expires = time.Time{}
 	rule.Ports = JoinRanges(rule.Ports)
 	rule.SourcePorts = JoinRanges(rule.SourcePorts)
+	rule.SortLists()
 	sum := sha256.Sum256([]byte(group.Name + "\n" + rule.Action.String() + "\n" + rule.describe(rule.Remote().Name)))
 	return hex.EncodeToString(sum[:6])
+}
+
+func listPrefixes(prefixes []netip.Prefix) string {
+	return strings.ReplaceAll(FormatPrefixes(prefixes), " ", "")
 }
 
 func listRanges(ranges []PortRange) string {
@@ -228,4 +224,11 @@ func JoinRanges(ranges []PortRange) (result []PortRange) {
 		}
 	}
 	return result
+}
+
+// RangesOverlap takes an empty list for all ports.
+func RangesOverlap(a, b []PortRange) bool {
+	return len(a) == 0 || len(b) == 0 || slices.ContainsFunc(a, func(x PortRange) bool {
+		return slices.ContainsFunc(b, func(y PortRange) bool { return x.First <= y.Last && y.First <= x.Last })
+	})
 }

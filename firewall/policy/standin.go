@@ -15,7 +15,7 @@ var pools = map[Family][]netipx.IPRange{
 
 // WithStandIns returns copies of the policies, in which a port that learns addresses of an IP version, and
 // has none, has learned a made-up one. That address is in the port's groups and in nothing else that the
-// policies name. A port gets the same one in all of them.
+// policies name. A port gets the same one in all of them. One that may use any address gets it in StandIns.
 func WithStandIns(policies ...*Policy) []*Policy {
 	type holder struct {
 		mac MAC
@@ -33,15 +33,22 @@ func WithStandIns(policies ...*Policy) []*Policy {
 		for i := range changed.Ports {
 			port := &changed.Ports[i]
 			twins[port.MAC]++
-			for _, family := range unlearned(port) {
+			for _, family := range []Family{IPv4, IPv6} {
+				if !port.Learn.Has(family) && !port.AnyAddress || port.ReachesBeyondItsLink(family) {
+					continue
+				}
 				key := holder{port.MAC, twins[port.MAC], family}
 				if free[family] == nil {
-					free[family] = newSupply(family, policies)
+					free[family] = newSupply(pools[family], policies)
 				}
 				if !given[key].IsValid() {
 					given[key] = free[family].take()
 				}
-				port.LearnedIPs = append(slices.Clip(port.LearnedIPs), given[key])
+				if port.Learn.Has(family) {
+					port.LearnedIPs = append(slices.Clip(port.LearnedIPs), given[key])
+				} else {
+					port.StandIns = append(slices.Clip(port.StandIns), given[key])
+				}
 			}
 		}
 		copies[n] = &changed
@@ -49,23 +56,45 @@ func WithStandIns(policies ...*Policy) []*Policy {
 	return copies
 }
 
-// unlearned returns the families that a port learns, and has no address in that reaches beyond its link.
-func unlearned(port *Port) (families []Family) {
-	if port.Learn.DHCP && !port.ReachesBeyondItsLink(IPv4) {
-		families = append(families, IPv4)
+// WithStandInsForNames returns copies of the policies in which each of the names has a made-up public address in each
+// IP version, and the names by those addresses. A pattern stands for the names that only it matches.
+func WithStandInsForNames(names []string, policies ...*Policy) (copies []*Policy, standsFor map[netip.Addr]string) {
+	if len(names) == 0 {
+		return policies, nil
 	}
-	if port.Learn.IPv6 && !port.ReachesBeyondItsLink(IPv6) {
-		families = append(families, IPv6)
+	var made []Resolved
+	standsFor = map[netip.Addr]string{}
+	for _, family := range []Family{IPv4, IPv6} {
+		free := newSupply(pools[family][1:], policies)
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+			free.take() // With gaps, no range has two of them.
+			ip := free.take()
+			made = append(made, Resolved{Name: name, Address: ip})
+			standsFor[ip] = name
+		}
 	}
-	return families
+	for _, p := range policies {
+		changed := *p
+		changed.Resolved = slices.Concat(p.Resolved, made)
+		copies = append(copies, &changed)
+	}
+	return copies, standsFor
+}
+
+// AllNames returns the patterns of all address groups.
+func (p *Policy) AllNames() (patterns []string) {
+	for _, group := range p.AddressGroups {
+		patterns = append(patterns, group.Names...)
+	}
+	return patterns
 }
 
 // A supply hands out the addresses of its ranges in order.
 type supply struct{ ranges []netipx.IPRange }
 
-func newSupply(family Family, policies []*Policy) *supply {
+func newSupply(pools []netipx.IPRange, policies []*Policy) *supply {
 	var s supply
-	for _, pool := range pools[family] {
+	for _, pool := range pools {
 		var builder netipx.IPSetBuilder
 		builder.AddRange(pool)
 		for _, p := range policies {
@@ -78,7 +107,7 @@ func newSupply(family Family, policies []*Policy) *supply {
 		set, _ := builder.IPSet() // A valid policy has no invalid prefix.
 		s.ranges = append(s.ranges, set.Ranges()...)
 	}
-	s.ranges = append(s.ranges, pools[family][1]) // For a policy that names every address.
+	s.ranges = append(s.ranges, pools[len(pools)-1]) // For a policy that names every address.
 	return &s
 }
 
@@ -98,7 +127,9 @@ func eachPrefix(p *Policy, visit func(netip.Prefix)) {
 			visit(member.Prefix)
 		}
 		for i := range group.Rules {
-			visit(group.Rules[i].RemotePrefix)
+			for _, prefix := range slices.Concat(group.Rules[i].AllRemotePrefixes(), group.Rules[i].LocalPrefixes) {
+				visit(prefix)
+			}
 		}
 	}
 	for _, group := range p.AddressGroups {
@@ -110,6 +141,9 @@ func eachPrefix(p *Policy, visit func(netip.Prefix)) {
 		for _, address := range p.Ports[i].Addresses() {
 			visit(address.Prefix)
 		}
+	}
+	for _, r := range p.Resolved {
+		visit(HostPrefix(r.Address))
 	}
 	for _, block := range p.Blocks {
 		visit(block.Prefix)

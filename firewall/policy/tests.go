@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -85,5 +86,5 @@ func (e Endpoint) label() string {
 	if e.Port != nil {
 		return e.Port.Label()
 	}
-	return e.Address.String()
+	return cmp.Or(e.Name, e.Address.String())
 }

@@ -86,6 +86,7 @@ func (p *Policy) Problems() []Problem {
 			c.failf(at("tests", i, key), "test %d: %s", i+1, fault)
 		}
 	}
+	c.names(p)
 	c.additions(p)
 	return c.problems
 }
@@ -195,25 +196,6 @@ func testFault(t *Test) (key, fault string) {
 
 func (a Action) isKnown() bool { return a == Allow || a == Drop || a == Reject }
 
-var helperProtocols = map[string]uint8{"ftp": TCP, "tftp": UDP}
-
-func helperFault(group *SecurityGroup, r *Rule) string {
-	protocol, known := helperProtocols[r.Helper]
-	switch {
-	case r.Helper == "":
-		return ""
-	case !known:
-		return "helper must be ftp or tftp"
-	case r.Action != Allow:
-		return "only a rule that allows can have a helper"
-	case group.Stateless:
-		return "a helper needs a stateful group"
-	case r.Protocol != Exactly(protocol) || len(r.Ports) == 0: // Whatever a helper reads can open ports.
-		return fmt.Sprintf("helper %s needs protocol %s and the server's ports", r.Helper, ProtocolName(protocol))
-	}
-	return ""
-}
-
 func (c *checker) portAddresses(position int, port *Port) {
 	for i, ip := range port.FixedIPs {
 		if !isPlain(ip) {
@@ -251,86 +233,6 @@ func withArticle(kind string) string {
 	return "a " + kind
 }
 
-func (c *checker) rules(position int, group *SecurityGroup) {
-	for i := range group.Rules {
-		rule := &group.Rules[i]
-		if key, fault := c.ruleFault(group, rule); fault != "" {
-			c.failf(at("security_groups", position, "rules", i, key), "group %.255q: %s", group.Label(), fault)
-		} else if key, doubt := ruleDoubt(rule); doubt != "" {
-			c.warnf(at("security_groups", position, "rules", i, key), "group %.255q: %s", group.Label(), doubt)
-		}
-	}
-}
-
-func (c *checker) ruleFault(group *SecurityGroup, r *Rule) (key, fault string) {
-	switch {
-	case r.Direction != Ingress && r.Direction != Egress:
-		return "direction", "a rule needs a direction: ingress or egress"
-	case !r.Action.isKnown():
-		return "action", "action must be allow, drop or reject"
-	case r.Family != IPv4 && r.Family != IPv6 && r.Family != Both:
-		return "ethertype", "ethertype must be IPv4, IPv6 or both"
-	case r.RemotePrefix != netip.Prefix{} && !r.RemotePrefix.IsValid(): // Only the zero value means anywhere.
-		return "remote_ip_prefix", "remote_ip_prefix is not a valid prefix"
-	case !r.Covers(IPv4) && !r.Covers(IPv6) && r.Protocol == Exactly(ICMPv6):
-		return "protocol", "ipv6-icmp needs IPv6"
-	case !r.Covers(IPv4) && !r.Covers(IPv6):
-		return "remote_ip_prefix", fmt.Sprintf("%s is not an %s prefix", r.RemotePrefix, r.Family)
-	case r.RemotePrefix.IsValid() && r.Remote().Name != "", r.RemoteGroup != "" && r.RemoteAddressGroup != "":
-		return "", "a rule takes only one of remote_ip_prefix, remote_group and remote_address_group"
-	case c.index.groups[r.RemoteGroup] == nil && r.RemoteGroup != "" && c.index.addressGroups[r.RemoteGroup] != nil:
-		return "remote_group", fmt.Sprintf("unknown security group %.64q; for that address group, use remote_address_group", r.RemoteGroup)
-	case c.index.addressGroups[r.RemoteAddressGroup] == nil && r.RemoteAddressGroup != "" && c.index.groups[r.RemoteAddressGroup] != nil:
-		return "remote_address_group", fmt.Sprintf("unknown address group %.64q; for that security group, use remote_group",
-			r.RemoteAddressGroup)
-	case r.RemoteGroup != "" && c.index.groups[r.RemoteGroup] == nil:
-		return "remote_group", fmt.Sprintf("unknown security group %.64q", r.RemoteGroup)
-	case r.RemoteAddressGroup != "" && c.index.addressGroups[r.RemoteAddressGroup] == nil:
-		return "remote_address_group", fmt.Sprintf("unknown address group %.64q; add it to address_groups", r.RemoteAddressGroup)
-	case r.ICMPCode.Set && !r.ICMPType.Set:
-		return "icmp_code", "icmp_code needs icmp_type"
-	case r.ICMPType.Set && (!r.Protocol.Set || !IsICMP(r.Protocol.Value)):
-		return "icmp_type", "icmp_type needs protocol icmp"
-	}
-	if fault := helperFault(group, r); fault != "" {
-		return "helper", fault
-	}
-	if fault := portsFault(r.Protocol, r.Ports); fault != "" {
-		return "ports", fault
-	}
-	return "source_ports", portsFault(r.Protocol, r.SourcePorts)
-}
-
-func portsFault(protocol Octet, ranges []PortRange) string {
-	for _, r := range ranges {
-		switch {
-		case !protocol.Set:
-			return "ports need a protocol: tcp, udp or sctp"
-		case !HasPorts(protocol.Value):
-			return "the switch matches ports only for tcp, udp and sctp, not for " + ProtocolName(protocol.Value)
-		case r.First > r.Last:
-			return fmt.Sprintf("port range %s runs backwards", r)
-		}
-	}
-	return ""
-}
-
-func ruleDoubt(r *Rule) (key, doubt string) {
-	const notAny = `protocol 0 ("ip", "hopopt") matches that number alone, not any protocol`
-	skipped := r.Covers(IPv6) && !r.CanMatch(IPv6)
-	switch {
-	case r.Protocol == Exactly(0) && skipped:
-		return "protocol", notAny + "; " + extensionHeaderAdvice(0)
-	case r.Protocol == Exactly(0):
-		return "protocol", notAny
-	case skipped:
-		return "protocol", extensionHeaderAdvice(r.Protocol.Value) + "; write the rule for that protocol"
-	case r.ICMPType.Set && r.Covers(IPv4) && r.Covers(IPv6):
-		return "icmp_type", "ICMP types mean different things in IPv4 and IPv6; write a rule for each"
-	}
-	return "", ""
-}
-
 func (c *checker) port(position int, port *Port) {
 	for i, name := range port.SecurityGroups {
 		if c.index.groups[name] == nil {
@@ -350,6 +252,12 @@ func (c *checker) port(position int, port *Port) {
 		c.failf(at("ports", position, "security_groups"), "port %.255q mixes stateful group %.255q with stateless group %.255q",
 			port.Label(), stateful.Label(), stateless.Label())
 	}
+	switch {
+	case port.VLAN > HighestVLAN:
+		c.failf(at("ports", position, "vlan"), "port %.255q: a VLAN is from 1 to %d", port.Label(), HighestVLAN)
+	case port.VLAN != 0 && port.Unfiltered:
+		c.failf(at("ports", position, "port_security_enabled"), "port %.255q: %s", port.Label(), WholeInterfaceOnly)
+	}
 	if port.Unfiltered && len(port.SecurityGroups) > 0 {
 		c.warnf(at("ports", position, "port_security_enabled"),
 			"port %.255q has no port security, so its groups do not filter it", port.Label())
@@ -359,36 +267,68 @@ func (c *checker) port(position int, port *Port) {
 	}
 }
 
-// clashes finds what two ports share. Only the switch knows whether they share a network too.
+// WholeInterfaceOnly says why no VLAN of a trunk can be without port security while another has it.
+const WholeInterfaceOnly = `port security can be off only for a whole interface; to open one VLAN, give it "anti_spoofing: mac" and rules that allow everything`
+
+// clashes finds what two ports share. Unless both have a VLAN, only the switch knows whether they share a network too.
 func (c *checker) clashes(ports []Port) {
-	byInterface := map[string]*Port{}
-	byMAC := map[MAC]*Port{}
-	byIP := map[netip.Addr]*Port{}
-	foundByMAC := func(p *Port) bool { return p.Interface == "" && len(p.ExternalIDs) == 0 }
+	byInterface := map[string][]*Port{}
+	byMAC := map[MAC][]*Port{}
+	byIP := map[netip.Addr][]*Port{}
 	for i := range ports {
 		port := &ports[i]
-		if other := byInterface[port.Interface]; other != nil && port.Interface != "" {
-			c.failf(at("ports", i, "interface"),
-				"ports %.255q and %.255q both name interface %.255q", other.Label(), port.Label(), port.Interface)
+		if port.Interface != "" {
+			c.sameInterface(i, port, byInterface[port.Interface])
+			byInterface[port.Interface] = append(byInterface[port.Interface], port)
 		}
-		if other := byMAC[port.MAC]; other != nil && !port.MAC.IsZero() {
-			report := c.warnf
-			consequence := "they must be on different VLANs"
-			if foundByMAC(port) || foundByMAC(other) {
-				report = c.failf
-				consequence = "change one, or give each its interface"
-			}
-			report(at("ports", i, "mac_address"),
-				"ports %.255q and %.255q have the same MAC %s; %s", other.Label(), port.Label(), port.MAC, consequence)
+		if !port.MAC.IsZero() {
+			c.sameMAC(i, port, byMAC[port.MAC])
+			byMAC[port.MAC] = append(byMAC[port.MAC], port)
 		}
-		byInterface[port.Interface] = port
-		byMAC[port.MAC] = port
 		for j, ip := range port.FixedIPs {
-			if other := byIP[ip]; other != nil && other != port && ip.IsValid() {
+			mayMeet := func(other *Port) bool { return other != port && VLAN(other.VLAN).MayBe(VLAN(port.VLAN)) }
+			if other := lastThat(byIP[ip], mayMeet); other != nil && ip.IsValid() {
 				c.warnf(at("ports", i, "fixed_ips", j),
 					"ports %.255q and %.255q share the address %s", other.Label(), port.Label(), ip)
 			}
-			byIP[ip] = port
+			byIP[ip] = append(byIP[ip], port)
 		}
 	}
+}
+
+func lastThat(ports []*Port, is func(*Port) bool) *Port {
+	for _, port := range slices.Backward(ports) {
+		if is(port) {
+			return port
+		}
+	}
+	return nil
+}
+
+func (c *checker) sameInterface(position int, port *Port, earlier []*Port) {
+	other := lastThat(earlier, func(other *Port) bool { return other.VLAN == port.VLAN || other.Unfiltered != port.Unfiltered })
+	switch {
+	case other == nil:
+	case other.VLAN != port.VLAN:
+		c.failf(at("ports", position, "interface"), "ports %.255q and %.255q: %s", other.Label(), port.Label(), WholeInterfaceOnly)
+	default:
+		c.failf(at("ports", position, "interface"), "ports %.255q and %.255q both name interface %.255q; on a trunk, give each its own vlan",
+			other.Label(), port.Label(), port.Interface)
+	}
+}
+
+func (c *checker) sameMAC(position int, port *Port, earlier []*Port) {
+	other := lastThat(earlier, func(other *Port) bool { return other.VLAN == port.VLAN })
+	if other == nil {
+		return
+	}
+	foundByMAC := func(p *Port) bool { return p.Interface == "" && len(p.ExternalIDs) == 0 }
+	report := c.warnf
+	consequence := "they must be on different VLANs"
+	if foundByMAC(port) || foundByMAC(other) {
+		report = c.failf
+		consequence = "change one, or give each its interface"
+	}
+	report(at("ports", position, "mac_address"),
+		"ports %.255q and %.255q have the same MAC %s; %s", other.Label(), port.Label(), port.MAC, consequence)
 }

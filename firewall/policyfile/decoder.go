@@ -69,6 +69,7 @@ var otherNames = map[string]string{
 	"remote_ip": "remote_ip_prefix", "cidr": "remote_ip_prefix", "remote_group_id": "remote_group", "proto": "protocol",
 	"remote_address_group_id": "remote_address_group", "mac": "mac_address", "ip": "ip_address", "groups": "security_groups",
 	"security_group_rules": "rules", "port_security": "port_security_enabled", "ips": "fixed_ips", "deny": "drop", "accept": "allow",
+	"prio": "priority", "local_ip": "local_ip_prefix", "tag": "vlan", "vlan_id": "vlan", "domains": "names", "fqdn": "names",
 	"exclude": "except", "until": "expires", "dhcpv6": "ipv6", "slaac": "ipv6", "ra": "router_advertisements",
 }
 

@@ -49,7 +49,7 @@ type names struct{ groups, addressGroups, ports namer }
 func (n *names) addressGroup(group policy.AddressGroup) policy.AddressGroup {
 	group.Name = n.addressGroups.add(group.Name, group.Alias)
 	group.Description = printable(group.Description)
-	if group.File == "" {
+	if hasOnlyNames := len(group.Names) > 0 && len(group.Addresses)+len(group.Listed) == 0; group.File == "" && !hasOnlyNames {
 		group.Addresses = append(append([]netip.Prefix{}, group.Addresses...), group.Listed...)
 	}
 	return group
@@ -66,6 +66,7 @@ func (n *names) securityGroup(group policy.SecurityGroup) policy.SecurityGroup {
 		rule.Description = printable(rule.Description)
 		rule.Ports = nilIfEmpty(rule.Ports)
 		rule.SourcePorts = nilIfEmpty(rule.SourcePorts)
+		rule.LocalPrefixes = nilIfEmpty(rule.LocalPrefixes)
 	}
 	return group
 }
@@ -75,7 +76,7 @@ func (n *names) port(port policy.Port) policy.Port {
 	port.Description = printable(port.Description)
 	port.AddressPairs = nilIfEmpty(port.AddressPairs)
 	port.FixedIPs = nilIfEmpty(port.FixedIPs)
-	if port.FixedIPs == nil && port.Learn == (policy.Learn{}) {
+	if port.FixedIPs == nil && port.Learn == (policy.Learn{}) && !port.AnyAddress {
 		port.FixedIPs = []netip.Addr{}
 	}
 	if port.Closed != "" { // The nearest that a file comes is a port that nothing allows.

@@ -81,7 +81,7 @@ func TestSlipsInTheseKeysAreNamedAtTheirPlaces(t *testing.T) {
 		{"helper: ftp", "helper: tftp", "needs protocol udp"},
 		{"helper: ftp", "helper: ftp, action: drop", "only a rule that allows"},
 		{"  - name: web\n", "  - name: web\n    stateful: false\n", "needs a stateful group"},
-		{"ports: 22", "ports: ssh", "f:12:52: ports: a port is a number; for ssh, write 22"},
+		{"ports: 22", "ports: htps", `f:12:52: ports: unknown service "htps"; did you mean "ftps"?`},
 		{"group: abusers", "group: abuser", `unknown address group "abuser"; add it`},
 		{"group: abusers", "group: web", "use remote_group"},
 		{"name: abusers, ", "", "an address group needs a name"},

@@ -19,9 +19,7 @@ func (p *parser) warnOfListsThatCutVMsOff() {
 			continue
 		}
 		if covered := coveredNetwork(group, portsThatDeny(&p.policy, group.Name)); covered != "" {
-			at := p.locate([]any{"address_groups", i, "file"})
-			p.file = at.file
-			p.warnf(at.node, `a rule denies the list %q, which has %s; to spare that network, add it to "except"`, group.Name, covered)
+			p.warnAt([]any{"address_groups", i, "file"}, `a rule denies the list %q, which has %s; to spare that network, add it to "except"`, group.Name, covered)
 		}
 	}
 }

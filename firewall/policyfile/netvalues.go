@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -20,6 +21,9 @@ var (
 	prefix  = scalar(policy.ParsePrefix, matching(`^[0-9a-fA-F:.]+(/[0-9]{1,3})?$`)).checkedBy(warnOfShortLength)
 	fixedIP = scalar(parseFixedIP, prefix.schema)
 	peers   = converted(prefix, policy.Unmap, policy.Unmap)
+	// resolvers are in order, so that two files which list the same ones agree.
+	resolvers   = converted(listOf(scalar(parseResolver, prefix.schema)), sortedAddresses, sortedAddresses)
+	namePattern = scalar(policy.ParseNamePattern, line.schema)
 	// shortPrefix writes a single address without its length.
 	shortPrefix = prefix.writtenAs(func(p netip.Prefix) any { return policy.FormatPrefix(p) })
 
@@ -49,6 +53,18 @@ func parseFixedIP(text string) (netip.Addr, error) {
 		err = fmt.Errorf("%.64q is a prefix; give the address alone, or put the prefix in allowed_address_pairs", text)
 	}
 	return prefix.Addr(), err
+}
+
+func parseResolver(text string) (netip.Addr, error) {
+	ip, err := netip.ParseAddr(text)
+	if err != nil {
+		return ip, fmt.Errorf("%.64q is not one IP address, without a port", text)
+	}
+	return ip.Unmap(), nil
+}
+
+func sortedAddresses(addresses []netip.Addr) []netip.Addr {
+	return slices.Compact(slices.SortedFunc(slices.Values(addresses), netip.Addr.Compare))
 }
 
 // addressPair is a prefix alone, or a mapping that may add a MAC.
@@ -92,28 +108,27 @@ func refuseAnyProtocol(p *parser, node *yaml.Node, _ string, read policy.Octet) 
 	}
 }
 
+func protocolsOf(r *policy.Rule) []policy.Octet {
+	if !r.NamesProtocols() {
+		return nil
+	}
+	return r.AllProtocols()
+}
+
 var (
-	portRange = scalar(parsePortRange, anyOf(number[uint16]().schema, matching(`^[0-9]{1,5}([-:][0-9]{1,5})?$`))).writtenAs(writePortRange)
-	portList  = listOf(portRange)
-	onePort   = scalar(parsePort, number[uint16]().schema)
+	aPort      = anyOf(number[uint16]().schema, keyword(policy.ServiceNames()...).schema)
+	onePort    = scalar(parsePort, aPort)
+	portRanges = oneOrMore(scalar(parsePortRange, anyOf(aPort, matching(`^[0-9]{1,5}([-:][0-9]{1,5})?$`))).writtenAs(writePortRange))
+
+	vlan = scalar(parseVLAN, between(1, policy.HighestVLAN))
 )
 
-// portRanges is written without brackets if it has only one.
-var portRanges = value[[]policy.PortRange]{
-	read: func(p *parser, node *yaml.Node, key string) []policy.PortRange {
-		ranges := portList.read(p, node, key)
-		if len(ranges) == 0 {
-			p.failf(node, "%s is empty; to allow every port, remove the key", key)
-		}
-		return ranges
-	},
-	write: func(ranges []policy.PortRange) any {
-		if len(ranges) == 1 {
-			return writePortRange(ranges[0])
-		}
-		return portList.write(ranges)
-	},
-	schema: anyOf(portRange.schema, schema{"type": "array", "items": portRange.schema, "minItems": 1}),
+func parseVLAN(text string) (uint16, error) {
+	tag, err := parseNumber[uint16](text)
+	if err != nil || tag == 0 || tag > policy.HighestVLAN {
+		return 0, fmt.Errorf("%.64q is not a VLAN from 1 to %d; for untagged frames, remove the key", text, policy.HighestVLAN)
+	}
+	return tag, nil
 }
 
 func writePortRange(r policy.PortRange) any {
@@ -124,6 +139,9 @@ func writePortRange(r policy.PortRange) any {
 }
 
 func parsePortRange(text string) (policy.PortRange, error) {
+	if port, isService := policy.ServicePort(text); isService {
+		return policy.PortRange{First: port, Last: port}, nil
+	}
 	first, last, isRange := strings.Cut(strings.ReplaceAll(text, ":", "-"), "-")
 	if !isRange {
 		last = first
@@ -131,10 +149,10 @@ func parsePortRange(text string) (policy.PortRange, error) {
 	low, lowErr := parseNumber[uint16](first)
 	high, highErr := parseNumber[uint16](last)
 	if lowErr != nil || highErr != nil {
-		if hint := policy.ServiceHint(text); hint != "" {
-			return policy.PortRange{}, errors.New(hint)
+		if nearest := yamltree.Nearest(strings.ToLower(text), policy.ServiceNames()); nearest != "" {
+			return policy.PortRange{}, fmt.Errorf("unknown service %.64q; did you mean %q? Otherwise write its number", text, nearest)
 		}
-		return policy.PortRange{}, fmt.Errorf("%.64q is not a port from 0 to 65535, a range such as 80-90, or a list such as [80, 443]", text)
+		return policy.PortRange{}, fmt.Errorf("%.64q is not a port from 0 to 65535, a known service such as ssh, a range such as 80-90, or a list such as [80, 443]", text)
 	}
 	return policy.PortRange{First: low, Last: high}, nil
 }

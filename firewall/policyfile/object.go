@@ -45,6 +45,17 @@ func field[T, V any](name string, v value[V], about string, at func(*T) *V) key[
 	}
 }
 
+// property is for a list that the model holds in more than one field.
+func property[T, V any](name string, v value[[]V], about string, get func(*T) []V, set func(*T, []V)) key[T] {
+	return key[T]{
+		name:    name,
+		read:    func(p *parser, node *yaml.Node, into *T) { set(into, v.read(p, node, name)) },
+		write:   func(from *T) any { return v.write(get(from)) },
+		isUnset: func(from *T) bool { return len(get(from)) == 0 },
+		schema:  v.schema.described(about),
+	}
+}
+
 func (k key[T]) required() key[T] {
 	k.isRequired = true
 	return k

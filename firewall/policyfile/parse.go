@@ -10,8 +10,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policyfile/yamltree"
 )
 
-// maxPortPairs bounds a rule's ports times its source_ports. Each pair costs a flow or more.
-const maxPortPairs = 1_000_000
+// maxCombinations bounds the product of the lengths of a rule's lists. Each combination costs a flow or more.
+const maxCombinations = 1_000_000
 
 type place struct {
 	file string
@@ -55,13 +55,16 @@ func parse(files []file, known *lists) (*parsed, error) {
 	// With a part unread, every name from it would be reported as unknown.
 	if len(roots) == len(files) && !p.gaveUp() {
 		p.validate()
-		p.limitPortPairs()
+		p.limitCombinations()
 	}
 	if err := p.err(); err != nil {
 		return nil, known.explain(err)
 	}
 	p.runTests()
 	p.warnOfListsThatCutVMsOff()
+	p.warnOfHiddenRules()
+	p.warnOfPortsWithoutAddress()
+	p.warnOfUnreachableResolvers()
 	if err := p.err(); err != nil {
 		err.FailsItsTests = &p.policy
 		return nil, known.explain(err)
@@ -109,28 +112,41 @@ func (p *parser) validate() {
 		case p.gaveUp():
 			return
 		case problem.Warning:
-			at := p.locate(problem.Path)
-			p.file = at.file
-			p.warnf(at.node, "%s", problem.Message)
+			p.warnAt(problem.Path, "%s", problem.Message)
 		default:
 			p.failAt(problem.Path, problem.Message)
 		}
 	}
 }
 
-// limitPortPairs is no part of the policy's own validation, which a stored policy must always pass.
-func (p *parser) limitPortPairs() {
+// limitCombinations is no part of the policy's own validation, which a stored policy must always pass.
+func (p *parser) limitCombinations() {
 	for i, group := range p.policy.SecurityGroups {
-		for j, rule := range group.Rules {
-			ports := len(rule.Ports)
-			sourcePorts := len(rule.SourcePorts)
-			if int64(ports)*int64(sourcePorts) > maxPortPairs {
+		for j := range group.Rules {
+			if count, factors := combinations(&group.Rules[j]); count > maxCombinations {
 				p.failAt([]any{"security_groups", i, "rules", j}, fmt.Sprintf(
-					"group %.255q: %d ports times %d source_ports is more than the limit of %d flows; use ranges",
-					group.Name, ports, sourcePorts, maxPortPairs))
+					"group %.255q: %s is more than the limit of %d flows; use ranges, or an address group",
+					group.Name, strings.Join(factors, " times "), maxCombinations))
 			}
 		}
 	}
+}
+
+func combinations(r *policy.Rule) (count float64, factors []string) {
+	count = 1
+	for _, list := range []struct {
+		what   string
+		length int
+	}{
+		{"protocols", len(r.Protocols)}, {"ports", len(r.Ports)}, {"source_ports", len(r.SourcePorts)},
+		{"remote prefixes", len(r.RemotePrefixes)}, {"local prefixes", len(r.LocalPrefixes)},
+	} {
+		if list.length > 1 {
+			count *= float64(list.length)
+			factors = append(factors, fmt.Sprint(list.length, " ", list.what))
+		}
+	}
+	return count, factors
 }
 
 func (p *parser) failAt(path []any, message string) {

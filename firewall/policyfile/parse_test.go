@@ -34,9 +34,9 @@ func withRule(keys string) string {
 }
 
 func TestOtherSpellingsGiveTheSamePolicy(t *testing.T) {
-	plain := withRule("protocol: tcp, ports: 22-80, remote_ip_prefix: 10.0.0.0/8") + "ports: [{name: p, mac_address: 'fa:16:3e:00:00:01'}]\n"
+	plain := withRule("protocol: tcp, ports: 22-80, remote_ip_prefix: 10.0.0.0/8") + "ports: [{name: p, mac_address: 'fa:16:3e:00:00:01', learn: dhcp}]\n"
 	for _, change := range [][]string{
-		{"tcp", "6"}, {"tcp", `" TCP "`}, {"22-80", "'022:80'"}, {"22-80", "[22 - 80]"}, {"10.0.0.0", "10.1.2.3"}, {"direction: ingress", "Direction: INGRESS"},
+		{"tcp", "6"}, {"tcp", "[tcp]"}, {"10.0.0.0/8", "[10.0.0.0/8], priority: +0"}, {"tcp", `" TCP "`}, {"22-80", "'022:80'"}, {"22-80", "[22 - 80]"}, {"10.0.0.0", "10.1.2.3"}, {"direction: ingress", "Direction: INGRESS"},
 		{"fa:16:3e:00:00:01", "FA-16-3E-00-00-01"}, {"\n", " # note\r\n"}, {"version", "\ufeff---\nversion"}, {"{direction: ingress,", "{<<: &in {direction: ingress}, ethertype: ipv4,"},
 	} {
 		if got := mustParse(t, strings.ReplaceAll(plain, change[0], change[1])); !reflect.DeepEqual(got, mustParse(t, plain)) {

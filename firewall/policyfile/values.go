@@ -2,6 +2,7 @@ package policyfile
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -85,6 +86,27 @@ func listOf[V any](item value[V]) value[[]V] {
 	}
 }
 
+// oneOrMore is a list that narrows a rule, and so must not be empty. It is written without brackets if it has only one.
+func oneOrMore[V any](item value[V]) value[[]V] {
+	list := listOf(item)
+	return value[[]V]{
+		read: func(p *parser, node *yaml.Node, key string) []V {
+			items := list.read(p, node, key)
+			if len(items) == 0 {
+				p.failf(node, "%s is empty; to match any, remove the key", key)
+			}
+			return items
+		},
+		write: func(items []V) any {
+			if len(items) == 1 {
+				return item.write(items[0])
+			}
+			return list.write(items)
+		},
+		schema: anyOf(item.schema, schema{"type": "array", "items": item.schema, "minItems": 1}),
+	}
+}
+
 // keyword is one of some words, in any letter case.
 func keyword[V ~string](words ...V) value[V] {
 	known := make([]string, len(words))
@@ -118,6 +140,14 @@ func parseNumber[V uint8 | uint16 | uint32](text string) (V, error) {
 	return V(parsed), nil
 }
 
+func parsePriority(text string) (int32, error) {
+	parsed, err := strconv.ParseInt(text, 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("%.64q is not a whole number from %d to %d", text, math.MinInt32, math.MaxInt32)
+	}
+	return int32(parsed), nil
+}
+
 func parseBoolean(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "true", "yes", "on":
@@ -138,13 +168,17 @@ var (
 	negated = converted(scalar(parseBoolean, schema{"type": "boolean", "default": true}), not, not)
 	octet   = converted(number[uint8](), policy.Exactly, func(o policy.Octet) uint8 { return o.Value })
 
+	priority = scalar(parsePriority, schema{"type": "integer", "minimum": math.MinInt32, "maximum": math.MaxInt32, "default": 0})
+
 	action = converted(keyword("allow", "drop", "reject"),
 		func(word string) policy.Action { return policy.Action(strings.TrimPrefix(word, "allow")) }, policy.Action.String)
 	learning = converted(listOf(keyword("dhcp", "ipv6")), func(words []string) policy.Learn {
 		return policy.Learn{DHCP: slices.Contains(words, "dhcp"), IPv6: slices.Contains(words, "ipv6")}
 	}, policy.Learn.Words)
-	serving = converted(listOf(keyword("dhcp", "router_advertisements")), func(words []string) policy.Serves {
-		return policy.Serves{DHCP: slices.Contains(words, "dhcp"), RouterAdvertisements: slices.Contains(words, "router_advertisements")}
+	serving = converted(listOf(keyword("dhcp", "router_advertisements", "dns")), func(words []string) policy.Serves {
+		return policy.Serves{
+			DHCP: slices.Contains(words, "dhcp"), RouterAdvertisements: slices.Contains(words, "router_advertisements"), DNS: slices.Contains(words, "dns"),
+		}
 	}, policy.Serves.Words)
 
 	expiry = scalar(policy.ParseTime, schema{"type": "string", "format": "date-time"}).checkedBy(warnIfPast)

@@ -23,7 +23,7 @@ type Explanation struct {
 	OtherHolders []Holder `json:"other_holders"`
 	// Listeners has every port but the sender, if the packet goes to a multicast or broadcast address.
 	Listeners []Side `json:"listeners,omitempty"`
-	// StandIn is set if the packet has a made-up address, for a port that has yet to learn its own.
+	// StandIn is set if the packet has a made-up address, for a port or a name that has none yet.
 	StandIn bool `json:"stand_in,omitempty"`
 	// Refused has what the daemon has lately refused to either port, and to any port that wanted either address.
 	Refused []RefusedAddress `json:"refused_addresses,omitempty"`
@@ -44,6 +44,8 @@ type Side struct {
 	Quarantined bool `json:"quarantined,omitempty"`
 	// Learned is set if the port's address is one that it has learned.
 	Learned bool `json:"learned,omitempty"`
+	// Name is the DNS name by which the other end is in the rule's address group.
+	Name string `json:"name,omitempty"`
 	// Group and Rule decide the connection. If no rule does, they are the nearest one that allows, and
 	// Mismatch says what keeps it from matching.
 	Group    string `json:"group,omitempty"`

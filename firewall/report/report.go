@@ -28,9 +28,10 @@ type Status struct {
 	// Interference is what keeps packets from meeting the policy. Each is also among the Problems.
 	Interference []Interference `json:"interference"`
 	// KernelDatapath is nil in userspace, and in a daemon's own view.
-	KernelDatapath *DatapathStats   `json:"kernel_datapath,omitempty"`
-	Ports          []PortStatus     `json:"ports"`
-	Learned        []LearnedAddress `json:"learned"`
+	KernelDatapath *DatapathStats    `json:"kernel_datapath,omitempty"`
+	Ports          []PortStatus      `json:"ports"`
+	Learned        []LearnedAddress  `json:"learned"`
+	Resolved       []ResolvedAddress `json:"resolved"`
 	// Refused and WithoutAddress are known only to a daemon. The second names the learning ports that send in vain.
 	Refused        []RefusedAddress `json:"refused_addresses"`
 	WithoutAddress []string         `json:"ports_without_address"`
@@ -42,7 +43,7 @@ type Status struct {
 func NewStatus(bridge string) *Status {
 	return &Status{
 		Bridge: bridge, Problems: []string{}, Warnings: []string{},
-		Interference: []Interference{}, Ports: []PortStatus{}, Learned: []LearnedAddress{},
+		Interference: []Interference{}, Ports: []PortStatus{}, Learned: []LearnedAddress{}, Resolved: []ResolvedAddress{},
 		Refused: []RefusedAddress{}, WithoutAddress: []string{},
 	}
 }
@@ -88,10 +89,12 @@ type PortStatus struct {
 	Name      string `json:"name"`
 	Interface string `json:"interface,omitempty"`
 	// State is "filtered", "audit", "unfiltered", "closed" or "waiting".
-	State          string `json:"state"`
-	Reason         string `json:"reason,omitempty"`
-	OFPort         uint16 `json:"ofport,omitempty"`
-	VLAN           uint16 `json:"vlan,omitempty"`
+	State  string `json:"state"`
+	Reason string `json:"reason,omitempty"`
+	OFPort uint16 `json:"ofport,omitempty"`
+	VLAN   uint16 `json:"vlan,omitempty"`
+	// Tagged is set for a port that is that VLAN of a trunk.
+	Tagged         bool   `json:"tagged,omitempty"`
 	Zone           uint16 `json:"zone,omitempty"`
 	Connections    int    `json:"connections"`
 	ConntrackLimit uint32 `json:"conntrack_limit,omitempty"`
@@ -108,6 +111,16 @@ type LearnedAddress struct {
 	By string `json:"by"`
 	// Until is the end of the lease, or zero if there is none.
 	Until time.Time `json:"until,omitzero"`
+}
+
+// ResolvedAddress is an address that a DNS name of the policy has.
+type ResolvedAddress struct {
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+	// Port is the one that was told first.
+	Port string `json:"port"`
+	// Until is when it goes, unless a VM is told again, or a connection has it.
+	Until time.Time `json:"until"`
 }
 
 // RefusedAddress is one that a learning port has lately tried to use, and may not.

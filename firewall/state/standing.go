@@ -39,4 +39,6 @@ func (r *Record) IsShared() bool { return r.Source == Fleet }
 func (r *Record) HasHistory() bool { return r.Source == File }
 
 // NeedsDaemon reports whether the policy can change without anyone's command on this host.
-func (r *Record) NeedsDaemon() bool { return r.Source != File || r.Policy.Learns() }
+func (r *Record) NeedsDaemon() bool {
+	return r.Source != File || r.Policy.Learns() || r.Policy.HasNames()
+}

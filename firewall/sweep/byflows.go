@@ -3,7 +3,9 @@ package sweep
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/ovsfw/ovsfw/ctmark"
@@ -39,12 +41,16 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 	owners := plan.RecordedZones(view.ExternalIDs)
 	f := &Flows{bridge: b, probes: map[*Port]*Probe{}, asked: map[ctmark.Tuple]bool{}}
 	confirmed := map[uint16]bool{}
+	interfaces := map[uint16]*ovsdb.Interface{}
 	for i := range view.Interfaces {
-		iface := &view.Interfaces[i]
-		addresses, filtered := sources[iface.OFPort]
-		if !filtered {
+		interfaces[view.Interfaces[i].OFPort] = &view.Interfaces[i]
+	}
+	for _, id := range slices.Sorted(maps.Keys(sources)) {
+		iface := interfaces[id.OFPort()]
+		if iface == nil {
 			continue
 		}
+		addresses := sources[id]
 		stock := held.PredecessorZones[iface.OFPort]
 		if len(addresses) == 0 { // Without anti-spoofing flows, any address may be the port's.
 			addresses = []policy.Address{{Prefix: netip.MustParsePrefix("0.0.0.0/0")}, {Prefix: netip.MustParsePrefix("::/0")}}
@@ -54,7 +60,7 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 			addresses[i].MAC = cmp.Or(addresses[i].MAC, receivers[iface.OFPort], plan.AttachedMAC(iface))
 		}
 		// Under Neutron's driver a network's ports share a zone, so one trace confirms it for all.
-		probe := NewProbe(b, iface, Established)
+		probe := NewProbe(b, iface, id.VLAN(), Established)
 		zone := stock
 		if !confirmed[stock] {
 			var err error
@@ -63,7 +69,7 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 			}
 			confirmed[stock] = stock != 0 && zone == stock
 		}
-		own := held.OwnZones[iface.OFPort]
+		own := held.OwnZones[id]
 		port := &Port{
 			Interface: iface.Name, ID: iface.ExternalIDs["iface-id"],
 			Sources: addresses, Zones: []uint16{zone, held.InheritedZones[own]}, Allows: probe.Allows,

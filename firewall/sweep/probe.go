@@ -24,7 +24,9 @@ var stranger = policy.MAC{0x02, 'o', 'v', 's', 'f', 'w'}
 type Probe struct {
 	bridge *bridge.Bridge
 	iface  *ovsdb.Interface
-	state  string
+	// vlan is the port's on a trunk, or 0.
+	vlan  uint16
+	state string
 	// known holds verdicts with the bits of the source port that they depend on. The switch
 	// names those bits, and most marked connections differ only in the others.
 	known map[question][]answer
@@ -55,12 +57,12 @@ type answer struct {
 	verdict          policy.Verdict
 }
 
-// NewProbe returns a probe for an interface, whose packets conntrack gives the state.
-func NewProbe(b *bridge.Bridge, iface *ovsdb.Interface, state string) *Probe {
-	return &Probe{bridge: b, iface: iface, state: state, known: map[question][]answer{}, byClass: map[classQuestion]policy.Verdict{}}
+// NewProbe returns a probe for an interface, or one VLAN of it, whose packets conntrack gives the state.
+func NewProbe(b *bridge.Bridge, iface *ovsdb.Interface, vlan uint16, state string) *Probe {
+	return &Probe{bridge: b, iface: iface, vlan: vlan, state: state, known: map[question][]answer{}, byClass: map[classQuestion]policy.Verdict{}}
 }
 
-func (p *Probe) forget() { *p = *NewProbe(p.bridge, p.iface, p.state) }
+func (p *Probe) forget() { *p = *NewProbe(p.bridge, p.iface, p.vlan, p.state) }
 
 // Allows traces a packet out of the port or into it. MAC is the port's in that packet.
 func (p *Probe) Allows(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
@@ -128,14 +130,17 @@ func (p *Probe) zone(ctx context.Context, addresses []policy.Address) (uint16, e
 func (p *Probe) frame(q question) string {
 	peer := cmp.Or(q.packet.PeerMAC, stranger)
 	if q.direction == policy.Egress {
-		return fmt.Sprintf("in_port=%d,dl_src=%s,dl_dst=%s,%s", p.iface.OFPort, q.mac, peer, headers(q.packet))
+		return fmt.Sprintf("in_port=%d,dl_src=%s,dl_dst=%s,%s", p.iface.OFPort, q.mac, peer, headers(q.packet)) + tag(p.vlan)
 	}
 	// From this port the agent takes a frame as it is, where an uplink's VLAN would be translated.
-	frame := fmt.Sprintf("in_port=CONTROLLER,dl_src=%s,dl_dst=%s,%s", peer, q.mac, headers(q.packet))
-	if p.iface.Tag != 0 && p.iface.VLANMode == "access" {
-		frame += fmt.Sprint(",dl_vlan=", p.iface.Tag)
+	return fmt.Sprintf("in_port=CONTROLLER,dl_src=%s,dl_dst=%s,%s", peer, q.mac, headers(q.packet)) + tag(cmp.Or(p.vlan, p.iface.NativeVLAN()))
+}
+
+func tag(vlan uint16) string {
+	if vlan == 0 {
+		return ""
 	}
-	return frame
+	return fmt.Sprint(",dl_vlan=", vlan)
 }
 
 func headers(p policy.Packet) string {

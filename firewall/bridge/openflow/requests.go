@@ -89,3 +89,16 @@ type meterModWithBand struct {
 	Rate, Burst          uint32
 	_                    uint32
 }
+
+// flowMod is OpenFlow 1.0's, with a match on the input port alone.
+type flowMod struct {
+	Wildcards                uint32
+	InPort                   uint16
+	_                        [34]byte
+	Cookie                   uint64
+	Command                  uint16
+	IdleTimeout, HardTimeout uint16
+	Priority                 uint16
+	Buffer                   uint32
+	OutPort, Flags           uint16
+}

@@ -31,6 +31,7 @@ const (
 	typeSetConfig      = 9
 	typePortStatus     = 12
 	typePacketOut      = 13
+	typeFlowMod        = 14
 	typePortMod        = 15
 	typeStatsRequest   = 16
 	typeStatsReply     = 17
@@ -251,4 +252,13 @@ func (s *Session) isEvent(m message) bool {
 func (s *Session) FlushZone(ctx context.Context, zone uint16) error {
 	_, err := s.ask(ctx, vendor(niciraFlushZone, wire.AppendUint16(make([]byte, 6), zone)...))
 	return err
+}
+
+// AskForRevalidation has the switch check its datapath's cache now, as it does after any request to change flows. This one
+// deletes a flow for a port that cannot exist. It does not wait for the switch, and any goroutine may call it.
+func (s *Session) AskForRevalidation() error {
+	const allButInPort, deleteStrictly, noSuchPort = 1<<22 - 2, 4, 0xff00
+	return s.send(unasked, message{typeFlowMod, pack(flowMod{
+		Wildcards: allButInPort, InPort: noSuchPort, Command: deleteStrictly, Priority: idleControllerID, Buffer: noBuffer, OutPort: anyPort10,
+	})})
 }

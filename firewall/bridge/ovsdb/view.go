@@ -85,6 +85,14 @@ type Interface struct {
 	MirrorOutput bool
 }
 
+// NativeVLAN is the one on which the switch puts the interface's untagged frames, or 0.
+func (i *Interface) NativeVLAN() uint16 {
+	if i.VLANMode == "trunk" {
+		return 0
+	}
+	return i.Tag
+}
+
 // PortIDs returns the iface-id of each interface, sorted.
 func (v *View) PortIDs() []string {
 	ids := []string{}

@@ -34,6 +34,14 @@ func newSets() *sets {
 
 func (s *sets) of(prefixes ...netip.Prefix) *set { return s.ofRanges(rangesOf(prefixes)) }
 
+// ofList takes a rule's list of prefixes, which is empty for all addresses.
+func (s *sets) ofList(prefixes []netip.Prefix, family policy.Family) *set {
+	if len(prefixes) == 0 {
+		return s.of(policy.Everywhere[family])
+	}
+	return s.of(policy.PrefixesIn(family, prefixes)...)
+}
+
 func (s *sets) ofRanges(ranges []netipx.IPRange) *set {
 	var hash maphash.Hash
 	hash.SetSeed(s.seed)
@@ -113,10 +121,6 @@ func (s *sets) remoteOf(members []policy.Address) *remote {
 	return &r
 }
 
-var everywhere = map[policy.Family]netip.Prefix{
-	policy.IPv4: netip.MustParsePrefix("0.0.0.0/0"), policy.IPv6: netip.MustParsePrefix("::/0"),
-}
-
 // A class is addresses that are all in the same sets.
 type class struct{ ranges []netipx.IPRange }
 
@@ -142,7 +146,7 @@ func split(family policy.Family, lists [][]netipx.IPRange) []*class {
 		at   netip.Addr
 		list int
 	}
-	all := netipx.RangeOfPrefix(everywhere[family])
+	all := netipx.RangeOfPrefix(policy.Everywhere[family])
 	lists = append([][]netipx.IPRange{{all}}, lists...)
 	last := all.To()
 	var edges []edge

@@ -9,7 +9,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// sortedRules are a port's rules of one direction and family, in buckets by their peers.
+// sortedRules are a port's rules of one direction and family, in buckets by the addresses at both ends.
 type sortedRules struct {
 	all     []policy.GroupRule
 	buckets []bucket
@@ -17,6 +17,8 @@ type sortedRules struct {
 
 type bucket struct {
 	peers *remote
+	// locals has the addresses at the port's own end for which the rules hold.
+	locals *set
 	// positions are in [sortedRules.all].
 	positions []int
 }
@@ -40,10 +42,10 @@ func (s *survey) rulesOfPort(port *policy.Port, direction policy.Direction) *sor
 			if r.Direction != direction || !r.CanMatch(s.family) {
 				continue
 			}
-			peers := r.RemoteGroup + "\n" + r.RemoteAddressGroup + "\n" + r.RemotePrefix.String()
+			peers := r.RemoteGroup + "\n" + r.RemoteAddressGroup + "\n" + policy.FormatPrefixes(r.AllRemotePrefixes()) + "\n" + policy.FormatPrefixes(r.LocalPrefixes)
 			if _, known := byPeers[peers]; !known {
 				byPeers[peers] = len(rules.buckets)
-				rules.buckets = append(rules.buckets, bucket{peers: s.peersOf(s.side, r, s.family)})
+				rules.buckets = append(rules.buckets, bucket{peers: s.peersOf(s.side, r, s.family), locals: s.sets.ofList(r.LocalPrefixes, s.family)})
 			}
 			b := &rules.buckets[byPeers[peers]]
 			b.positions = append(b.positions, len(rules.all))
@@ -92,7 +94,7 @@ func (s *survey) legOf(at, peer member, direction policy.Direction) *leg {
 	rules := s.rulesOfPort(at.port, direction)
 	var met []bucket
 	for i, b := range rules.buckets {
-		if holds(b.peers.at(packet.PeerMAC).ranges, peer.ip) {
+		if holds(b.peers.at(packet.PeerMAC).ranges, peer.ip) && holds(b.locals.ranges, at.ip) {
 			met = append(met, b)
 			key = strconv.AppendInt(append(key, ' '), int64(i), 10)
 		}
@@ -205,18 +207,19 @@ func rulesForEach(kinds []service, rules []policy.GroupRule, family policy.Famil
 	}
 	found := make([][]policy.GroupRule, len(kinds))
 	for _, r := range rules {
-		protocol := r.ProtocolIn(family)
-		if !protocol.Set {
+		if !r.NamesProtocols() {
 			for k := range kinds {
 				found[k] = append(found[k], r)
 			}
 			continue
 		}
-		positions := byProtocol[protocol.Value]
-		for _, ports := range orAllPorts(r.Ports) {
-			i, _ := slices.BinarySearchFunc(positions, ports.First, func(k int, port uint16) int { return cmp.Compare(kinds[k].first.First, port) })
-			for ; i < len(positions) && kinds[positions[i]].first.First <= ports.Last; i++ {
-				found[positions[i]] = append(found[positions[i]], r)
+		for _, protocol := range r.ProtocolsIn(family) {
+			positions := byProtocol[protocol.Value]
+			for _, ports := range orAllPorts(r.Ports) {
+				i, _ := slices.BinarySearchFunc(positions, ports.First, func(k int, port uint16) int { return cmp.Compare(kinds[k].first.First, port) })
+				for ; i < len(positions) && kinds[positions[i]].first.First <= ports.Last; i++ {
+					found[positions[i]] = append(found[positions[i]], r)
+				}
 			}
 		}
 	}

@@ -193,6 +193,7 @@ func (b *formBuilder) addRule(group string, rule policy.Rule) {
 	rule.Ports = policy.JoinRanges(rule.Ports)
 	rule.SourcePorts = policy.JoinRanges(rule.SourcePorts)
 	rule.Expires = rule.Expires.UTC()
+	rule.SortLists()
 	rule.RemotePrefix = rule.RemotePrefix.Masked()
 	if rule.RemotePrefix.IsValid() {
 		rule.Family = policy.FamilyOf(rule.RemotePrefix.Addr())
@@ -200,7 +201,7 @@ func (b *formBuilder) addRule(group string, rule policy.Rule) {
 	if rule.RemotePrefix.Bits() == 0 { // The family says all that it does.
 		rule.RemotePrefix = netip.Prefix{}
 	}
-	rule.Protocol = rule.ProtocolIn(rule.Family)
+	rule.Protocol = rule.Protocol.In(rule.Family)
 	b.add("rule", group, &rule, words)
 }
 
@@ -211,6 +212,9 @@ func (b *formBuilder) addAddressGroup(group policy.AddressGroup) {
 	}
 	for _, prefix := range group.Addresses {
 		state(prefix.Masked().String(), func() string { return policy.FormatPrefix(prefix) })
+	}
+	for _, pattern := range group.Names {
+		state("name "+pattern, func() string { return pattern })
 	}
 	for _, prefix := range group.Except {
 		state("except "+prefix.Masked().String(), func() string { return "except " + policy.FormatPrefix(prefix) })
@@ -226,6 +230,7 @@ func (b *formBuilder) addAddressGroup(group policy.AddressGroup) {
 	group.Alias = ""
 	group.Addresses = nil
 	group.Except = nil
+	group.Names = nil
 	group.Listed = nil
 	group.File = ""
 	group.FileAsWritten = ""

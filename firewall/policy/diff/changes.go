@@ -72,8 +72,8 @@ func SameOnTheWire(a, b *policy.Policy, now time.Time) bool {
 	return c.report.isEmpty()
 }
 
-// SameAdditions compares only what hosts and a fleet add to a source's policy: blocks, learned addresses, and the
-// ports that come from the template or from an earlier policy. The daemon asks this in every round, so it is quick.
+// SameAdditions compares only what hosts and a fleet add to a source's policy: blocks, learned and resolved addresses,
+// and the ports that come from the template or from an earlier policy. The daemon asks this in every round, so it is quick.
 func SameAdditions(a, b *policy.Policy) bool {
 	samePort := func(x, y policy.Port) bool {
 		return x.Tag == y.Tag && slices.Equal(x.LearnedIPs, y.LearnedIPs) && (!x.IsAdded() && !y.IsAdded() || reflect.DeepEqual(x, y))
@@ -82,5 +82,6 @@ func SameAdditions(a, b *policy.Policy) bool {
 		return x.ID() == y.ID() && x.Shared == y.Shared && x.Until.Equal(y.Until) && x.Interface == y.Interface && slices.Equal(x.AllowFrom, y.AllowFrom)
 	}
 	return a.PassFloods == b.PassFloods && a.BlocksSerial == b.BlocksSerial && slices.EqualFunc(a.Blocks, b.Blocks, sameBlock) &&
-		slices.EqualFunc(a.Learned, b.Learned, policy.Learned.Equal) && slices.EqualFunc(a.Ports, b.Ports, samePort)
+		slices.EqualFunc(a.Learned, b.Learned, policy.Learned.Equal) && slices.EqualFunc(a.Resolved, b.Resolved, policy.Resolved.Equal) &&
+		slices.EqualFunc(a.Ports, b.Ports, samePort)
 }

@@ -3,6 +3,7 @@ package diff
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -76,7 +77,7 @@ func (c *comparison) describePeers(d *Difference) string {
 		key += fmt.Sprintf("%p", peers)
 	}
 	if c.described[key] == "" {
-		c.described[key] = describeClasses(d.peers, d.Family)
+		c.described[key] = c.describeClasses(d.peers, d.Family)
 	}
 	if mac := d.example.PeerMAC; !mac.IsZero() {
 		return c.described[key] + " at a MAC such as " + mac.String()
@@ -84,7 +85,7 @@ func (c *comparison) describePeers(d *Difference) string {
 	return c.described[key]
 }
 
-func describeClasses(classes []*class, family policy.Family) string {
+func (c *comparison) describeClasses(classes []*class, family policy.Family) string {
 	var in, out netipx.IPSetBuilder
 	for _, peers := range classes {
 		for _, r := range peers.ranges {
@@ -92,7 +93,7 @@ func describeClasses(classes []*class, family policy.Family) string {
 		}
 	}
 	inside, _ := in.IPSet()
-	out.AddPrefix(everywhere[family])
+	out.AddPrefix(policy.Everywhere[family])
 	out.RemoveSet(inside)
 	outside, _ := out.IPSet()
 	has := inside.Ranges()
@@ -101,12 +102,28 @@ func describeClasses(classes []*class, family policy.Family) string {
 	case len(lacks) == 0:
 		return "anywhere"
 	case has[0].From().IsUnspecified() && !has[len(has)-1].To().Next().IsValid():
-		return "anywhere but " + list(lacks, ", ", formatRange)
+		return "anywhere but " + list(lacks, ", ", c.standIns.formatRange)
 	}
-	return list(has, ", ", formatRange)
+	return list(has, ", ", c.standIns.formatRange)
 }
 
-func formatRange(r netipx.IPRange) string {
+// nameStandIns has the DNS name for which each made-up address stands.
+type nameStandIns map[netip.Addr]string
+
+func (n nameStandIns) formatPacket(p policy.Packet) string {
+	ends := strings.Split(p.String(), " > ")
+	for i, ip := range []netip.Addr{p.Source, p.Destination} {
+		if name := n[ip]; name != "" {
+			ends[i] = strings.NewReplacer("["+ip.String()+"]", name, ip.String(), name).Replace(ends[i])
+		}
+	}
+	return strings.Join(ends, " > ")
+}
+
+func (n nameStandIns) formatRange(r netipx.IPRange) string {
+	if name := n[r.From()]; name != "" && r.From() == r.To() {
+		return name
+	}
 	if prefix, ok := r.Prefix(); ok {
 		return policy.FormatPrefix(prefix)
 	}

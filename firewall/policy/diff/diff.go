@@ -38,7 +38,7 @@ type Difference struct {
 	// Traffic and Remote hold every such connection, and may hold others that a further rule decides.
 	Traffic string `json:"traffic"`
 	Remote  string `json:"remote"`
-	// Local is set if only addresses that the port gains or loses are concerned.
+	// Local is set if only addresses that the port gains or loses, or that a rule names as its own end, are concerned.
 	Local   string `json:"local,omitempty"`
 	Example string `json:"example"`
 	// From is zero unless the difference begins only when a rule expires.
@@ -47,9 +47,10 @@ type Difference struct {
 	example  policy.Packet
 	services extent
 	peers    []*class
-	// gainedOrLost are the port's addresses at which it was found, unless it was found atOthers too.
-	gainedOrLost []*class
-	atOthers     bool
+	// locals are the port's addresses at which it was found, unless it was found atOthers too: at one that the port
+	// neither gains nor loses, and not byLocalPrefix.
+	locals                  []*class
+	atOthers, byLocalPrefix bool
 }
 
 // Outcome is what a policy does to the example.
@@ -92,6 +93,7 @@ type comparison struct {
 	described map[string]string
 	report    *Report
 	effects   map[ruleIn]string
+	standIns  nameStandIns
 }
 
 // Compare takes two valid policies as they would be enforced from now on. It fails only if ctx ends.
@@ -108,9 +110,9 @@ func Compare(ctx context.Context, old, next *policy.Policy, now time.Time) (*Rep
 		for _, d := range c.report.Differences[first:] {
 			d.Traffic = d.services.describe()
 			d.Remote = c.describePeers(d)
-			d.Example = d.example.String()
+			d.Example = c.standIns.formatPacket(d.example)
 			if !d.atOthers {
-				d.Local = describeClasses(d.gainedOrLost, d.Family)
+				d.Local = c.describeClasses(d.locals, d.Family)
 			}
 		}
 	}
@@ -134,7 +136,9 @@ func newComparison(old, next *policy.Policy, now time.Time) *comparison {
 		sets: newSets(), effects: map[ruleIn]string{}, described: map[string]string{},
 		report: &Report{Differences: []*Difference{}, Settings: []Setting{}},
 	}
-	for i, p := range policy.WithStandIns(old.WithoutExpired(now), next.WithoutExpired(now)) {
+	var both []*policy.Policy
+	both, c.standIns = policy.WithStandInsForNames(slices.Concat(old.AllNames(), next.AllNames()), old.WithoutExpired(now), next.WithoutExpired(now))
+	for i, p := range policy.WithStandIns(both...) {
 		c.sides[i] = &side{p, policy.NewIndex(p), map[policy.Remote]*remote{}}
 	}
 	return c
@@ -159,7 +163,9 @@ func (c *comparison) pairs() []pair {
 		if left[port.Name] == nil {
 			continue
 		}
-		renamed := slices.IndexFunc(pairs, func(p pair) bool { return p.ports[0] == nil && p.ports[1].MAC == port.MAC })
+		renamed := slices.IndexFunc(pairs, func(p pair) bool {
+			return p.ports[0] == nil && p.ports[1].MAC == port.MAC && p.ports[1].VLAN == port.VLAN
+		})
 		if renamed >= 0 {
 			pairs[renamed].ports[0] = port
 		} else {

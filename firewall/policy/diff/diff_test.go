@@ -6,66 +6,13 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/firewall/policyfile"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
-
-const base = `version: 1
-flood: filter
-address_groups: [{name: office, addresses: [192.0.2.0/24]}]
-security_groups:
-  - name: web
-    rules:
-      - {direction: ingress, protocol: tcp, ports: 80-90}
-      - {direction: ingress, protocol: tcp, ports: 22, remote_address_group: office}
-      - {direction: ingress, protocol: udp, ports: 53, remote_group: dns}
-  - {name: dns, rules: []}
-ports:
-  - {name: a, mac_address: 020000000001, fixed_ips: [10.0.0.1], security_groups: [web]}
-  - {name: b, mac_address: 020000000002, learn: [dhcp], security_groups: []}
-`
-
-func TestMeaningIsComparedAndNotText(t *testing.T) {
-	parse := func(text string) *policy.Policy { return want.Got(policyfile.Parse("f", []byte(text)))(t) }
-	const rule = "ports: 80-90}\n      - {direction: ingress, "
-	for _, c := range []struct{ old, next, want string }{
-		{"80-90", "[85-90, 80-86]", ""},
-		{"web", "www", ""},
-		{"name: a,", "name: z, log_drops: true,", ""},
-		{"remote_address_group: office", "remote_ip_prefix: 192.0.2.0/24", ""},
-		{"192.0.2.0/24", "192.0.2.0/25, 192.0.2.128/25", ""},
-		{"ports: 80-90}", rule + "protocol: tcp, ports: 85, remote_ip_prefix: 1.0.0.0/8, log: true}", ""},
-		{"ports: 80-90}", rule + "protocol: udp, expires: 2001-01-01T00:00:00Z}", ""},
-		{"ports: 80-90}", rule + "protocol: gre, action: drop}", ""},
-		{"80-90", "80-100", "a ingress drop>allow tcp 91-100, anywhere: tcp 203.0.113.9:49152 > 10.0.0.1:91"},
-		{"/24]", "/24], except: [192.0.2.7]", "a ingress allow>drop tcp 22, 192.0.2.7: tcp 192.0.2.7:49152 > 10.0.0.1:22"},
-		{"ports: 80-90}", rule + "protocol: tcp, ports: 90, action: reject}", "a ingress allow>reject tcp 90, anywhere"},
-		{"ports: 80-90}", rule + "protocol: tcp, ports: 81, helper: ftp}", "a ingress allow>allow tcp 81"},
-		{"security_groups: []", "security_groups: [dns]", "a ingress drop>allow udp 53, 198.18.0.1"},
-		{"name: a,", "name: a, mode: audit,", "a ingress drop>audit anything"},
-		{"name: b,", "name: b, serves: [dhcp],", "b egress drop>allow udp 68"},
-		{"[10.0.0.1]", "[10.0.0.1, 10.0.0.2]", "a egress drop>allow igmp, udp 67, anywhere: udp 10.0.0.2:68"},
-		{"  - {name: b", "# ", "b ingress drop>allow anything but udp 68, anywhere"},
-		{"flood: filter", "unknown_ports: closed", "(unknown ports) egress allow>drop anything, anywhere"},
-		{"flood: filter", "flood: pass", "{ flood filter pass}"},
-		{"ports: 80-90", "ports: 80-90, expires: 2999-01-01T00:00:00Z", "a ingress allow>drop tcp 80-90, anywhere: tcp 203.0.113.9:49152 > 10.0.0.1:80 2999"},
-	} {
-		report := want.Got(Compare(t.Context(), parse(base), parse(strings.ReplaceAll(base, c.old, c.next)), time.Now()))(t)
-		got := fmt.Sprintln(report.Settings)
-		for _, d := range report.Differences {
-			got += fmt.Sprintf("%s %s %s>%s %s, %s: %s %d\n", d.Port, d.Direction, d.Old.Verdict, d.New.Verdict, d.Traffic, d.Remote, d.Example, d.From.Year())
-		}
-		if report.Same != (c.want == "") || !strings.Contains(got, c.want) {
-			t.Errorf("for %q, want %q in:\n%s", c.next, c.want, got)
-		}
-	}
-}
 
 // edited returns a copy of p with a few small changes, so that most packets keep their verdicts.
 func edited(t *testing.T, r *rand.Rand, p *policy.Policy) *policy.Policy {
@@ -141,7 +88,10 @@ func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
 	for round := range 30 {
 		old := policytest.RandomWithDenials(r)
 		next := edited(t, r, old)
-		report, before, after := want.Got(Compare(t.Context(), old, next, time.Now()))(t), policy.NewIndex(old), policy.NewIndex(next)
+		report := want.Got(Compare(t.Context(), old, next, time.Now()))(t)
+		resolved, _ := policy.WithStandInsForNames(slices.Concat(old.AllNames(), next.AllNames()), old, next)
+		old, next = resolved[0], resolved[1]
+		before, after := policy.NewIndex(old), policy.NewIndex(next)
 		verdicts := func(n int, direction policy.Direction, packet policy.Packet) [2]string {
 			a, b := before.Judge(&old.Ports[n], direction, packet), after.Judge(&next.Ports[n], direction, packet)
 			return [2]string{outcomeOf(a).Verdict + outcomeOf(a).Helper, outcomeOf(b).Verdict + outcomeOf(b).Helper}
@@ -151,7 +101,18 @@ func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
 		}
 		for _, d := range report.Differences {
 			n := slices.IndexFunc(old.Ports, func(p policy.Port) bool { return p.Name == d.Port })
-			if got := verdicts(n, d.Direction, d.example); got != outcomes(d) || got[0] == got[1] {
+			got := verdicts(n, d.Direction, d.example)
+			if got != outcomes(d) && d.Direction == policy.Egress { // It may be about a lease that the port has yet to get.
+				for i, p := range []*policy.Policy{old, next} {
+					port := p.Ports[n]
+					if port.Learn.Has(d.Family) {
+						port.LearnedIPs = []netip.Addr{d.example.Source}
+					}
+					outcome := outcomeOf(policy.NewIndex(p).Judge(&port, d.Direction, d.example))
+					got[i] = outcome.Verdict + outcome.Helper
+				}
+			}
+			if got != outcomes(d) || got[0] == got[1] {
 				t.Fatalf("seed %d, round %d: the evaluator says %v of %+v", seed, round, got, d)
 			}
 		}

@@ -42,7 +42,7 @@ func distinctMembers(from, to *end) (sender, receiver member, found bool) {
 
 // likeness is the same for ports that the evaluator treats alike, but for their addresses.
 func (s *survey) likeness(port *policy.Port) string {
-	return fmt.Sprintf("%q %q %q %v %v %v", port.SecurityGroups, port.LoggedGroups, port.Network, port.Tag, s.frameOf(port), s.index.QuarantineOf(port))
+	return fmt.Sprintf("%q %q %q %v %v %v %v", port.SecurityGroups, port.LoggedGroups, port.Network, port.VLAN, port.Tag, s.frameOf(port), s.index.QuarantineOf(port))
 }
 
 // commonSets are those by which an address matters whatever the rules say.
@@ -71,6 +71,7 @@ func (s *survey) portEnds() (ends []*end) {
 	namedMACs := map[policy.MAC]bool{}
 	for _, rules := range s.allRules() {
 		for _, bucket := range rules.buckets {
+			sets = append(sets, bucket.locals)
 			for mac, peers := range *bucket.peers {
 				sets = append(sets, peers)
 				namedMACs[mac] = true
@@ -163,7 +164,7 @@ func (s *survey) strangers() *class {
 			}
 		}
 	}
-	return &class{intersect(subtract(unicast, setOfAddresses(owned)), setOfText(everywhere[s.family].String())).Ranges()}
+	return &class{intersect(subtract(unicast, setOfAddresses(owned)), setOfText(policy.Everywhere[s.family].String())).Ranges()}
 }
 
 // outsideEnds sorts a selection's other addresses, as one end's rules of a direction and the common sets do.

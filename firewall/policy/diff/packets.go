@@ -84,7 +84,7 @@ func (v *view) rulesMetBy(peer netip.Addr, mac policy.MAC) (met meeting) {
 	}
 	for i := range met.rules {
 		met.rules[i] = slices.DeleteFunc(met.rules[i], func(r rule) bool {
-			return !touchesAny(met.changed, v.family, r.ProtocolIn(v.family), r.Ports, r.SourcePorts)
+			return !touchesAny(met.changed, v.family, r.AllProtocols(), r.Ports, r.SourcePorts)
 		})
 	}
 	return met
@@ -123,7 +123,12 @@ type cause struct {
 func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, met meeting) (differences []*Difference) {
 	seen := map[*Difference]bool{}
 	services := met.services(v.family)
-	for _, local := range v.locals {
+	for _, end := range v.locals {
+		local := end.address
+		if end.isLease && local == far.peer {
+			continue
+		}
+		ports := v.portsAt(end)
 		for _, s := range services {
 			packet := s.example()
 			packet.PeerMAC = mac
@@ -133,7 +138,7 @@ func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, met me
 				packet.Source = local
 				packet.Destination = far.peer
 			}
-			for _, d := range c.comparePacket(v, packet) {
+			for _, d := range c.comparePacket(v, ports, packet) {
 				d.services.add(s)
 				d.addLocal(v, local)
 				if !seen[d] {
@@ -148,24 +153,24 @@ func (c *comparison) compareServices(v *view, far sample, mac policy.MAC, met me
 
 func (d *Difference) addLocal(v *view, local netip.Addr) {
 	oldSources, newSources := v.addresses[0], v.addresses[2]
-	if holds(oldSources, local) == holds(newSources, local) {
+	if holds(oldSources, local) == holds(newSources, local) && !d.byLocalPrefix {
 		d.atOthers = true
 		return
 	}
-	for _, kind := range v.kinds {
-		if holds(kind.ranges, local) && !slices.Contains(d.gainedOrLost, kind) {
-			d.gainedOrLost = append(d.gainedOrLost, kind)
+	for _, kind := range v.localKinds {
+		if holds(kind.ranges, local) && !slices.Contains(d.locals, kind) {
+			d.locals = append(d.locals, kind)
 		}
 	}
 }
 
 // comparePacket returns the differences that a packet belongs to: now, and each time that a deciding rule expires.
-func (c *comparison) comparePacket(v *view, packet policy.Packet) (differences []*Difference) {
+func (c *comparison) comparePacket(v *view, ports [2]*policy.Port, packet policy.Packet) (differences []*Difference) {
 	var from time.Time
 	var last [2]string
 	for {
-		before := c.sides[0].index.At(from).Judge(v.ports[0], v.direction, packet)
-		after := c.sides[1].index.At(from).Judge(v.ports[1], v.direction, packet)
+		before := c.sides[0].index.At(from).Judge(ports[0], v.direction, packet)
+		after := c.sides[1].index.At(from).Judge(ports[1], v.direction, packet)
 		old := outcomeOf(before)
 		next := outcomeOf(after)
 		effects := [2]string{old.Verdict + old.Helper, next.Verdict + next.Helper}
@@ -173,6 +178,7 @@ func (c *comparison) comparePacket(v *view, packet policy.Packet) (differences [
 			why := cause{v.direction, v.family, [2]string{old.Verdict, next.Verdict}, [2]*policy.Rule{before.Rule, after.Rule}, from}
 			if c.found[why] == nil {
 				c.found[why] = &Difference{Port: v.name, Direction: v.direction, Family: v.family, Old: old, New: next, From: from, example: packet}
+				c.found[why].byLocalPrefix = slices.ContainsFunc(why.rules[:], func(r *policy.Rule) bool { return r != nil && len(r.LocalPrefixes) > 0 })
 				c.report.Differences = append(c.report.Differences, c.found[why])
 			}
 			differences = append(differences, c.found[why])

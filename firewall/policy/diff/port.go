@@ -1,7 +1,6 @@
 package diff
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
 	"math"
@@ -42,11 +41,11 @@ func (c *comparison) effectOf(r *policy.Rule, family policy.Family) string {
 		plain.ID = ""
 		plain.Description = ""
 		plain.Log = false
-		plain.RemotePrefix = netip.Prefix{}
+		plain.SetRemotePrefixes(nil)
 		plain.RemoteGroup = ""
 		plain.RemoteAddressGroup = ""
 		plain.Family = family
-		plain.Protocol = r.ProtocolIn(family)
+		plain.SetProtocols(r.ProtocolsIn(family))
 		encoded, _ := json.Marshal(&plain) // The model holds no type whose encoding can fail.
 		c.effects[key] = string(encoded)
 	}
@@ -61,7 +60,7 @@ type ruleIn struct {
 func (c *comparison) peersOf(s *side, r *policy.Rule, family policy.Family) *remote {
 	name := r.Remote()
 	if name.Name == "" {
-		return &remote{{}: c.sets.of(cmp.Or(r.RemotePrefix, everywhere[family]))}
+		return &remote{{}: c.sets.ofList(r.AllRemotePrefixes(), family)}
 	}
 	if s.remotes[name] == nil {
 		s.remotes[name] = c.sets.remoteOf(s.index.Peers(name))
@@ -102,9 +101,10 @@ type view struct {
 	addresses [][]netipx.IPRange
 	// sameFrame is set if only the rules can make a difference.
 	sameFrame bool
-	// kinds divides all addresses by those of the port, and locals has one of each kind for the port's end of a packet.
-	kinds  []*class
-	locals []netip.Addr
+	// kinds divides all addresses by those of the port, and localKinds by the rules' local prefixes too.
+	kinds, localKinds []*class
+	// locals has one address of each local kind.
+	locals []localEnd
 }
 
 func (c *comparison) comparePort(p pair, direction policy.Direction, family policy.Family) {
@@ -112,8 +112,6 @@ func (c *comparison) comparePort(p pair, direction policy.Direction, family poli
 	macs := map[policy.MAC]bool{{}: true}
 	var frames [2]frame
 	for i, s := range c.sides {
-		sources, own := addressesOf(p.ports[i])
-		v.addresses = append(v.addresses, sources, own)
 		v.rules[i] = c.rulesOf(s, p.ports[i], direction, family)
 		frames[i] = s.frameOf(p.ports[i])
 		slices.SortStableFunc(v.rules[i], func(a, b rule) int { return strings.Compare(a.effect, b.effect) })
@@ -123,12 +121,67 @@ func (c *comparison) comparePort(p pair, direction policy.Direction, family poli
 			}
 		}
 	}
+	named := v.localPrefixes()
+	for i := range v.ports {
+		sources, own := addressesOf(v.ports[i])
+		v.addresses = append(v.addresses, sources, own)
+	}
 	v.sameFrame = frames[0] == frames[1] && slices.EqualFunc(v.addresses[:2], v.addresses[2:], slices.Equal)
 	v.kinds = split(family, v.addresses)
-	v.locals = v.findLocals()
+	v.localKinds = split(family, slices.Concat(v.addresses, named))
+	for _, ip := range v.findLocals() {
+		v.locals = append(v.locals, localEnd{address: ip})
+	}
+	v.locals = append(v.locals, v.leases()...)
 	for _, mac := range slices.SortedFunc(maps.Keys(macs), func(a, b policy.MAC) int { return slices.Compare(a[:], b[:]) }) {
 		c.comparePeers(v, mac)
 	}
+}
+
+// localPrefixes returns those of each rule that has any.
+func (v *view) localPrefixes() (lists [][]netipx.IPRange) {
+	for _, r := range slices.Concat(v.rules[0], v.rules[1]) {
+		if len(r.LocalPrefixes) > 0 {
+			lists = append(lists, rangesOf(r.LocalPrefixes))
+		}
+	}
+	return lists
+}
+
+// A localEnd is the port's end of a packet.
+type localEnd struct {
+	address netip.Addr
+	// isLease is set for an address that the port does not have, but may learn.
+	isLease bool
+}
+
+// leases returns an address of each kind that local prefixes tell apart. A port that learns may get any of them.
+func (v *view) leases() (leases []localEnd) {
+	if len(v.localPrefixes()) == 0 || !v.ports[0].Learn.Has(v.family) && !v.ports[1].Learn.Has(v.family) {
+		return nil
+	}
+	for _, kind := range v.localKinds {
+		if ip := kind.example(); v.claims(ip) == 0 {
+			if holds(kind.ranges, ip.Next()) { // The example itself may stand for the peers.
+				ip = ip.Next()
+			}
+			leases = append(leases, localEnd{ip, true})
+		}
+	}
+	return leases
+}
+
+// portsAt returns the old port and the new, each with the lease if it can get one.
+func (v *view) portsAt(local localEnd) [2]*policy.Port {
+	ports := v.ports
+	for i, port := range ports {
+		if local.isLease && port.Learn.Has(v.family) {
+			leased := *port
+			leased.LearnedIPs = append(slices.Clip(leased.LearnedIPs), local.address)
+			ports[i] = &leased
+		}
+	}
+	return ports
 }
 
 // claims counts the lists of the port's addresses that hold ip.
@@ -145,7 +198,7 @@ var allHosts = map[policy.Family]netip.Addr{policy.IPv4: netip.MustParseAddr("22
 
 // findLocals puts the addresses that the port has in both policies first, and those that it has in neither last.
 func (v *view) findLocals() (locals []netip.Addr) {
-	for _, kind := range v.kinds {
+	for _, kind := range v.localKinds {
 		if flood := allHosts[v.family]; v.direction == policy.Ingress && v.claims(flood) == 0 && holds(kind.ranges, flood) {
 			locals = append(locals, flood) // That is how a packet for none of its addresses reaches a port.
 		} else {
@@ -154,7 +207,7 @@ func (v *view) findLocals() (locals []netip.Addr) {
 	}
 	slices.SortStableFunc(locals, func(a, b netip.Addr) int { return v.claims(b) - v.claims(a) })
 	if v.direction == policy.Egress { // Some packets may come from no address at all.
-		locals = append(locals, everywhere[v.family].Addr())
+		locals = append(locals, policy.Everywhere[v.family].Addr())
 	}
 	return locals
 }

@@ -46,6 +46,8 @@ type Party struct {
 	// Addresses are prefixes and ranges. With a MAC, they count only at that.
 	Addresses []string   `json:"addresses,omitempty"`
 	MAC       policy.MAC `json:"mac,omitzero"`
+	// Names are DNS names, which stand for whatever addresses they may get.
+	Names []string `json:"names,omitempty"`
 	// Description says it in short.
 	Description string `json:"description"`
 	// World is set if the public ones among the addresses are more than any one network has.
@@ -96,8 +98,9 @@ type survey struct {
 // Reach returns all that a valid policy allows between two selections, as it is enforced now. An error says
 // that a selection names nothing, or that ctx has ended.
 func Reach(ctx context.Context, p *policy.Policy, q Question, now time.Time) ([]*Route, error) {
-	p = withEveryAddress(p.WithoutExpired(now))
-	c := &comparison{sets: newSets()}
+	withNames, standIns := policy.WithStandInsForNames(p.AllNames(), p.WithoutExpired(now))
+	p = withEveryAddress(withNames[0])
+	c := &comparison{sets: newSets(), standIns: standIns}
 	whole := &side{p, policy.NewIndex(p), map[policy.Remote]*remote{}}
 	from, fromErr := whole.selectBy(q.From)
 	to, toErr := whole.selectBy(q.To)

@@ -38,7 +38,7 @@ func (p place) isIn(party *Party) bool {
 
 func (s *Service) has(packet policy.Packet) bool {
 	in := func(ranges []policy.PortRange, n uint16) bool {
-		return overlap(ranges, []policy.PortRange{{First: n, Last: n}})
+		return policy.RangesOverlap(ranges, []policy.PortRange{{First: n, Last: n}})
 	}
 	return slices.ContainsFunc(s.Packets, func(p Packets) bool {
 		return slices.Contains(p.Protocols, int(packet.Protocol)) && in(p.Ports, packet.DestinationPort) && in(p.SourcePorts, packet.SourcePort) &&
@@ -101,6 +101,7 @@ func TestReachIsWhatTheEvaluatorAllows(t *testing.T) {
 		var places []place
 		for i := range p.Ports {
 			p.Ports[i].Tag = 5
+			p.Ports[i].AnyAddress = false // A place lists each of its addresses.
 			places = append(places, place{&p.Ports[i], p.Ports[i].Sources()})
 		}
 		for _, ip := range append([]netip.Addr{netip.MustParseAddr("fe80::99")}, policytest.Outsiders...) {
@@ -210,7 +211,7 @@ func TestReachSaysItInShort(t *testing.T) {
 func TestReachKnowsARouterByItsMAC(t *testing.T) {
 	p := policytest.TwoVMs()
 	p.SecurityGroups[0].Rules = []policy.Rule{{Direction: policy.Ingress, Family: policy.IPv4, Protocol: policy.Exactly(gre), RemoteGroup: "b"}}
-	p.SecurityGroups[1].Members = []policy.Address{{Prefix: everywhere[policy.IPv4], MAC: policy.MAC{2, 0, 0, 0, 0, 9}}}
+	p.SecurityGroups[1].Members = []policy.Address{{Prefix: policy.Everywhere[policy.IPv4], MAC: policy.MAC{2, 0, 0, 0, 0, 9}}}
 	want.Equal(t, "routes", describeRoutes(t, p, Question{To: "port:a"}), []string{"anywhere at 02:00:00:00:00:09 > a: IPv4 gre (world)", "b > a: IPv4 gre"})
 }
 

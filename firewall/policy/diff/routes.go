@@ -149,9 +149,13 @@ func (s *survey) partyOf(c *crowd, chosen *selection, strangers *class) *Party {
 	}
 	coarse := setOfRanges(c.outside)
 	exact := setOfRanges(strangers.common(&class{coarse.Ranges()}, math.MaxInt).ranges)
-	party := &Party{MAC: c.mac, Description: describeOutside(coarse, chosen, strangers), World: isWorld(exact)}
+	party := &Party{MAC: c.mac, Description: s.describeOutside(coarse, chosen, strangers), World: isWorld(exact)}
 	for _, r := range exact.Ranges() {
-		party.Addresses = append(party.Addresses, formatRange(r))
+		if text := s.standIns.formatRange(r); text == s.standIns[r.From()] {
+			party.Names = append(party.Names, text)
+		} else {
+			party.Addresses = append(party.Addresses, text)
+		}
 	}
 	if !c.mac.IsZero() {
 		party.Description += " at " + c.mac.String()
@@ -161,7 +165,7 @@ func (s *survey) partyOf(c *crowd, chosen *selection, strangers *class) *Party {
 
 // describeOutside lists the addresses, or else what they lack of a whole that has a name. It keeps quiet about
 // the gaps that ports' addresses leave.
-func describeOutside(addresses *netipx.IPSet, chosen *selection, strangers *class) string {
+func (s *survey) describeOutside(addresses *netipx.IPSet, chosen *selection, strangers *class) string {
 	telling := func(set *netipx.IPSet) []netipx.IPRange {
 		return slices.DeleteFunc(set.Ranges(), func(r netipx.IPRange) bool { return !overlaps(strangers.ranges, r) })
 	}
@@ -179,9 +183,9 @@ func describeOutside(addresses *netipx.IPSet, chosen *selection, strangers *clas
 	case len(lacks) == 0:
 		return word
 	case len(lacks) < len(has) && (word == chosen.word || len(lacks) <= 2):
-		return word + " but " + list(lacks, ", ", formatRange)
+		return word + " but " + list(lacks, ", ", s.standIns.formatRange)
 	}
-	return list(has, ", ", formatRange)
+	return list(has, ", ", s.standIns.formatRange)
 }
 
 func isWorld(addresses *netipx.IPSet) bool {

@@ -42,22 +42,20 @@ func (m meeting) services(family policy.Family) []service {
 		rules = append(rules, r.Rule)
 	}
 	return slices.DeleteFunc(divide(rules, family), func(s service) bool {
-		return len(m.changed) > 0 && !touchesAny(m.changed, family, policy.Exactly(s.protocols[0]), []policy.PortRange{s.first}, []policy.PortRange{s.second})
+		return len(m.changed) > 0 && !touchesAny(m.changed, family, []policy.Octet{policy.Exactly(s.protocols[0])}, []policy.PortRange{s.first}, []policy.PortRange{s.second})
 	})
 }
 
-// touchesAny reports whether one of the rules can match a packet with the protocol and the ports.
-func touchesAny(rules []*policy.Rule, family policy.Family, protocol policy.Octet, ports, sourcePorts []policy.PortRange) bool {
+// touchesAny reports whether one of the rules can match a packet with one of the protocols, and the ports.
+func touchesAny(rules []*policy.Rule, family policy.Family, protocols []policy.Octet, ports, sourcePorts []policy.PortRange) bool {
 	return slices.ContainsFunc(rules, func(r *policy.Rule) bool {
-		theirs := r.ProtocolIn(family)
-		return (!protocol.Set || !theirs.Set || protocol == theirs) && overlap(ports, r.Ports) && overlap(sourcePorts, r.SourcePorts)
+		return shareAProtocol(protocols, r.AllProtocols(), family) && policy.RangesOverlap(ports, r.Ports) && policy.RangesOverlap(sourcePorts, r.SourcePorts)
 	})
 }
 
-// overlap takes an empty list for all ports.
-func overlap(a, b []policy.PortRange) bool {
-	return len(a) == 0 || len(b) == 0 || slices.ContainsFunc(a, func(x policy.PortRange) bool {
-		return slices.ContainsFunc(b, func(y policy.PortRange) bool { return x.First <= y.Last && y.First <= x.Last })
+func shareAProtocol(these, those []policy.Octet, family policy.Family) bool {
+	return slices.ContainsFunc(these, func(a policy.Octet) bool {
+		return slices.ContainsFunc(those, func(b policy.Octet) bool { return !a.Set || !b.Set || a.In(family) == b.In(family) })
 	})
 }
 
@@ -67,7 +65,10 @@ func divide(rules []*policy.Rule, family policy.Family) []service {
 	protocols := []uint8{policy.TCP, policy.UDP, icmp, policy.SCTP, igmp}
 	byProtocol := map[uint8][]*policy.Rule{}
 	for _, rule := range rules {
-		if protocol := rule.ProtocolIn(family); protocol.Set {
+		for _, protocol := range rule.ProtocolsIn(family) {
+			if !protocol.Set {
+				continue
+			}
 			byProtocol[protocol.Value] = append(byProtocol[protocol.Value], rule)
 			if !slices.Contains(protocols, protocol.Value) {
 				protocols = append(protocols, protocol.Value)
@@ -121,7 +122,7 @@ func divideProtocol(protocol uint8, rules []*policy.Rule, family policy.Family) 
 		for _, rule := range narrowing {
 			if code := uint16(rule.ICMPCode.Value); rule.ICMPCode.Set {
 				seconds = append(seconds, policy.PortRange{First: code, Last: code})
-			} else if overlap(rule.Ports, []policy.PortRange{first}) {
+			} else if policy.RangesOverlap(rule.Ports, []policy.PortRange{first}) {
 				seconds = append(seconds, rule.SourcePorts...)
 			}
 		}

@@ -68,14 +68,17 @@ func (s *side) portSettings(port *policy.Port) map[string]string {
 		return nil
 	}
 	var macs []string
-	for _, source := range port.Sources() {
+	for _, source := range port.HeldSources() {
 		if source.MAC != port.MAC {
 			macs = append(macs, policy.FormatPrefix(source.Prefix)+" at "+source.MAC.String())
 		}
 	}
 	settings := map[string]string{
 		"mac_address": port.MAC.String(), "address pairs at other MACs": sorted(macs), "learn": sorted(port.Learn.Words()),
-		"stateful": fmt.Sprint(!s.index.Stateless(port)), "conntrack_limit": "",
+		"stateful": fmt.Sprint(!s.index.Stateless(port)), "conntrack_limit": "", "anti_spoofing": "ip",
+	}
+	if port.AnyAddress {
+		settings["anti_spoofing"] = "mac"
 	}
 	maps.Copy(settings, otherFields(port, knownPortFields))
 	if limit := cmp.Or(port.ConntrackLimit, s.ConntrackLimit); limit > 0 {
@@ -96,7 +99,7 @@ func (s *side) portSettings(port *policy.Port) map[string]string {
 var (
 	knownSettings   = strings.Fields("permitted_ethertypes conntrack_limit pass_floods floods_follow_plugs log_drops unknown_ports opens_unknown_ports")
 	knownPortFields = strings.Fields(`name alias description interface external_ids network project tag mac fixed_ips address_pairs security_groups
-		conntrack_limit learn serves learned_ips from_template kept audit log_drops logged_groups unfiltered closed`)
+		conntrack_limit learn serves learned_ips from_template kept audit log_drops logged_groups unfiltered closed any_address`)
 )
 
 // otherFields returns the JSON of each field of a struct that is not among the known ones, or "" if it is unset.
@@ -105,7 +108,7 @@ func otherFields(item any, known []string) map[string]string {
 	others := map[string]string{}
 	for field, value := range reflect.ValueOf(item).Elem().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if slices.Contains(known, name) {
+		if name == "-" || slices.Contains(known, name) {
 			continue
 		}
 		others[name] = ""

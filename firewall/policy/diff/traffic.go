@@ -128,7 +128,9 @@ func DescribePackets(all []Packets) string {
 // overDHCP closes a gap at DHCP's ports.
 func overDHCP(ranges []policy.PortRange) []policy.PortRange {
 	for _, gap := range []policy.PortRange{{First: 67, Last: 68}, {First: 546, Last: 547}} {
-		has := func(port uint16) bool { return overlap(ranges, []policy.PortRange{{First: port, Last: port}}) }
+		has := func(port uint16) bool {
+			return policy.RangesOverlap(ranges, []policy.PortRange{{First: port, Last: port}})
+		}
 		if len(ranges) > 1 && has(gap.First-1) && has(gap.Last+1) {
 			ranges = policy.JoinRanges(append(slices.Clip(ranges), gap))
 		}

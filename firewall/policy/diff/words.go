@@ -32,6 +32,9 @@ func describePort(port *policy.Port) string {
 	if port.ConntrackLimit > 0 {
 		text += fmt.Sprint(" limit ", port.ConntrackLimit)
 	}
+	if port.AnyAddress {
+		text += " uses any address"
+	}
 	if words := port.Learn.Words(); words != nil {
 		text += " learns " + strings.Join(words, ",")
 	}

@@ -3,6 +3,7 @@ package suggest
 import (
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -108,9 +109,9 @@ func (s *selection) rightWayRound(f flow, packet policy.Packet, served map[servi
 
 func (s *selection) whyNoRule(f flow, t *tally, verdict policy.Verdict, isScanner bool) string {
 	switch {
-	case verdict.Denied:
+	case verdict.Denied && !s.isLastResort(verdict.Rule):
 		return "a rule of the policy denies it"
-	case !verdict.NoRule:
+	case !verdict.Denied && !verdict.NoRule:
 		return "no rule can allow it"
 	case t.answered:
 		return ""
@@ -124,6 +125,42 @@ func (s *selection) whyNoRule(f flow, t *tally, verdict policy.Verdict, isScanne
 		return "nobody answered, and it did not repeat"
 	}
 	return ""
+}
+
+// isLastResort reports whether a rule denies all that is left, below other rules or where they would go. A suggested
+// rule may stand above that one, and above no other that denies.
+func (s *selection) isLastResort(rule *policy.Rule) bool {
+	if rule.Action == policy.Allow || !rule.MatchesEverything() {
+		return false
+	}
+	rules := s.index.RulesOf(s.port)
+	isAbove := func(other policy.GroupRule) bool {
+		return other.Action == policy.Allow && other.Priority > rule.Priority
+	}
+	isBeside := func(other policy.GroupRule) bool {
+		return other.Direction == rule.Direction && other.Action != policy.Allow && !other.MatchesEverything() && other.Priority <= rule.Priority
+	}
+	return (rule.Priority < 0 || slices.ContainsFunc(rules, isAbove)) && rule.Priority < math.MaxInt32 && !slices.ContainsFunc(rules, isBeside)
+}
+
+// priorityFor returns that of the suggested rules: just above the last resort, if there is one.
+func (s *selection) priorityFor(direction policy.Direction) int32 {
+	var above []int32
+	for _, rule := range s.index.RulesOf(s.port) {
+		if rule.Direction == direction && s.isLastResort(rule.Rule) {
+			above = append(above, rule.Priority+1)
+		}
+	}
+	if above != nil {
+		return slices.Max(above)
+	}
+	var lowest int32
+	for _, rule := range s.index.RulesOf(s.port) { // A rule may admit more than was seen, and must then beat no denial.
+		if rule.Direction == direction && rule.Action != policy.Allow {
+			lowest = min(lowest, rule.Priority)
+		}
+	}
+	return lowest
 }
 
 // takesPart reports whether the VM speaks a flood's protocol too. A router that is standing by is

@@ -45,6 +45,9 @@ func Policy(p *policy.Policy, l *Log, now time.Time) *policy.Policy {
 	port.Audit = false
 	port.FromTemplate = false
 	rules := rulesFor(current, index, selected.needs)
+	for i := range rules {
+		rules[i].Priority = selected.priorityFor(rules[i].Direction)
+	}
 	if len(rules) > 0 {
 		group := ownGroup(&next, port)
 		group.Rules = slices.Concat(group.Rules, rules)
