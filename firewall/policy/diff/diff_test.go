@@ -102,11 +102,11 @@ func TestEveryDifferenceIsRealAndNoneIsMissed(t *testing.T) {
 		for _, d := range report.Differences {
 			n := slices.IndexFunc(old.Ports, func(p policy.Port) bool { return p.Name == d.Port })
 			got := verdicts(n, d.Direction, d.example)
-			if got != outcomes(d) && d.Direction == policy.Egress { // It may be about a lease that the port has yet to get.
+			if got != outcomes(d) { // It may be about a lease that the port has yet to get.
 				for i, p := range []*policy.Policy{old, next} {
 					port := p.Ports[n]
 					if port.Learn.Has(d.Family) {
-						port.LearnedIPs = []netip.Addr{d.example.Source}
+						port.LearnedIPs = []netip.Addr{map[policy.Direction]netip.Addr{policy.Egress: d.example.Source, policy.Ingress: d.example.Destination}[d.Direction]}
 					}
 					outcome := outcomeOf(policy.NewIndex(p).Judge(&port, d.Direction, d.example))
 					got[i] = outcome.Verdict + outcome.Helper
