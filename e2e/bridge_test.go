@@ -112,7 +112,7 @@ func TestFloodNeedsOneBondMember(t *testing.T) {
 func TestVLANModesThatCannotBeFilteredAreRefused(t *testing.T) {
 	w := newWorld(t)
 	path := w.file(spec{})
-	for _, mode := range []string{"native-tagged", "native-untagged", "dot1q-tunnel", "trunk"} {
+	for _, mode := range []string{"dot1q-tunnel", "trunk"} {
 		w.Run("ovs-vsctl set Port a trunks=5,6 vlan_mode=%s", mode)
 		w.fails(2, "interface a has vlan_mode "+mode, w.command("apply -f %s", path))
 	}

@@ -119,3 +119,18 @@ func TestKeepalivedInIPv6ElectsOneMaster(t *testing.T) {
 	defer start(routers[1], 200).Stop(syscall.SIGTERM)
 	lab.Until(t, "b alone is master", func() bool { return holds(routers[1]) && !holds(routers[0]) })
 }
+
+func TestConntrackJoinsFragmentsBetweenTwoPortsThatHaveChangedTheirZone(t *testing.T) {
+	w := newWorld(t)
+	const pair = "allowed_address_pairs: [10.0.0.250]"
+	rules := spec{a: anyOut, b: in("udp", 53) + in("tcp", 53)}
+	w.apply(rules)
+	rules.portA, rules.portB = pair, pair
+	w.apply(rules)
+	large := func(p *lab.Packet) { p.Padding = 3000 }
+	for _, request := range []lab.Packet{udp(w.a, w.b, 53), tcp(w.a, w.b, 53)} {
+		w.passes(w.a, w.b, request.With(large))
+		w.passes(w.b, w.a, request.Reply().With(large))
+	}
+	w.drops(w.a, w.b, udp(w.a, w.b, 54).With(large))
+}

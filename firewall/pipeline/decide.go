@@ -240,6 +240,12 @@ func (c *compiler) searchInheritedZone(s side) {
 		}
 		search(inOwnZone, f.InheritedZone, inInheritedZone)
 		search(inInheritedZone, f.Zone, backInOwnZone)
+		// The userspace datapath takes a packet through conntrack 6 times at most. Fragments must meet there once more
+		// for each port, so those that open a connection go back without a lookup.
+		if c.FragmentsApart {
+			opening := unknown.State(flow.New, 0).Is(togetherBit, 1).Is(inheritanceField, inInheritedZone).Is(ownZoneField, f.ownZone())
+			c.add(tableJoined, priorityJoinedReturn, opening, zoneField.Set(uint32(f.Zone)), inheritanceField.Set(backInOwnZone), flow.Resubmit(tableJoined))
+		}
 	}
 }
 

@@ -95,6 +95,7 @@ const (
 	priorityFirstFragment = 90
 	priorityLaterFragment = 80
 	prioritySentFragment  = 70
+	priorityJoinedReturn  = 71
 	priorityJoinedInherit = 70
 	priorityHoldFragment  = 75
 	priorityHoldAnswer    = 70
