@@ -91,10 +91,24 @@ func TestTrunkHasAPortForEachVLAN(t *testing.T) {
 	contains(t, w.fwctl("explain --from r20@10.0.0.1 --to local --protocol udp --port 1020"), "allow: udp", "switch: agrees")
 	contains(t, w.fwctl("explain --from 10.0.0.100 --to r30@10.0.0.1 --protocol udp --port 1020"), "reject: udp", "switch: agrees")
 
-	// A quarantine holds for one VLAN.
-	w.fwctl("quarantine r20")
-	w.drops(w.uplink, w.router, inward(1020, 20))
-	w.passes(w.uplink, w.router, inward(1030, 30))
+	contains(t, w.fwctl("counters r10"), "VLAN")
+	for _, c := range jsonOf[struct{ Connections []report.Connection }](w.host, "connections r20 r30").Connections {
+		equal(t, "the verdict on "+c.Tuple+" at "+c.Port, c.Verdict, "allow")
+	}
+	cut := jsonOf[report.Plan](w.host, "plan -f %s", w.file(strings.ReplaceAll(trunkPolicy("", trunkKeys), "1030", "1031"))).Cut
+	equal(t, "the plan cuts something", len(cut) > 0, true)
+	for _, c := range cut {
+		equal(t, "the port that loses "+c.Tuple, c.Port, "r30")
+	}
+
+	for _, name := range []string{"r20", "router", w.router.MAC.String()} {
+		w.fwctl("quarantine %s", name)
+		for _, vlan := range []uint16{10, 20, 30} {
+			w.drops(w.uplink, w.router, inward(1000+vlan, vlan))
+		}
+		w.fwctl("release r30")
+		w.passes(w.uplink, w.router, inward(1020, 20))
+	}
 }
 
 func TestTrunkFollowsTheSwitchsModes(t *testing.T) {

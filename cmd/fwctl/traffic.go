@@ -39,10 +39,10 @@ counter for all ports of its group.`,
 						return []string{r.Group, r.Rule, fmt.Sprint(r.Packets), fmt.Sprint(r.Bytes), timeOr(r.LastUsed, "never")}
 					}))
 					out.linef("")
-					header := []string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE", "DENIED", "BLOCKED", "QUARANTINED"}
+					header := []string{"DROPS AT", "SPOOFED", "INVALID", "REVOKED", "NO RULE", "DENIED", "BLOCKED", "QUARANTINED", "VLAN"}
 					out.table(header, rowsOf(counters.Ports, func(p report.PortCounter) []string {
 						row := []string{p.Name}
-						for _, reason := range []string{"spoofed", "invalid", "revoked", "no_rule", "denied", "blocked", "quarantined"} {
+						for _, reason := range []string{"spoofed", "invalid", "revoked", "no_rule", "denied", "blocked", "quarantined", "vlan"} {
 							row = append(row, fmt.Sprint(p.Drops[reason]))
 						}
 						return row

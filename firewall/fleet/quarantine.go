@@ -21,12 +21,30 @@ func (a *Admin) Quarantine(ctx context.Context, asked policy.Block) error {
 	if err != nil {
 		return Refusal(err.Error())
 	}
-	block, err := overlay.NewQuarantine(asked, port, p)
-	if err != nil {
-		return Refusal(err.Error())
+	for _, id := range quarantinesOf(port, p) {
+		block, err := overlay.NewQuarantine(asked, port, p)
+		if err != nil {
+			return Refusal(err.Error())
+		}
+		block.Port = id.Port
+		if err := a.Block(ctx, block); err != nil {
+			return err
+		}
 	}
-	block.Port = cmp.Or(quarantinedAs(port, p), block.Port)
-	return a.Block(ctx, block)
+	return nil
+}
+
+// quarantinesOf returns what a VM's quarantine is called, or would be. A trunk has one for each of its MACs.
+func quarantinesOf(vm *policy.Port, p *policy.Policy) (ids []policy.BlockID) {
+	for _, port := range p.WithItsTrunk(vm) {
+		var block policy.Block
+		block.Identify(port, p)
+		block.Port = cmp.Or(quarantinedAs(port, p), block.Port)
+		if !slices.Contains(ids, block.ID()) {
+			ids = append(ids, block.ID())
+		}
+	}
+	return ids
 }
 
 // Release ends the fleet's quarantine of a VM.
@@ -35,17 +53,19 @@ func (a *Admin) Release(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	request := policy.Block{Port: name}
+	ids := []policy.BlockID{policy.Block{Port: name}.ID()}
 	if port, err := a.findVM(ctx, name, p); err == nil { // Or else the VM has left the policy, and goes by what the list shows.
-		request.Identify(port, p)
-		request.Port = cmp.Or(quarantinedAs(port, p), request.Port)
+		ids = quarantinesOf(port, p)
 	}
-	return a.Unblock(ctx, request.ID())
+	for _, id := range ids {
+		err = errors.Join(err, a.Unblock(ctx, id))
+	}
+	return err
 }
 
 // findVM also knows the VMs that have a port from the template on a live host. Any other has no name in the fleet.
 func (a *Admin) findVM(ctx context.Context, name string, p *policy.Policy) (*policy.Port, error) {
-	port, err := p.FindPort(p.NameFor(name))
+	port, err := p.FindPort(p.VMCalled(name))
 	if !errors.Is(err, policy.ErrNoSuchPort) {
 		return port, err
 	}

@@ -96,17 +96,26 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 	if err != nil {
 		return nil, nil, err
 	}
-	successors := map[string]plan.Port{}
+	type seat struct {
+		iface string
+		vlan  uint16
+	}
+	successors := map[seat]plan.Port{}
+	keptFiltered := map[string]bool{}
 	for _, port := range after.Binding.Ports {
 		if port.Interface != nil {
-			successors[port.Interface.Name] = port
+			successors[seat{port.Interface.Name, port.ID().VLAN()}] = port
+			keptFiltered[port.Interface.Name] = port.State != plan.Unfiltered
 		}
 	}
 	ports := sweep.ByPolicy(current, before.Binding, found.Survey.Holdings)
 	index := policy.NewIndex(next)
 	for _, port := range ports {
 		today := port.Allows
-		successor := successors[port.Interface]
+		successor, isKept := successors[seat{port.Interface, port.VLAN}]
+		if !isKept && keptFiltered[port.Interface] {
+			successor = plan.Port{State: plan.Closed, Reason: "no port names its VLAN"}
+		}
 		port.Allows = func(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
 			verdict, err := today(ctx, direction, mac, packet)
 			if successor.State == "" || !verdict.Allow && installed {
@@ -115,8 +124,8 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 			return sweep.Survives(index, successor, direction, packet), err
 		}
 	}
-	unmarked := func(entry ctmark.Entry, _ []sweep.End) bool { return !entry.Marked() }
-	live, warnings, err := in.judgeConnections(ctx, found.View, ports, unmarked)
+	isLive := func(entry ctmark.Entry, _ []sweep.End) bool { return !entry.Marked() && !entry.Ended }
+	live, warnings, err := in.judgeConnections(ctx, found.View, ports, isLive)
 	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), warnings, err
 }
 

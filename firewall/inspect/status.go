@@ -126,7 +126,7 @@ func noteNeedOfDaemon(place state.Place, record *state.Record, found plan.Bridge
 	switch {
 	case !record.NeedsDaemon():
 	case record.Source == state.File:
-		problem("no daemon runs, so no port learns an address; start the service")
+		problem("no daemon runs, so no port learns an address, and no DNS name gets one; start the service")
 	default:
 		problem(fmt.Sprintf("no daemon runs, so no change of the policy from %s reaches this host; start the service", record.Source))
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func findVM(name string, inForce *state.Record, view *ovsdb.View) (plan.Port, error) {
-	return plan.FindVM(inForce.Policy.NameFor(name), inForce.Policy, view, plan.BindOptions{CoversAllPorts: inForce.CoversAllPorts(), ManyHosts: inForce.IsShared()})
+	return plan.FindVM(inForce.Policy.VMCalled(name), inForce.Policy, view, plan.BindOptions{CoversAllPorts: inForce.CoversAllPorts(), ManyHosts: inForce.IsShared()})
 }
 
 func quarantine(blocks []policy.Block, asked policy.Block, inForce *state.Record, view *ovsdb.View) ([]policy.Block, error) {
@@ -23,13 +23,24 @@ func quarantine(blocks []policy.Block, asked policy.Block, inForce *state.Record
 	if vm.Interface == nil && inForce.IsShared() {
 		return nil, fmt.Errorf("port %q is not plugged on this host; run this where it is, or give --etcd", vm.Label())
 	}
-	added, err := NewQuarantine(asked, vm.Identity(), inForce.Policy)
-	if err != nil {
-		return nil, err
+	for _, port := range portsOf(vm, inForce.Policy) {
+		added, err := NewQuarantine(asked, port, inForce.Policy)
+		if err != nil {
+			return nil, err
+		}
+		added.Interface = vm.Identity().Interface // Not in a fleet's, where every host may have one of that name.
+		blocks = append(slices.DeleteFunc(blocks, func(older policy.Block) bool { return older.Holds(port) }), added)
 	}
-	added.Interface = vm.Identity().Interface // Not in a fleet's, where every host may have one of that name.
-	blocks = slices.DeleteFunc(blocks, func(older policy.Block) bool { return older.Holds(vm.Identity()) })
-	return append(blocks, added), nil
+	return blocks, nil
+}
+
+// portsOf returns more than one for a VM on a trunk.
+func portsOf(vm plan.Port, p *policy.Policy) []*policy.Port {
+	ports := []*policy.Port{vm.Identity()}
+	if vm.Policy != nil {
+		ports = append(ports, p.WithItsTrunk(vm.Policy)[1:]...)
+	}
+	return ports
 }
 
 // NewQuarantine returns the block that cuts one of a policy's VMs off, with the end and the exceptions that were asked for.
@@ -46,15 +57,15 @@ func NewQuarantine(asked policy.Block, port *policy.Port, p *policy.Policy) (pol
 }
 
 func release(blocks []policy.Block, name string, inForce *state.Record, view *ovsdb.View) ([]policy.Block, error) {
-	port := &policy.Port{Name: name} // The VM may be gone.
-	port.MAC, _ = policy.ParseMAC(name)
+	mac, _ := policy.ParseMAC(name)
+	ports := []*policy.Port{{Name: name, MAC: mac}} // The VM may be gone.
 	switch vm, err := findVM(name, inForce, view); {
 	case err == nil:
-		port = vm.Identity()
+		ports = portsOf(vm, inForce.Policy)
 	case !errors.Is(err, policy.ErrNoSuchPort):
 		return nil, err
 	}
-	isMeant := func(b policy.Block) bool { return b.Holds(port) }
+	isMeant := func(b policy.Block) bool { return slices.ContainsFunc(ports, b.Holds) }
 	switch {
 	case slices.ContainsFunc(blocks, isMeant):
 		return slices.DeleteFunc(blocks, isMeant), nil

@@ -16,6 +16,12 @@ func crossed(arriving bool) (plain, withHelper flow.MarkBit) {
 	return wentOutMark, helpedEgressMark
 }
 
+// Crossings reads from an entry's mark which ways its requests have crossed such a port. Neither is set for any other.
+func Crossings(mark uint32) (cameIn, wentOut bool) {
+	has := func(plain, withHelper flow.MarkBit) bool { return mark&(1<<plain|1<<withHelper) != 0 }
+	return has(crossed(true)), has(crossed(false))
+}
+
 // recordsCrossings is false in a shared zone, where a request and its reply may cross different ports.
 func (f *Filtered) recordsCrossings() bool {
 	return f.Port.AnyAddress && f.Zone != 0 && uint32(f.Zone) == f.ownZone()

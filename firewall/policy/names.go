@@ -58,7 +58,7 @@ func Called[T any](text string, candidates []T, names func(T) []string) ([]T, er
 	case len(own) == 0:
 		return nil, fmt.Errorf("%w called %.255q", ErrNoSuchPort, text)
 	case len(own) > 1:
-		return nil, fmt.Errorf("several ports are called %.255q; say %q or %q", text, own[0], own[1])
+		return nil, fmt.Errorf("several ports are called %.255q; say one of %q", text, own[:min(len(own), 20)])
 	}
 	return byOwnName[own[0]], nil
 }

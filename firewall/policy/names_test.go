@@ -16,7 +16,7 @@ func TestAPortIsFoundByAnyOfItsNames(t *testing.T) {
 	for _, name := range []string{"id-1", "web", "tap1", "uuid", "02:00:00:00:00:ab", "02-00-00-00-00-AB"} {
 		want.Equal(t, name, want.Got(p.FindPort(name))(t).Name, "id-1")
 	}
-	for name, fault := range map[string]string{"twin": `several ports are called "twin"; say "id-2" or "id-3"`, "": "no port", "00:00:00:00:00:00": "no port"} {
+	for name, fault := range map[string]string{"twin": `several ports are called "twin"; say one of ["id-2" "id-3"]`, "": "no port", "00:00:00:00:00:00": "no port"} {
 		_, err := p.FindPort(name)
 		want.Fails(t, err, fault)
 	}

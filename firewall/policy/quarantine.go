@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -24,7 +25,9 @@ func (b Block) Holds(port *Port) bool {
 // Identify makes the block a quarantine of a port. It goes by the MAC where it can, so that it outlives a new name,
 // and does not pass to a new VM that gets the old one. Under Neutron the name is an ID, which is better still.
 func (b *Block) Identify(port *Port, p *Policy) {
-	hasTwin := slices.ContainsFunc(p.Ports, func(other Port) bool { return other.MAC == port.MAC && other.Name != port.Name })
+	hasTwin := slices.ContainsFunc(p.Ports, func(other Port) bool {
+		return other.MAC == port.MAC && other.Name != port.Name && !other.sharesTrunkWith(port)
+	})
 	switch {
 	case port.MAC.IsZero() && port.Interface != "":
 		b.Port = port.Interface
@@ -33,6 +36,41 @@ func (b *Block) Identify(port *Port, p *Policy) {
 	default:
 		b.Port = port.MAC.String()
 	}
+}
+
+// sharesTrunkWith reports whether two ports are VLANs of one interface.
+func (p *Port) sharesTrunkWith(other *Port) bool {
+	isFoundByMAC := p.Interface == "" && len(p.ExternalIDs) == 0
+	return p.VLAN != other.VLAN && p.Interface == other.Interface && maps.Equal(p.ExternalIDs, other.ExternalIDs) && (!isFoundByMAC || p.MAC == other.MAC)
+}
+
+// WithItsTrunk returns a port and the other VLANs of its interface. A quarantine is for them all.
+func (p *Policy) WithItsTrunk(port *Port) []*Port {
+	all := []*Port{port}
+	for i := range p.Ports {
+		if p.Ports[i].sharesTrunkWith(port) {
+			all = append(all, &p.Ports[i])
+		}
+	}
+	return all
+}
+
+// VMCalled is [Policy.NameFor] for a quarantine. For a trunk's interface or MAC it returns the name of one of its ports.
+func (p *Policy) VMCalled(text string) string {
+	mac, _ := ParseMAC(text)
+	var called []*Port
+	for i := range p.Ports {
+		switch port := &p.Ports[i]; {
+		case port.Name == text:
+			return text
+		case port.Interface == text && text != "", port.MAC == mac && !mac.IsZero():
+			called = append(called, port)
+		}
+	}
+	if len(called) > 1 && !slices.ContainsFunc(called[1:], func(other *Port) bool { return !other.sharesTrunkWith(called[0]) }) {
+		return called[0].Name
+	}
+	return p.NameFor(text)
 }
 
 // Label is what people call the port of a quarantine now.

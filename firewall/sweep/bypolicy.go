@@ -20,7 +20,7 @@ func ByPolicy(p *policy.Policy, bound *plan.Binding, held plan.Holdings) []*Port
 			zones = append(zones, b.VLAN)
 		}
 		ports = append(ports, &Port{
-			Label: b.Label(), Names: b.Names(), Interface: b.Interface.Name, ID: b.Interface.ExternalIDs["iface-id"],
+			Label: b.Label(), Names: b.Names(), Interface: b.Interface.Name, VLAN: b.Policy.VLAN, ID: b.Interface.ExternalIDs["iface-id"],
 			Sources: b.Policy.Sources(), Zones: zones,
 			Allows: func(_ context.Context, direction policy.Direction, _ policy.MAC, packet policy.Packet) (policy.Verdict, error) {
 				return index.Judge(b.Policy, direction, packet), nil

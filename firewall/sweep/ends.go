@@ -20,6 +20,8 @@ type Port struct {
 	Label     string
 	Names     []string
 	Interface string
+	// VLAN is that of a port on a trunk, or 0.
+	VLAN uint16
 	// ID is the interface's iface-id, if it has one.
 	ID      string
 	Sources []policy.Address
@@ -123,7 +125,20 @@ func (j *Judge) Ends(entry ctmark.Entry) []End {
 			})
 		}
 	}
-	return append(slices.DeleteFunc(slices.Clone(senders), outranked(receivers)), slices.DeleteFunc(receivers, outranked(senders))...)
+	cameIn, wentOut := pipeline.Crossings(entry.Mark)
+	switch {
+	case !isOnePort(senders, receivers), !cameIn && !wentOut:
+		return append(slices.DeleteFunc(slices.Clone(senders), outranked(receivers)), slices.DeleteFunc(receivers, outranked(senders))...)
+	case !wentOut:
+		return receivers
+	case !cameIn:
+		return senders
+	}
+	return append(senders, receivers...)
+}
+
+func isOnePort(senders, receivers []End) bool {
+	return len(senders) == 1 && len(receivers) == 1 && senders[0].Port == receivers[0].Port
 }
 
 // judge wants a connection allowed both ways if nobody knows which side opened it.
@@ -157,6 +172,7 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 	var names []string
 	var allows, denial string
 	certain := len(ends) == 2 && ends[0].Direction != ends[1].Direction
+	cameIn, wentOut := pipeline.Crossings(entry.Mark)
 	for _, end := range ends {
 		verdict, err := end.judge(ctx, entry)
 		if err != nil {
@@ -167,7 +183,7 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 			allows = verdict.Reason
 		} else {
 			denial = verdict.Reason
-			certain = certain && end.Address.Prefix.IsSingleIP()
+			certain = certain && (end.Address.Prefix.IsSingleIP() || cameIn && wentOut)
 			if len(ends) > 1 {
 				denial = fmt.Sprintf("at %s: %s", end.Label, denial)
 			}

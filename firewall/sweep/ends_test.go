@@ -59,3 +59,12 @@ func TestAConnectionSurvivesOnlyIfItGoesOnBothWays(t *testing.T) {
 	p.SecurityGroups[0].Stateless, p.Ports[0].FixedIPs = false, nil
 	want.Equal(t, "after losing its address", survives(plan.Filtered), false)
 }
+
+func TestARoutersEntrySaysWhichWayItHasCrossed(t *testing.T) {
+	const cameIn, wentOut = 1 << 6, 1 << 7
+	j := NewJudge([]*Port{port("router", "0.0.0.0/0", policy.Ingress)})
+	for mark, verdict := range map[uint32]ctmark.Verdict{0: ctmark.Unknown, cameIn: ctmark.Allowed, wentOut: ctmark.Denied, cameIn | wentOut: ctmark.Denied} {
+		entry := ctmark.Entry{Zone: 5, Mark: mark, Tuple: ctmark.Tuple{Source: netip.MustParseAddr("10.0.0.1"), Destination: netip.MustParseAddr("10.0.0.2")}}
+		want.Equal(t, "the verdict", want.Got(j.Decide(t.Context(), entry, j.Ends(entry)))(t).Verdict, verdict)
+	}
+}

@@ -1,6 +1,7 @@
 package suggest
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -26,6 +27,8 @@ type selection struct {
 	port  *policy.Port
 	// needs has the peers of each service that gets a rule.
 	needs map[service]map[netip.Addr]bool
+	// needed has a packet of each flow that gets one.
+	needed map[flow]policy.Packet
 	// sendsTo has the multicast groups to which the VM itself speaks, as a router does in VRRP or OSPF.
 	sendsTo map[group]bool
 	// omitted has the flows that get none, and doubted some that do, by the reason.
@@ -39,7 +42,7 @@ type group struct {
 
 func selectNeeds(index *policy.Index, l *Log) *selection {
 	s := &selection{
-		index: index, port: l.port, needs: map[service]map[netip.Addr]bool{}, sendsTo: map[group]bool{},
+		index: index, port: l.port, needs: map[service]map[netip.Addr]bool{}, sendsTo: map[group]bool{}, needed: map[flow]policy.Packet{},
 		omitted: map[string][]policy.Packet{}, doubted: map[string][]policy.Packet{},
 	}
 	scanners := scannersIn(l.flows)
@@ -72,6 +75,7 @@ func selectNeeds(index *policy.Index, l *Log) *selection {
 			s.needs[f.service] = map[netip.Addr]bool{}
 		}
 		s.needs[f.service][f.peer] = true
+		s.needed[f] = packet
 	}
 	return s
 }
@@ -161,6 +165,26 @@ func (s *selection) priorityFor(direction policy.Direction) int32 {
 		}
 	}
 	return lowest
+}
+
+// localsFor narrows a rule of a port that may use any address to those that were seen at its end. Otherwise a rule for a
+// router's own service would open that service at all that is behind it.
+func (s *selection) localsFor(rule *policy.Rule) (locals []netip.Prefix) {
+	for _, family := range []policy.Family{policy.IPv4, policy.IPv6} {
+		var seen []netip.Addr
+		for f, packet := range s.needed {
+			if f.direction == rule.Direction && policy.FamilyOf(f.local) == family && rule.Covers(family) && rule.MatchesService(packet, family) {
+				seen = append(seen, f.local)
+			}
+		}
+		if slices.SortFunc(seen, netip.Addr.Compare); len(seen) > 0 {
+			for _, prefix := range prefixesFor(slices.Compact(seen)) {
+				locals = append(locals, cmp.Or(prefix, policy.Everywhere[family]))
+			}
+		}
+	}
+	slices.SortFunc(locals, netip.Prefix.Compare)
+	return locals
 }
 
 // takesPart reports whether the VM speaks a flood's protocol too. A router that is standing by is

@@ -47,6 +47,9 @@ func Policy(p *policy.Policy, l *Log, now time.Time) *policy.Policy {
 	rules := rulesFor(current, index, selected.needs)
 	for i := range rules {
 		rules[i].Priority = selected.priorityFor(rules[i].Direction)
+		if port.AnyAddress {
+			rules[i].LocalPrefixes = selected.localsFor(&rules[i])
+		}
 	}
 	if len(rules) > 0 {
 		group := ownGroup(&next, port)

@@ -182,3 +182,9 @@ func FuzzLog(f *testing.F) {
 		}
 	})
 }
+
+func TestARoutersRulesNameTheAddressesAtItsEnd(t *testing.T) {
+	p, _ := suggested(t, strings.Replace(audited, "learn: [dhcp, ipv6]", "anti_spoofing: mac", 1), served(22, "10.7.0.9"))
+	rules := p.SecurityGroups[len(p.SecurityGroups)-1].Rules
+	want.Equal(t, "the rule", policy.NewIndex(p).Describe(&rules[0]), "ingress IPv4 tcp 22 from 10.7.0.9 to 10.0.0.1")
+}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"go4.org/netipx"
+
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -55,6 +57,9 @@ func (im *importer) whyUnfiltered(f *fwFile, n nic) string {
 	case !im.isEnabled:
 		return "the cluster's firewall was off"
 	case !f.is("enable", "1"):
+		if len(f.rules) > 0 {
+			im.notef(f.rules[0], `these rules are left out, and %s stays unfiltered, as under Proxmox, because the file lacks "enable: 1"`, n.id)
+		}
 		return "the guest's firewall was off"
 	case !n.hasFirewall():
 		if len(f.rules) > 0 {
@@ -81,26 +86,35 @@ func (im *importer) filter(p *port, f *fwFile, n nic, steps []step) {
 	set := f.sets["ipfilter-"+n.id]
 	p.FixedIPs = n.staticIPs()
 	p.AnyAddress = set == nil && !f.is("ipfilter", "1")
-	if set == nil {
-		return
+	if set != nil {
+		addSources(&p.Port, im.readEntries(set, f))
 	}
-	// A wide prefix does not bring link-local addresses with it.
-	for _, prefix := range members(append(im.readEntries(set, f), entry{policy.LinkLocal, true})).Prefixes() {
-		switch hostBits := prefix.Addr().BitLen() - prefix.Bits(); {
-		case hostBits > fewHostBits:
-			p.AddressPairs = append(p.AddressPairs, policy.Address{Prefix: prefix})
-		default:
-			for ip := prefix.Addr(); prefix.Contains(ip); ip = ip.Next() {
-				if !slices.Contains(p.FixedIPs, ip) && ip != n.mac.LinkLocal() {
-					p.FixedIPs = append(p.FixedIPs, ip)
-				}
-			}
-		}
+	if !p.AnyAddress && len(p.FixedIPs)+len(p.AddressPairs) == 0 {
+		im.notef(n.line, `%s has an IP filter without an address, so it can send nothing, as under Proxmox; give it fixed_ips or "learn: [dhcp]"`, n.id)
 	}
 }
 
-// A prefix with fewHostBits is more likely some addresses that happen to be neighbours.
-const fewHostBits = 2
+// addSources takes the single addresses of an IP filter for the port's own. What is left of its prefixes may be the neighbours' too.
+func addSources(p *policy.Port, entries []entry) {
+	entries = append(entries, entry{policy.LinkLocal, true}) // A wide prefix does not bring link-local addresses with it.
+	allowed := members(entries)
+	var rest netipx.IPSetBuilder
+	rest.AddSet(allowed)
+	for _, e := range entries {
+		ip := e.prefix.Addr()
+		if !e.prefix.IsSingleIP() || !allowed.Contains(ip) {
+			continue
+		}
+		rest.Remove(ip)
+		if !slices.Contains(p.FixedIPs, ip) && ip != p.MAC.LinkLocal() {
+			p.FixedIPs = append(p.FixedIPs, ip)
+		}
+	}
+	pairs, _ := rest.IPSet() // They have been parsed.
+	for _, prefix := range pairs.Prefixes() {
+		p.AddressPairs = append(p.AddressPairs, policy.Address{Prefix: prefix})
+	}
+}
 
 func (im *importer) addForEachVLAN(p port, n nic) {
 	vlans, err := n.vlans()

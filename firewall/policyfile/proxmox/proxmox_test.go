@@ -78,6 +78,9 @@ func TestWhatIsNotCarriedOverIsNamedWithItsLine(t *testing.T) {
 		"[RULES]\nOUT DROP -p udplite -dport 9":             "100.fw:4: ALLOWS MORE: this DROP is left out: the switch cannot match the ports of udplite",
 		"[RULES]\nOUT DROP -p tcp -dport gopher3":           `100.fw:4: ALLOWS MORE: this DROP is left out: the service "gopher3"`,
 		"[RULES]\nIN ACCEPT -source ::1,::5-::9":            "100.fw:4: ALLOWS MORE: carried over, though",
+		"[RULES]\nIN DROP -p ah":                            "100.fw:4: ALLOWS MORE: in IPv6 the switch skips this header",
+		"ipfilter: 1":                                       "has an IP filter without an address",
+		"enable: 0\n[RULES]\nIN DROP":                       "100.fw:5: these rules are left out, and net0 stays unfiltered",
 		"dhcp: 0":                                           "100.fw:3: ALLOWS MORE: a DHCP client needs no rule",
 		"ips: 1":                                            "100.fw:3: ALLOWS MORE: no packet goes to an IPS",
 		"macfilter: 0":                                      "100.fw:3: frames from other MACs",
@@ -212,4 +215,12 @@ func FuzzImport(f *testing.F) {
 			imported(t, files)
 		}
 	})
+}
+
+func TestAnExceptionInAnIPFilterMakesNoNeighboursAddressTheVMsOwn(t *testing.T) {
+	p, _ := imported(t, site("", "[IPSET ipfilter-net0]\n10.0.0.0/24\n!10.0.0.253\n10.1.0.7"))
+	want.Equal(t, "its own addresses", fmt.Sprint(p.Ports[0].FixedIPs), "[10.1.0.7]")
+	for text, mayUse := range map[string]bool{"10.0.0.254": true, "10.0.0.253": false} {
+		want.Equal(t, "it may use "+text, p.Ports[0].Owns(netip.MustParseAddr(text)), mayUse)
+	}
 }

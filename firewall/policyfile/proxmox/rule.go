@@ -135,7 +135,11 @@ func (im *importer) translate(s statement, own *fwFile) (rules []*rule, err erro
 }
 
 func (im *importer) noteDoubts(s statement, r *rule, isDoubtful bool) {
+	isUnseen := r.Covers(policy.IPv6) && !r.CanMatch(policy.IPv6)
 	if r.Action != policy.Allow {
+		if isUnseen {
+			im.allowsMoref(s.line, "in IPv6 the switch skips this header, so the rule denies nothing there")
+		}
 		return
 	}
 	if isDoubtful {
