@@ -87,30 +87,11 @@ func (e Entry) query() conntrack.Flow {
 }
 
 func (kernel) Walk(ctx context.Context, filter Filter, visit func(Entry)) error {
-	visitChosen := func(f *conntrack.Flow) {
+	return explained(streamTable(ctx, filter, func(f *conntrack.Flow) {
 		if entry := entryOf(f); filter.admits(entry) {
 			visit(entry)
 		}
-	}
-	if filter.MarkedOnly {
-		return explained(walkMarked(ctx, visitChosen))
-	}
-	return explained(streamTable(ctx, filter, visitChosen))
-}
-
-// walkMarked leaves it to the kernel to pass over the unmarked entries.
-func walkMarked(ctx context.Context, visit func(*conntrack.Flow)) error {
-	table, err := conntrack.Dial(nil)
-	if err != nil {
-		return err
-	}
-	return use(ctx, table, func() error {
-		flows, err := table.DumpFilter(conntrack.NewFilter().Mark(invalid).MarkMask(invalid), nil)
-		for i := range flows {
-			visit(&flows[i])
-		}
-		return err
-	})
+	}))
 }
 
 func (kernel) unmark(ctx context.Context, entries []Entry) ([]Action, error) {

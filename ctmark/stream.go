@@ -17,13 +17,18 @@ import (
 // and holds its processor for milliseconds on end.
 const datagramSize = 8 << 10
 
-// streamTable visits the entries of the filter's zones as they arrive. The library's own dump holds
+// streamTable visits the entries that the kernel finds for a filter, as they arrive. The library's own dump holds
 // the whole table first, over 300 MiB for 250,000 entries. It still decodes each one here.
 func streamTable(ctx context.Context, filter Filter, visit func(*conntrack.Flow)) error {
 	var wanted []netfilter.Attribute
 	for zone := range filter.Zones {
 		if len(filter.Zones) == 1 { // Only Linux 6.8 and later heed this.
 			wanted = append(wanted, zoneAttribute(zone))
+		}
+	}
+	if filter.MarkedOnly {
+		for _, kind := range []uint16{attributeMark, attributeMarkMask} {
+			wanted = append(wanted, netfilter.Attribute{Type: kind, Data: netfilter.Uint32Bytes(invalid)})
 		}
 	}
 	header := netfilter.Header{SubsystemID: netfilter.NFSubsysCTNetlink, MessageType: messageGet, Flags: netlink.Request | netlink.Dump}

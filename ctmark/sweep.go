@@ -1,6 +1,7 @@
 package ctmark
 
 import (
+	"cmp"
 	"context"
 	"slices"
 )
@@ -59,55 +60,65 @@ const batchSize = 4096
 
 // Run sweeps the table, and returns the results by zone and tuple. With an error, it returns
 // those so far. It calls the sweep's functions on the caller's goroutine.
-func (s Sweep) Run(ctx context.Context, table Table) (results []Result, err error) {
-	var marked []Entry
-	if err := table.Walk(ctx, Filter{MarkedOnly: true, Zones: s.Zones}, func(e Entry) { marked = append(marked, e) }); err != nil {
+func (s Sweep) Run(ctx context.Context, table Table) (results []*Result, err error) {
+	// A whole table may be marked. So each entry is held once, and reasons that are equal are shared.
+	reasons := map[string]string{}
+	if err := table.Walk(ctx, Filter{MarkedOnly: true, Zones: s.Zones}, func(e Entry) { results = append(results, &Result{Entry: e}) }); err != nil {
 		return nil, err
 	}
 	done := 0
-	progress := func() {
-		done++
-		if s.Progress != nil {
-			s.Progress(done, len(marked))
+	afterEach := func(r *Result) {
+		r.Reason = cmp.Or(reasons[r.Reason], r.Reason)
+		reasons[r.Reason] = r.Reason
+		if done++; s.Progress != nil {
+			s.Progress(done, len(results))
 		}
 	}
-	for batch := range slices.Chunk(marked, batchSize) {
-		if results, err = s.sweepBatch(ctx, table, batch, results, progress); err != nil {
+	for batch := range slices.Chunk(results, batchSize) {
+		if err = s.sweepBatch(ctx, table, batch, afterEach); err != nil {
 			break
 		}
 	}
-	slices.SortFunc(results, func(a, b Result) int { return a.compare(&b.Entry) })
+	results = slices.DeleteFunc(results, func(r *Result) bool { return r.Action == "" })
+	slices.SortFunc(results, func(a, b *Result) int { return a.compare(&b.Entry) })
 	return results, err
 }
 
-// sweepBatch judges and clears some entries, and appends them to results.
-func (s Sweep) sweepBatch(ctx context.Context, table Table, batch []Entry, results []Result, progress func()) ([]Result, error) {
+// sweepBatch judges and clears some entries. Those that are not chosen get no action.
+func (s Sweep) sweepBatch(ctx context.Context, table Table, batch []*Result, afterEach func(*Result)) error {
 	if s.Prepare != nil {
-		if err := s.Prepare(ctx, batch); err != nil {
-			return results, err
+		if err := s.Prepare(ctx, entriesOf(batch)); err != nil {
+			return err
 		}
 	}
-	wrong := make([]Entry, 0, len(batch))
-	positions := make([]int, 0, len(batch))
-	for _, entry := range batch {
-		judgement, chosen, err := s.Judge(ctx, entry)
+	var wrong []*Result
+	for _, result := range batch {
+		judgement, chosen, err := s.Judge(ctx, result.Entry)
 		if err != nil {
-			return results, err
-		}
-		if chosen && judgement.Verdict == Allowed {
-			wrong = append(wrong, entry)
-			positions = append(positions, len(results))
+			return err
 		}
 		if chosen {
-			results = append(results, Result{entry, judgement, Kept})
+			result.Judgement = judgement
+			result.Action = Kept
 		}
-		progress()
+		if result.Verdict == Allowed {
+			wrong = append(wrong, result)
+		}
+		afterEach(result)
 	}
-	actions, err := s.clear(ctx, table, wrong)
+	actions, err := s.clear(ctx, table, entriesOf(wrong))
 	for i, action := range actions {
-		results[positions[i]].Action = action
+		wrong[i].Action = action
 	}
-	return results, err
+	return err
+}
+
+func entriesOf(results []*Result) []Entry {
+	entries := make([]Entry, len(results))
+	for i, result := range results {
+		entries[i] = result.Entry
+	}
+	return entries
 }
 
 func (s Sweep) clear(ctx context.Context, table Table, wrong []Entry) ([]Action, error) {

@@ -18,7 +18,7 @@ func TestKernelEntriesThatChangeUnderASweepAreLeftAlone(t *testing.T) {
 		return conntrack.NewFlow(policy.UDP, 0, ip("10.0.0.1"), ip("10.0.0.2"), 9, port, 60, 0x11)
 	}
 	turned := conntrack.NewFlow(policy.UDP, 0, ip("10.0.0.2"), ip("10.0.0.1"), 3, 9, 60, 0x11)
-	var results []ctmark.Result
+	var results []*ctmark.Result
 	var after []conntrack.Flow
 	namespace := lab.NewNamespace(t)
 	table := namespace.KernelConntrack()

@@ -13,7 +13,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/inspect"
 	"github.com/ovsfw/ovsfw/firewall/policy"
-	"github.com/ovsfw/ovsfw/firewall/report"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
@@ -116,7 +115,7 @@ func TestSweepDropsItsVerdictsWhenTheFlowsChange(t *testing.T) {
 	}
 	w.PlantMarks(5, packets...)
 	other := lab.NewNamespace(t) // The sweep has the thread of the switch's own.
-	var swept []report.Connection
+	var swept inspect.Swept
 	lab.Must(t, w.Do(func() error {
 		host, err := firewall.Open(t.Context(), firewall.Config{Bridge: w.Bridge, RunDir: w.Dir})
 		if err != nil {
@@ -137,10 +136,10 @@ func TestSweepDropsItsVerdictsWhenTheFlowsChange(t *testing.T) {
 		return err
 	}))
 	count := map[string]int{}
-	for _, entry := range swept {
+	for entry := range swept.Connections {
 		count[entry.Verdict]++
 	}
-	if count["allow"] == 0 || count["drop"] == 0 || len(swept) != len(packets) {
+	if count["allow"] == 0 || count["drop"] == 0 || len(swept.Results) != len(packets) {
 		t.Errorf("want the first batch allowed and the later ones not, of %d: %v", len(packets), count)
 	}
 }

@@ -64,7 +64,7 @@ type Datapath interface {
 	ForgetTCP(ctx context.Context, zone uint16) error
 	InsertConnections(ctx context.Context, view *ovsdb.View, entries []ctmark.Entry) error
 	WalkConnections(ctx context.Context, view *ovsdb.View, filter ctmark.Filter, visit func(ctmark.Entry)) error
-	SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]ctmark.Result, error)
+	SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]*ctmark.Result, error)
 }
 
 // Packets is how a daemon gets and sends packets. Any goroutine may use it.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"strings"
@@ -85,14 +86,21 @@ const columnGap = 2
 
 // table writes rows under a header. On a terminal the widest columns wrap until it fits.
 func (p page) table(header []string, rows [][]string) {
-	if len(rows) == 0 {
-		return
+	if len(rows) > 0 {
+		p.longTable(header, slices.Values(rows))
 	}
-	rows = append([][]string{header}, rows...)
+}
+
+// longTable goes through the rows twice, and keeps none.
+func (p page) longTable(header []string, body iter.Seq[[]string]) {
+	rows := func(yield func([]string) bool) {
+		if yield(escaped(header)) {
+			body(func(row []string) bool { return yield(escaped(row)) })
+		}
+	}
 	widths := make([]int, len(header))
-	for _, row := range rows {
+	for row := range rows {
 		for i := range row {
-			row[i] = text.Escape(row[i])
 			widths[i] = max(widths[i], textWidth(row[i]))
 		}
 	}
@@ -105,7 +113,7 @@ func (p page) table(header []string, rows [][]string) {
 	}
 	out := bufio.NewWriterSize(p, 64<<10)
 	var line []byte
-	for _, row := range rows {
+	for row := range rows {
 		for slices.ContainsFunc(row, func(rest string) bool { return rest != "" }) {
 			line = line[:0]
 			for i := range row {
@@ -135,6 +143,14 @@ func (p page) sparseTable(header []string, rows [][]string) {
 	p.table(header, rows)
 }
 
+func escaped(row []string) []string {
+	safe := make([]string, len(row))
+	for i, cell := range row {
+		safe[i] = text.Escape(cell)
+	}
+	return safe
+}
+
 // wrap takes a line's worth from text, at a space if it can.
 func wrap(text string, width int) (line, rest string) {
 	if textWidth(text) <= width {
@@ -161,12 +177,39 @@ func (a *app) print(result any, text func(page)) error {
 		text(newPage(a.stdout))
 		return nil
 	}
-	encoder := json.NewEncoder(a.stdout)
+	_, err := a.stdout.Write(append(a.encode(result, ""), '\n'))
+	return err
+}
+
+// encode begins every line but the first with the margin.
+func (a *app) encode(value any, margin string) []byte {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
 	if !a.streaming {
-		encoder.SetIndent("", "  ")
+		encoder.SetIndent(margin, "  ")
 	}
-	return encoder.Encode(result)
+	_ = encoder.Encode(value) // The reports hold no type whose encoding can fail.
+	return bytes.TrimSpace(encoded.Bytes())
+}
+
+// printLongJSON prints an object whose only list, which is empty, stands for the items. It keeps none of them.
+func printLongJSON[T any](a *app, object any, items iter.Seq[T]) error {
+	encoded := a.encode(object, "")
+	list := bytes.LastIndex(encoded, []byte("[]")) + 1
+	newLine, margin := "\n  ", "    "
+	if a.streaming {
+		newLine, margin = "", ""
+	}
+	out := bufio.NewWriter(a.stdout)
+	_, _ = out.Write(encoded[:list]) // Flush has any error.
+	comma, end := "", ""
+	for item := range items {
+		fmt.Fprintf(out, "%s%s%s%s", comma, newLine, margin[len(margin)/2:], a.encode(item, margin))
+		comma, end = ",", newLine
+	}
+	fmt.Fprintf(out, "%s%s\n", end, encoded[list:])
+	return out.Flush()
 }
 
 func (a *app) warn(warnings []string) {

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -27,10 +29,11 @@ type sweepSummary struct {
 }
 
 type sweepReport struct {
-	Host    string              `json:"host"`
-	DryRun  bool                `json:"dry_run"`
-	Entries []report.Connection `json:"entries"`
-	Summary sweepSummary        `json:"summary"`
+	Host   string `json:"host"`
+	DryRun bool   `json:"dry_run"`
+	// Entries keeps the place of those that are printed one at a time.
+	Entries [0]report.Connection `json:"entries"`
+	Summary sweepSummary         `json:"summary"`
 }
 
 func (a *app) sweepCommand() *cobra.Command {
@@ -121,30 +124,31 @@ func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options inspect.
 				fmt.Fprintf(a.stderr, "judged %d of %d marked entries\n", done, total)
 			}
 		}
-		entries, err := host.Sweep(ctx, options)
-		if len(entries) == 0 && (err != nil || !evenIfEmpty) {
+		swept, err := host.Sweep(ctx, options)
+		if len(swept.Results) == 0 && (err != nil || !evenIfEmpty) {
 			return err
 		}
 		hostname, _ := os.Hostname() // The entries matter more.
-		report := sweepReport{hostname, options.DryRun, entries, summarise(entries)}
+		report := sweepReport{Host: hostname, DryRun: options.DryRun, Summary: summarise(swept.Results)}
 		cleared = report.Summary.Cleared
-		if printErr := a.print(report, report.print); err == nil {
-			err = printErr
+		if a.output != "text" {
+			return cmp.Or(err, printLongJSON(a, report, swept.Connections))
 		}
+		report.print(newPage(a.stdout), swept)
 		return err
 	})
 	return cleared, err
 }
 
-func summarise(entries []report.Connection) sweepSummary {
+func summarise(entries []*ctmark.Result) sweepSummary {
 	summary := sweepSummary{Marked: len(entries)}
 	for _, entry := range entries {
-		switch action := ctmark.Action(entry.Action); {
+		switch action := entry.Action; {
 		case action == ctmark.Cleared || action == ctmark.WouldClear:
 			summary.Cleared++
 		case action == ctmark.Gone:
 			summary.Gone++
-		case entry.Verdict == string(ctmark.Unknown):
+		case entry.Verdict == ctmark.Unknown:
 			summary.Unknown++
 		default:
 			summary.Kept++
@@ -153,27 +157,29 @@ func summarise(entries []report.Connection) sweepSummary {
 	return summary
 }
 
-func (r sweepReport) print(out page) {
-	out.table([]string{"PORT", "ZONE", "TUPLE", "VERDICT", "REASON", "ACTION"}, rowsOf(r.Entries, func(c report.Connection) []string {
-		return []string{c.Port, fmt.Sprint(c.Zone), c.Tuple, c.Verdict, c.Reason, c.Action}
-	}))
+func (r sweepReport) print(out page, swept inspect.Swept) {
 	s := r.Summary
-	cleared := "cleared"
-	if r.DryRun {
-		cleared = "would be cleared (dry run)"
-	}
 	if s.Marked == 0 {
 		out.linef("No marked entries.")
 		return
 	}
-	out.linef("%s: %d %s, %d kept, %d could not be judged, %d gone", plural(s.Marked, "marked entry"), s.Cleared, cleared, s.Kept, s.Unknown, s.Gone)
-	var ids []string
-	for _, entry := range r.Entries {
-		if ctmark.Action(entry.Action) == ctmark.WouldClear {
-			ids = append(ids, entry.PortIDs...)
-		}
+	wronglyMarked := map[string]bool{}
+	out.longTable([]string{"PORT", "ZONE", "TUPLE", "VERDICT", "REASON", "ACTION"}, func(yield func([]string) bool) {
+		swept.Connections(func(c report.Connection) bool {
+			for _, id := range c.PortIDs {
+				if ctmark.Action(c.Action) == ctmark.WouldClear {
+					wronglyMarked[id] = true
+				}
+			}
+			return yield([]string{c.Port, fmt.Sprint(c.Zone), c.Tuple, c.Verdict, c.Reason, c.Action})
+		})
+	})
+	cleared := "cleared"
+	if r.DryRun {
+		cleared = "would be cleared (dry run)"
 	}
-	if slices.Sort(ids); len(ids) > 0 {
-		out.linef("Wrongly marked on host %s, at the ports with these IDs: %s", r.Host, strings.Join(slices.Compact(ids), " "))
+	out.linef("%s: %d %s, %d kept, %d could not be judged, %d gone", plural(s.Marked, "marked entry"), s.Cleared, cleared, s.Kept, s.Unknown, s.Gone)
+	if len(wronglyMarked) > 0 {
+		out.linef("Wrongly marked on host %s, at the ports with these IDs: %s", r.Host, strings.Join(slices.Sorted(maps.Keys(wronglyMarked)), " "))
 	}
 }

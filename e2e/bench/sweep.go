@@ -81,4 +81,23 @@ func sweep(t *lab.Program) {
 	measure("Judged by Neutron's flows, 100 pairs of addresses", ports, services[:1])
 	measure("Judged by Neutron's flows, 2,500 pairs of addresses", marked, services[:1])
 	measure("The same, to nine services at each port", marked, services)
+
+	fmt.Println()
+	header("250,000 entries, all marked", "`fwctl sweep`, ms", "Peak memory, MiB")
+	for _, arguments := range [][]string{{"sweep"}, {"sweep", "--output", "json"}, {"sweep", "-f", s.Dir + "/policy.yaml"}} {
+		var times, memory sample
+		for range 3 {
+			lab.Must(t, table.Flush())
+			for n := range entries {
+				lab.Must(t, table.Create(entry(n, marked, services[0], 1)))
+			}
+			took, peak, report := underTime(s, arguments...)
+			if strings.Count(report, "cleared") != entries+1 {
+				t.Fatalf("not all were cleared:\n%.2000s", report)
+			}
+			times.add(took)
+			memory = append(memory, peak)
+		}
+		row("`"+strings.ReplaceAll(strings.Join(arguments, " "), s.Dir+"/", "")+"`", times, memory)
+	}
 }

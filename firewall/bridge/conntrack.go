@@ -95,7 +95,7 @@ func (b *Bridge) CountConnections(ctx context.Context, view *ovsdb.View, zones m
 }
 
 // SweepMarks runs a sweep over the datapath's conntrack table.
-func (b *Bridge) SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]ctmark.Result, error) {
+func (b *Bridge) SweepMarks(ctx context.Context, view *ovsdb.View, sweep ctmark.Sweep) ([]*ctmark.Result, error) {
 	return sweep.Run(ctx, b.conntrack(view))
 }
 

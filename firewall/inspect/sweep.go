@@ -27,10 +27,10 @@ type SweepOptions struct {
 
 // Sweep clears the invalid mark of each connection that is allowed, and changes nothing else.
 // It works under ovsfw's flows and under those of Neutron's driver, and needs no lock or state.
-func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]report.Connection, error) {
+func (in Inspector) Sweep(ctx context.Context, options SweepOptions) (Swept, error) {
 	view, err := in.Bridge.View()
 	if err != nil {
-		return nil, err
+		return Swept{}, err
 	}
 	// The ports are found while the table is read, since each takes about as long.
 	j := &sweepJudge{protocols: options.Protocols}
@@ -55,12 +55,24 @@ func (in Inspector) Sweep(ctx context.Context, options SweepOptions) ([]report.C
 		}
 	}
 	results, err := in.Bridge.SweepMarks(ctx, view, sweep)
-	swept := make([]report.Connection, len(results))
-	for i, result := range results {
-		swept[i] = newConnection(result.Entry, j.Ends(result.Entry), result.Judgement)
-		swept[i].Action = string(result.Action)
+	return Swept{results, j}, cmp.Or(ready(), err)
+}
+
+// Swept is the marked entries that a sweep has chosen.
+type Swept struct {
+	Results []*ctmark.Result
+	judge   *sweepJudge
+}
+
+// Connections describes them one at a time, since all the descriptions together can take hundreds of megabytes.
+func (s Swept) Connections(yield func(report.Connection) bool) {
+	for _, result := range s.Results {
+		connection := newConnection(result.Entry, s.judge.Ends(result.Entry), result.Judgement)
+		connection.Action = string(result.Action)
+		if !yield(connection) {
+			return
+		}
 	}
-	return swept, cmp.Or(ready(), err)
 }
 
 // A sweepJudge decides the entries that a sweep's options choose.
