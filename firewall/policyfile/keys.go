@@ -95,7 +95,7 @@ var addressGroupKeys = object[policy.AddressGroup]{
 	keys: []key[policy.AddressGroup]{
 		field("name", line, "", func(g *policy.AddressGroup) *string { return &g.Name }).required(),
 		field("description", line, "", func(g *policy.AddressGroup) *string { return &g.Description }),
-		field("addresses", listOf(peers), "", func(g *policy.AddressGroup) *[]netip.Prefix { return &g.Addresses }),
+		field("addresses", keptWithItsTree(listOf(peers)), "", func(g *policy.AddressGroup) *[]netip.Prefix { return &g.Addresses }),
 		listKey,
 		field("names", listOf(namePattern), `DNS names, or "*." and one for all below it. The group gets the addresses that VMs are told.`,
 			func(g *policy.AddressGroup) *[]string { return &g.Names }),

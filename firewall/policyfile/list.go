@@ -42,6 +42,8 @@ type lists struct {
 	named, good map[string]*list
 	total       int
 	inForce     func() *policy.Policy
+	// trees has the policy's own files, by their names.
+	trees map[string]*tree
 }
 
 // listsAfter returns lists that fall back on the policy in force. The function, and its result, may be nil.

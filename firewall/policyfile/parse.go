@@ -29,6 +29,7 @@ type parser struct {
 	// entries keeps the mappings that descend has been through, as many problems can be in one.
 	entries map[*yaml.Node][]yamltree.Pair
 	lists   *lists
+	trees   map[string]*tree
 }
 
 // parsed is a valid policy, with what it takes to tell whether a later one has lost a port.
@@ -43,11 +44,16 @@ func parse(files []file, known *lists) (*parsed, error) {
 	known.begin()
 	p := &parser{
 		lists:      known,
+		trees:      map[string]*tree{},
 		places:     map[string][]place{},
 		lacksPorts: map[string]bool{},
 		entries:    map[*yaml.Node][]yamltree.Pair{},
 	}
 	roots := p.readTrees(files)
+	known.trees = nil
+	if len(files) > 1 { // A single file is seldom read again unchanged, and its tree is many times its size.
+		known.trees = p.trees
+	}
 	for _, root := range roots {
 		p.file = root.file
 		p.document(root.node)
@@ -90,14 +96,15 @@ func (p *parser) readTrees(files []file) []place {
 	var roots []place
 	for _, f := range files {
 		p.file = f.name
-		documents, err := budget.Parse(f.name, f.data)
+		t, err := parseTree(f, p.lists.trees[f.name], &budget)
 		switch {
 		case err != nil:
 			p.faults = append(p.faults, err)
-		case len(documents) > 1:
-			p.failf(documents[1], "a second YAML document starts here; a policy file holds one")
+		case len(t.documents) > 1:
+			p.failf(t.documents[1], "a second YAML document starts here; a policy file holds one")
 		default:
-			roots = append(roots, place{f.name, documents[0]})
+			p.trees[f.name] = t
+			roots = append(roots, place{f.name, t.documents[0]})
 		}
 		if budget.Spent() || p.gaveUp() {
 			return nil

@@ -30,7 +30,20 @@ type Budget struct {
 }
 
 // Spent reports whether a limit has been passed, so that any further file would be refused too.
-func (b *Budget) Spent() bool { return b.separators > maxValues || b.expanded.tooLarge() }
+func (b Budget) Spent() bool { return b.separators > maxValues || b.expanded.tooLarge() }
+
+// Plus returns what two budgets have used together.
+func (b Budget) Plus(other Budget) Budget { return b.combined(other, 1) }
+
+// Minus returns what has been used since an earlier state.
+func (b Budget) Minus(earlier Budget) Budget { return b.combined(earlier, -1) }
+
+func (b Budget) combined(other Budget, sign int) Budget {
+	b.separators += sign * other.separators
+	b.expanded.values += sign * other.expanded.values
+	b.expanded.bytes += sign * other.expanded.bytes
+	return b
+}
 
 // chargeText refuses a file before its tree is built. Each value needs a separator, and counting
 // those costs far less than the tree.
