@@ -23,6 +23,8 @@ type Enforcer struct {
 	// survey is nil until the flows have been read. If stale, they may have changed since.
 	survey *plan.Survey
 	stale  bool
+	// changedSince has the flows that our bundles have changed while a [Comparison] runs, and is nil otherwise.
+	changedSince map[flow.Key]bool
 	// portsChanged is set when others have touched a port since the last [Enforcer.Observe].
 	portsChanged bool
 	// settled is set while the datapath's cache is known to obey the flows. At first it is not: the

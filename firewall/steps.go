@@ -123,6 +123,7 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *plan.Cha
 }
 
 func (e *Enforcer) commit(ctx context.Context, c *plan.Change) (Outcome, error) {
+	e.noteForComparison(c.Bundle)
 	now, later := c.SplitBundle()
 	err := e.bridge.Commit(ctx, now)
 	if errors.As(err, new(*bridge.RefusedError)) {

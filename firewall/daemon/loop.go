@@ -32,6 +32,8 @@ type loop struct {
 	declined declinedOffer
 	// stalled is set while the switch will not take what the host has added to the policy in force.
 	stalled bool
+	// compared is nil unless the flows of a large bridge are being read for the next resync.
+	compared <-chan firewall.Comparison
 	// resyncing is set for the round that checks everything, and sweeps whatever it finds.
 	resyncing bool
 	// windowsRenewed is when the silent ports were last looked for.
@@ -158,7 +160,10 @@ func (l *loop) wait(ctx context.Context, on signals) error {
 	case <-rested:
 	case <-l.auditor.nextDue():
 	case <-on.resync:
-		l.enforcer.Distrust()
+		l.beginResync(ctx)
+	case comparison := <-l.compared:
+		l.compared = nil
+		l.enforcer.EndComparison(comparison)
 		l.resyncing = true
 	case <-on.beat:
 		l.declined = declinedOffer{}
@@ -171,6 +176,16 @@ func (l *loop) wait(ctx context.Context, on signals) error {
 		return l.bridge.CatchUp(ctx)
 	}
 	return nil
+}
+
+func (l *loop) beginResync(ctx context.Context) {
+	if l.compared == nil {
+		l.compared = l.enforcer.BeginComparison(ctx)
+	}
+	if l.compared == nil {
+		l.enforcer.Distrust()
+		l.resyncing = true
+	}
 }
 
 func (l *loop) checkCapacity(ctx context.Context) {

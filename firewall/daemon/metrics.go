@@ -14,6 +14,7 @@ import (
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/report"
+	"github.com/ovsfw/ovsfw/firewall/state"
 	"github.com/ovsfw/ovsfw/firewall/text"
 )
 
@@ -30,7 +31,9 @@ func serveMetrics(ctx context.Context, address string, config firewall.Config, d
 	if err != nil {
 		return fmt.Errorf("cannot serve metrics: %w", err)
 	}
-	readCounters := func(ctx context.Context) (*report.Counters, error) { return readCounters(ctx, config) }
+	readCounters := func(ctx context.Context) (*report.Counters, error) {
+		return readCounters(ctx, config, daemon.InForce())
+	}
 	server := newServer(&collector{daemon.Status, readCounters, from})
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -62,15 +65,14 @@ func newServer(c *collector) *http.Server {
 	return &http.Server{Handler: routes, ReadTimeout: requestTimeout, WriteTimeout: 2 * scrapeTimeout, IdleTimeout: 2 * time.Minute}
 }
 
-func readCounters(ctx context.Context, config firewall.Config) (*report.Counters, error) {
-	p, err := firewall.LastGood(ctx, config)
-	if err != nil {
-		return nil, err
+func readCounters(ctx context.Context, config firewall.Config, inForce *state.Record) (*report.Counters, error) {
+	if inForce == nil {
+		return nil, state.ErrNoPolicy
 	}
 	host, err := firewall.Open(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	defer host.Close()
-	return host.Counters(ctx, p, "")
+	return host.Counters(ctx, inForce.Policy, "")
 }

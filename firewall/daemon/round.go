@@ -118,7 +118,7 @@ func (l *loop) observe(ctx context.Context) (seen firewall.Observation, changed 
 		l.noteDrift(seen.Survey.Held)
 		l.pace.noteRead(start)
 	}
-	changed = seen.Reread || seen.PortsChanged || seen.View != l.view
+	changed = seen.Reread || seen.PortsChanged || seen.View != l.view || l.resyncing
 	if seen.View != l.view {
 		l.view = seen.View
 		l.setView(seen.View)

@@ -102,6 +102,15 @@ func Diff(held, want Set) Bundle {
 	return b
 }
 
+// Keys returns those of the flows that the bundle adds or deletes.
+func (b Bundle) Keys() []Key {
+	keys := slices.Clone(b.Delete)
+	for _, f := range b.Add {
+		keys = append(keys, f.Key)
+	}
+	return keys
+}
+
 func (m Match) mentionsVLAN() bool {
 	if m.isForeign() {
 		return strings.Contains(string(m), "vlan")
