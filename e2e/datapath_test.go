@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/netip"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -72,4 +73,64 @@ func TestACrowdedTableIsCountedWithoutAListing(t *testing.T) {
 	_, metrics := w.Scrape("/metrics")
 	contains(t, metrics, `ovsfw_port_connections{interface="a",port="a"} 6000`)
 	equal(t, "listings", requests("dpctl/dump-conntrack")-listings, 0)
+}
+
+// No lab here can offload, so this looks for what Open vSwitch refuses to hand to TC, or what NICs leave to software.
+func TestDatapathFlowsOfRunningConnectionsCanBeOffloaded(t *testing.T) {
+	w := newWorld(t)
+	rules := anyOut + `{direction: ingress, ethertype: both, remote_group: a, log: true}, {direction: ingress, ethertype: both, remote_group: b},
+		{direction: ingress, ethertype: both, protocol: [tcp, udp], ports: 443, priority: 1}, {direction: ingress, protocol: ipip},
+		{direction: ingress, action: drop, remote_ip_prefix: 192.0.2.0/24}, {direction: ingress, action: reject, priority: -1},`
+	w.apply(spec{a: rules, b: rules, portA: "learn: [dhcp, ipv6], " + virtualPair, portB: "anti_spoofing: mac"})
+	w.fwctl("block 203.0.113.7")
+	w.Run("ovs-vsctl set Open_vSwitch . other_config:max-idle=600000")
+	type connection struct {
+		from, to *lab.VM
+		request  lab.Packet
+	}
+	var connections []connection
+	for _, ends := range [][2]*lab.VM{{w.out, w.a}, {w.out, w.b}, {w.a, w.b}, {w.b, w.out}} {
+		from, to := ends[0], ends[1]
+		for _, request := range []lab.Packet{
+			tcp(from, to, 443), udp(from, to, 443), packet(from, to, lab.IPIP, 0, 0), lab.Between(from.V6(), to.V6(), policy.UDP, 40000, 443),
+		} {
+			if from == w.b && request.Protocol == lab.IPIP { // It has that tunnel already.
+				continue
+			}
+			w.passes(from, to, request)
+			w.passes(to, from, request.Reply())
+			if request.Protocol == policy.TCP {
+				request = request.Reply().Reply()
+			}
+			w.passes(from, to, request)
+			connections = append(connections, connection{from, to, request})
+		}
+	}
+	w.Settle()
+	for _, c := range connections {
+		w.passes(c.from, c.to, c.request)
+		w.passes(c.to, c.from, c.request.Reply())
+	}
+	flows := w.Run("ovs-appctl dpctl/dump-flows")
+	contains(t, flows, "+est", "+rpl", "eth_type(0x86dd)")
+	obstacle := regexp.MustCompile(`ct_tuple|\+(new|rel|inv)|commit|helper=|userspace\(|clone\(|sample\(|check_pkt_len|dp_hash`)
+	for line := range strings.Lines(flows) {
+		if found := obstacle.FindString(line); found != "" {
+			t.Errorf("%s stops the offload of %s", found, line)
+		}
+	}
+}
+
+func TestDoctorWarnsOfHelpersBesideOffload(t *testing.T) {
+	w := newWorld(t)
+	warns := func(rules string) bool {
+		stdout, _, _ := w.Try("", w.command("doctor -f %s", w.file(spec{a: rules}))...)
+		contains(t, stdout, "ovsfw would filter 2")
+		return strings.Contains(stdout, "hw-offload")
+	}
+	const ftp = "{direction: ingress, protocol: tcp, ports: 21, helper: ftp},"
+	equal(t, "a warning without offload", warns(ftp), false)
+	w.Run("ovs-vsctl --no-wait set Open_vSwitch . other_config:hw-offload=true")
+	equal(t, "a warning with it", warns(ftp), true)
+	equal(t, "a warning without a helper", warns(anyIn), false)
 }

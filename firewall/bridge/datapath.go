@@ -17,7 +17,7 @@ func (b *Bridge) Settle(ctx context.Context, view *ovsdb.View) error {
 	if view.RestoreWait { // No revalidator runs, so there would be no end to waiting for one.
 		return nil
 	}
-	if !view.Userspace {
+	if !view.Userspace || view.Version.RevalidatesInUserspace() {
 		// The first round to end may have begun before the commit. Purging instead would be
 		// quicker, but on a busy host the storm of upcalls loses packets.
 		if err := b.awaitRevalidation(ctx, 2); !errors.As(err, new(CommandError)) {
@@ -25,8 +25,7 @@ func (b *Bridge) Settle(ctx context.Context, view *ovsdb.View) error {
 		}
 		// The switch cannot wait when it runs two kinds of datapath.
 	}
-	// Revalidation can leave a stale verdict in the userspace datapath of OVS 3.1. The first
-	// call takes the switch once round its main loop, where it applies port flags.
+	// The first call takes the switch once round its main loop, where it applies port flags.
 	_, err := b.Control(ctx, "version")
 	if err == nil {
 		_, err = b.Control(ctx, "revalidator/purge")

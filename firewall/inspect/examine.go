@@ -57,6 +57,10 @@ func (in Inspector) Examine(ctx context.Context, p *policy.Policy) (*Examination
 	if strays := len(found.Survey.Held.Flows); strays > 0 && found.Survey.Charge == plan.NoFirewall && !found.Survey.Agent {
 		e.add("flows", report.Warning, "move them, if anyone needs them", "ovsfw would delete %d flows from its tables %s", strays, pipeline.OwnedTables())
 	}
+	if helpers := pipeline.Helpers(p, c.Binding.Layout); len(helpers) > 0 && found.View.HardwareOffload {
+		e.add("switch", report.Warning, "allow the data ports by plain rules, if those connections must be fast",
+			"the switch has hw-offload, which cannot take the connections of a helper (%s), so they run in software", strings.Join(helpers, ", "))
+	}
 	e.examinePlugs(c, supposed)
 	e.examinePorts(c, supposed)
 	if c.TakesOver() && !c.FindsIptablesInCharge() && !supposed {

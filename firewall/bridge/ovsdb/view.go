@@ -22,6 +22,7 @@ type View struct {
 	HasController          bool
 	MulticastSnooping      bool
 	RestoreWait            bool
+	HardwareOffload        bool
 	// Guarded is set if the package holds the switch back at each start, until the flows are in.
 	// HeldByPackage says that RestoreWait is that hold, which the package also ends.
 	Guarded, HeldByPackage bool
@@ -49,15 +50,22 @@ type View struct {
 // IsOpenAtRestart reports whether nothing keeps the bridge from forwarding by itself when the switch starts.
 func (v *View) IsOpenAtRestart() bool { return !v.Secure && !v.Guarded }
 
-// Version is the major and minor number of ovs-vswitchd. It is zero if the switch has not said.
-type Version [2]int
+// Version is the three numbers of ovs-vswitchd. It is zero if the switch has not said.
+type Version [3]int
 
 // Before reports whether v is older than major.minor, or not known.
 func (v Version) Before(major, minor int) bool { return slices.Compare(v[:], []int{major, minor}) < 0 }
 
+// RevalidatesInUserspace reports whether that datapath's cache is sure to follow the flows. In older releases the
+// revalidator can change another entry than it means to, which leaves a stale verdict.
+func (v Version) RevalidatesInUserspace() bool {
+	firstMended := map[[2]int]int{{2, 17}: 8, {3, 0}: 5, {3, 1}: 3, {3, 2}: 1}
+	return !v.Before(2, 17) && v[2] >= firstMended[[2]int(v[:2])]
+}
+
 // ParseVersion reads one such as "3.5.0".
 func ParseVersion(text string) (v Version) {
-	if n, _ := fmt.Sscanf(text, "%d.%d", &v[0], &v[1]); n != len(v) {
+	if n, _ := fmt.Sscanf(text, "%d.%d.%d", &v[0], &v[1], &v[2]); n < 2 {
 		return Version{}
 	}
 	return v
@@ -140,6 +148,7 @@ func (t *tables) view(name string, version Version) (*View, error) {
 	}
 	for _, root := range t.roots {
 		v.RestoreWait = root.OtherConfig[restoreWaitKey] == "true"
+		v.HardwareOffload = root.OtherConfig["hw-offload"] == "true"
 		v.SystemID = root.ExternalIDs["system-id"]
 		v.Guarded = root.ExternalIDs[guardedKey] == "true"
 		v.HeldByPackage = root.ExternalIDs[holdKey] == "true"

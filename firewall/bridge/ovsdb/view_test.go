@@ -36,3 +36,9 @@ func TestVersionsCompareAsNumbers(t *testing.T) {
 	want.Equal(t, "2.9, 2.17 and 3.0 before 2.10",
 		[]bool{ParseVersion("2.9.5").Before(2, 10), ParseVersion("2.17.8").Before(2, 10), ParseVersion("3.0.0").Before(2, 10)}, []bool{true, false, false})
 }
+
+func TestOnlyMendedReleasesAreTrustedToRevalidate(t *testing.T) {
+	for text, isMended := range map[string]bool{"": false, "2.17.7": false, "2.17.8": true, "3.1": false, "3.1.0": false, "3.1.3": true, "3.3.0": true, "4.0.90": true} {
+		want.Equal(t, text, ParseVersion(text).RevalidatesInUserspace(), isMended)
+	}
+}
