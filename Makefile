@@ -27,13 +27,19 @@ DHCP    := isc-dhcp-client dhcpcd-base systemd kea-dhcp4-server kea-dhcp6-server
 ETCD    := etcd-server etcd-client openssl
 LIBVIRT := systemd-container dnsmasq-base
 WHEEL   := python3-build python3-setuptools python3-wheel
+# Debian names each of DPDK's drivers after its release of DPDK.
+DPDK_IN_bookworm := 23
+DPDK_IN_trixie   := 25
+DEBIAN  := $(shell sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+DPDK    := openvswitch-switch-dpdk $(addsuffix $(DPDK_IN_$(DEBIAN)),librte-mempool-ring librte-net-virtio librte-net-pcap)
 DEPLOY  := ansible-core buildah rpm
 
 # The tests that take minutes each. "make test" leaves them to "make test-labs".
 CLOUD_LABS := ^Test(OpenStack|NeutronsFunctionalSuite)
 HOST_LABS  := ^Test(Libvirt|Fleet|TheDeb|KernelTakesOver|ResourcesStayFlatOverManyEdits|EditsOfDropRules)
 ROLLOUT := ^TestRollout
-LABS    := $(CLOUD_LABS)|$(HOST_LABS)|$(ROLLOUT)
+ON_DPDK := ^TestDPDK
+LABS    := $(CLOUD_LABS)|$(HOST_LABS)|$(ROLLOUT)|$(ON_DPDK)
 # These have the same result on every release of Open vSwitch and Neutron, or bring their own kernel.
 ANY_RELEASE := ^Test(Kernel|Fail2ban|TheAuditPage|TheRunbook|Prometheus|Graphviz|ManyBlocks|TheFirstRelease|Upgrade)
 E2E     := go test -count=1 -timeout=35m -parallel=4
@@ -42,7 +48,7 @@ UNITS   := $$(go list ./... | grep -v /e2e)
 TESTING := /(e2e|fixtures)(/|$$)
 MIN_COVERAGE := 75
 # The labs run on Debian 12 and 13: on this machine, and in a root of the release that it is not.
-OTHER_DEBIAN ?= $(if $(shell grep -x VERSION_CODENAME=trixie /etc/os-release),bookworm,trixie)
+OTHER_DEBIAN ?= $(if $(filter trixie,$(DEBIAN)),bookworm,trixie)
 
 .PHONY: build demo demo-fleet check check-race test test-labs test-release bench lint fuzz install package clean
 
@@ -80,20 +86,22 @@ test: build
 
 # The labs mostly wait, so they start in batches. In one, Neutron's agents would starve.
 test-labs:
-	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(KERNEL) $(LIBVIRT) $(ETCD) $(DEPLOY) mmdebstrap debian-archive-keyring
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(KERNEL) $(LIBVIRT) $(ETCD) $(DEPLOY) $(DPDK) mmdebstrap debian-archive-keyring
 	@$(AS_ROOT) $(STAGE) "libvirt and fleets" $(E2E) -run '$(HOST_LABS)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(STAGE) OpenStack $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(STAGE) "a rollout by Ansible" $(E2E) -run '$(ROLLOUT)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) DPDK $(E2E) -run '$(ON_DPDK)' $(TESTFLAGS) ./e2e
 	@$(AS_ROOT) $(STAGE) "all on $(OTHER_DEBIAN)" e2e/scripts/in-debian.sh $(OTHER_DEBIAN) make test-release
 
 # Every test whose result depends on the release of Neutron or Open vSwitch, but for the kernel lab.
 test-release:
-	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED) $(DHCP) etcd-server
+	@$(NEED) $(SWITCH) $(CLOUD) $(ROUTERS) $(SUITE) $(WHEEL) $(HELPED) $(DHCP) $(DPDK) etcd-server
 	@$(AS_ROOT) $(STAGE) "switches and a host's life" $(E2E) -skip '$(LABS)|$(ANY_RELEASE)' $(TESTFLAGS) ./e2e/...
 	@$(AS_ROOT) $(STAGE) OpenStack $(E2E) -run '$(CLOUD_LABS)' $(TESTFLAGS) ./e2e/...
+	@$(AS_ROOT) $(STAGE) DPDK $(E2E) -run '$(ON_DPDK)' $(TESTFLAGS) ./e2e
 
 bench: build
-	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) $(ETCD) ovn-central ovn-host time
+	@$(NEED) $(SWITCH) $(KERNEL) $(CLOUD) $(WHEEL) $(ETCD) $(DPDK) ovn-central ovn-host time
 	go build -o bin/bench ./e2e/bench
 	@$(AS_ROOT) bin/bench -fwctl $(CURDIR)/bin/fwctl $(BENCH)
 

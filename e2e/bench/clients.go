@@ -3,12 +3,18 @@ package main
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
+
+// crowdFirewalls are ovsfw, Neutron's driver and OVN.
+var crowdFirewalls = []func(*lab.Crowd, *policy.Policy){
+	func(c *lab.Crowd, p *policy.Policy) { c.Run("%s apply -f %s", *fwctl, writePolicy(c.Switch, p)) },
+	func(c *lab.Crowd, p *policy.Policy) { c.StockDriver().Restart(p) },
+	crowdUnderOVN,
+}
 
 // clients measures what many addresses cost the datapath, under each firewall on a switch of its own.
 func clients(t *lab.Program) {
@@ -18,11 +24,7 @@ func clients(t *lab.Program) {
 		rate, cpu sample
 	}
 	var contenders []*contender
-	for _, enforce := range []func(*lab.Crowd, *policy.Policy){
-		func(c *lab.Crowd, p *policy.Policy) { c.Run("%s apply -f %s", *fwctl, writePolicy(c.Switch, p)) },
-		func(c *lab.Crowd, p *policy.Policy) { c.StockDriver().Restart(p) },
-		crowdUnderOVN,
-	} {
+	for _, enforce := range crowdFirewalls {
 		c := &contender{Crowd: lab.NewCrowd(lab.NewSwitch(t))}
 		p := c.Policy()
 		c.tunnels = c.Tunnels(p)
@@ -65,8 +67,13 @@ func clients(t *lab.Program) {
 func crowdUnderOVN(c *lab.Crowd, p *policy.Policy) {
 	c.Run("ovs-vsctl clear Port server tag -- clear Port router tag")
 	startOVN(c.Switch)
-	setup := append(dropByDefault(), strings.Fields("-- ls-add net0 -- lsp-add net0 router")...)
-	setup = append(setup, "--", "lsp-set-addresses", "router", c.Router.MAC.String(), "unknown")
+	setup := append(dropByDefault(), "--", "ls-add", "net0")
+	members := []policytest.Member{{Port: p.Ports[0]}}
+	if p.Ports[1].Unfiltered {
+		setup = append(setup, "--", "lsp-add", "net0", "router", "--", "lsp-set-addresses", "router", c.Router.MAC.String(), "unknown")
+	} else {
+		members = append(members, policytest.Member{Port: p.Ports[1]})
+	}
 	var acls []string
 	for _, group := range p.SecurityGroups {
 		setup = append(setup, "--", "pg-add", "pg_"+group.Name)
@@ -74,7 +81,6 @@ func crowdUnderOVN(c *lab.Crowd, p *policy.Policy) {
 			acls = append(acls, acl(group.Name, rule)...)
 		}
 	}
-	members := []policytest.Member{{Port: p.Ports[0]}}
 	for i, m := range c.Members {
 		port := policy.Port{Name: fmt.Sprint("m", i), MAC: m.MAC, FixedIPs: []netip.Addr{m.IP, m.IPv6}, SecurityGroups: []string{"cluster"}}
 		members = append(members, policytest.Member{Port: port})

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -12,42 +13,79 @@ import (
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
-// besideLarge times one rule's edit in the daemon: on a small host, beside a long list, and beside many ports.
+// besideLarge times one rule's edit in the daemon: on a small host, beside many addresses, and beside many ports.
+// The policy is a directory, in which the groups have a file of their own.
 func besideLarge(t *lab.Program) {
-	header("One rule's edit, from a file", "Flows", "ms", "Ratio", "Peak memory with a full comparison, MiB")
+	header("One rule's edit", "Flows", "ms", "Ratio", "Peak memory with a full comparison, MiB")
 	var small float64
 	for _, host := range []struct {
-		name          string
-		ports, listed int
-	}{{"10 ports", 10, 0}, {"Beside a list of 100,000 prefixes", 10, 100_000}, {"1,000 ports", 1000, 0}} {
+		name                  string
+		ports, listed, inline int
+		isOneFile             bool
+	}{
+		{name: "10 ports", ports: 10},
+		{name: "Beside a list of 100,000 prefixes", ports: 10, listed: 100_000},
+		{name: "Beside 100,000 inline addresses in another file", ports: 10, inline: 100_000},
+		{name: "Beside 1,000 ports in another file", ports: 1000},
+		{name: "Beside 1,000 ports in the same file", ports: 1000, isOneFile: true},
+	} {
 		t.Scope(func() {
 			s := lab.NewSwitch(t)
 			p := plugPlainPorts(s, host.ports)
-			if host.listed > 0 {
-				addList(s, p, host.listed)
+			if host.listed+host.inline > 0 {
+				addList(s, p, host.listed, host.inline)
 			}
-			path := writePolicy(s, p)
-			text := s.Run("cat %s", path)
-			daemon := s.Start(*fwctl, "daemon", "-f", path, "--resync", "20s")
+			lab.Must(t, os.Mkdir(s.Dir+"/policy", 0o700))
+			if !host.isOneFile {
+				s.WriteFile("policy/others.yaml", asText(t, &policy.Policy{Ports: p.Ports, AddressGroups: p.AddressGroups}))
+				p = &policy.Policy{SecurityGroups: p.SecurityGroups}
+			}
+			text := asText(t, p)
+			s.WriteFile("policy/groups.yaml", text)
+			daemon := s.Start(*fwctl, "daemon", "-f", s.Dir+"/policy", "--resync", "20s")
 			lab.Until(t, "the first commit", func() bool { return daemon.Commits() > 0 })
 			time.Sleep(2 * time.Second)
 			var edits sample
 			for n := range 15 {
 				edited, commits := strings.Replace(text, "ports: 443", fmt.Sprint("ports: ", 1000+n), 1), daemon.Commits()
 				edits.add(timed(func() {
-					s.WriteFile("policy.yaml", edited)
+					s.WriteFile("policy/groups.yaml", edited)
 					for start := time.Now(); daemon.Commits() == commits && time.Since(start) < time.Minute; {
 						time.Sleep(200 * time.Microsecond)
 					}
 				}))
-				time.Sleep(300 * time.Millisecond)
+				time.Sleep(500 * time.Millisecond)
 			}
-			if host.listed > 0 {
-				time.Sleep(25 * time.Second)
+			if host.listed+host.inline > 0 {
+				time.Sleep(20 * time.Second)
 			} else if small == 0 {
 				small = edits.median()
 			}
 			row(host.name, flowCount(s), edits, figure(edits.median()/small), figure(statusMiB(t, daemon, "VmHWM")))
+		})
+	}
+}
+
+// besideLists times what on-call does all day, through several full comparisons.
+func besideLists(t *lab.Program) {
+	header("Listed addresses", "`fwctl block`, ms", "A scrape of the metrics, ms")
+	for _, listed := range []int{1, 250_000} {
+		t.Scope(func() {
+			s := lab.NewSwitch(t)
+			p := plugPlainPorts(s, 10)
+			addList(s, p, listed, 0)
+			daemon := s.Start(*fwctl, "daemon", "-f", writePolicy(s, p), "--resync", "10s", "--metrics-address", lab.MetricsAddress)
+			lab.Until(t, "the first commit", func() bool { return daemon.Commits() > 0 })
+			time.Sleep(3 * time.Second)
+			var blocks, scrapes sample
+			for range 5 {
+				scrapes.add(timed(func() { s.Scrape("/metrics") }))
+			}
+			for n := range 200 {
+				blocks.add(timed(func() { s.Run("%s block 192.0.2.%d", *fwctl, n) }))
+				time.Sleep(100 * time.Millisecond)
+			}
+			row(listed, blocks, scrapes)
 		})
 	}
 }
@@ -66,12 +104,22 @@ func plugPlainPorts(s *lab.Switch, count int) *policy.Policy {
 	return p
 }
 
-func addList(s *lab.Switch, p *policy.Policy, count int) {
+// addList drops some addresses, which are in a list or inline.
+func addList(s *lab.Switch, p *policy.Policy, listed, inline int) {
+	group := policy.AddressGroup{Name: "abusers"}
 	var list strings.Builder
-	for n := range count {
-		fmt.Fprintf(&list, "%d.%d.%d.%d\n", 11+n%100, n/100%250, n/25000, 1+n%7)
+	for n := range listed + inline {
+		ip := netip.AddrFrom4([4]byte{byte(11 + n%100), byte(n / 100 % 250), byte(n / 25000), byte(1 + n%7)})
+		if n < inline {
+			group.Addresses = append(group.Addresses, policy.HostPrefix(ip))
+		} else {
+			fmt.Fprintln(&list, ip)
+		}
 	}
-	p.AddressGroups = []policy.AddressGroup{{Name: "abusers", File: s.WriteFile("abusers.txt", list.String())}}
+	if listed > 0 {
+		group.File = s.WriteFile("abusers.txt", list.String())
+	}
+	p.AddressGroups = []policy.AddressGroup{group}
 	drop := policy.Rule{Direction: policy.Ingress, Family: policy.Both, Action: policy.Drop, RemoteAddressGroup: "abusers"}
 	p.SecurityGroups[0].Rules = append(p.SecurityGroups[0].Rules, drop)
 }

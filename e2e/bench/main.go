@@ -17,7 +17,7 @@ import (
 
 var (
 	fwctl     = flag.String("fwctl", "bin/fwctl", "the binary to measure")
-	parts     = flag.String("parts", "updates,daemon,scale,large,packets,clients,stalls,sweep,migration,learning,names,blocks,reach,windows,fleet,fleet-scale,cloud", "what to measure")
+	parts     = flag.String("parts", "updates,daemon,scale,large,lists,packets,clients,dpdk,dpdk-edits,stalls,sweep,migration,learning,names,blocks,reach,windows,fleet,fleet-scale,cloud", "what to measure")
 	workloads = flag.String("workloads", strings.Join(policytest.Workloads, ","), "the workloads of the part \"updates\"")
 	peers     = flag.String("peers", "OVN,Neutron", "the peers of the part \"updates\"")
 )
@@ -26,7 +26,7 @@ func main() {
 	flag.Parse()
 	known := map[string]func(*lab.Program){
 		"updates": updates, "daemon": daemonCosts, "scale": scale, "packets": packets, "sweep": sweep, "windows": windows, "cloud": cloud,
-		"large": besideLarge, "clients": clients, "stalls": stalls, "migration": migration,
+		"large": besideLarge, "lists": besideLists, "clients": clients, "dpdk": dpdk, "dpdk-edits": editsOnDPDK, "stalls": stalls, "migration": migration,
 		"fleet": fleetPush, "fleet-scale": fleetScale, "learning": learning, "names": names, "blocks": blocks, "reach": reach,
 	}
 	lab.Main(func(t *lab.Program) {
@@ -86,9 +86,13 @@ func row(cells ...any) {
 }
 
 func writePolicy(s *lab.Switch, p *policy.Policy) string {
+	return s.WriteFile("policy.yaml", asText(s.T, p))
+}
+
+func asText(t lab.T, p *policy.Policy) string {
 	data, err := policyfile.Marshal(p)
-	lab.Must(s.T, err)
-	return s.WriteFile("policy.yaml", string(data))
+	lab.Must(t, err)
+	return string(data)
 }
 
 // plug adds the local members as Nova and the agent would leave them, on dummy devices.

@@ -22,7 +22,12 @@ type Switch struct {
 	*daemons
 }
 
-type daemons struct{ Database, Forwarder *Process }
+type daemons struct {
+	Database, Forwarder *Process
+	usesDPDK            bool
+	// guests is nil until [Switch.guestSide] has started it.
+	guests *Switch
+}
 
 // TempDir returns a directory with a path short enough for sockets.
 func TempDir(t T) string {
@@ -33,10 +38,12 @@ func TempDir(t T) string {
 }
 
 // NewSwitch starts a switch with the bridge br-int, which has no flows.
-func NewSwitch(t T) *Switch {
+func NewSwitch(t T) *Switch { return newSwitch(t, OnDPDK) }
+
+func newSwitch(t T, usesDPDK bool) *Switch {
 	t.Helper()
 	dir := TempDir(t)
-	s := &Switch{Namespace: NewNamespace(t), Dir: dir, daemons: &daemons{}}
+	s := &Switch{Namespace: NewNamespace(t), Dir: dir, daemons: &daemons{usesDPDK: usesDPDK}}
 	for _, name := range []string{"OVS_RUNDIR", "OVS_LOGDIR", "OVS_DBDIR", "OVS_SYSCONFDIR", "OVN_RUNDIR", "OVN_LOGDIR", "OVN_DBDIR"} {
 		s.Env = append(s.Env, name+"="+dir)
 	}
@@ -49,6 +56,9 @@ func NewSwitch(t T) *Switch {
 	s.Run("ovsdb-tool create %s/conf.db", dir)
 	s.StartDatabase()
 	s.Run("ovs-vsctl --no-wait init")
+	if usesDPDK {
+		s.configureDPDK()
+	}
 	s.StartForwarder()
 	return s.AddBridge("br-int")
 }
@@ -70,6 +80,9 @@ func (s *Switch) StartForwarder() {
 	command := []string{"ovs-vswitchd", "--pidfile", "-vconsole:off", "-vsyslog:off", "--log-file", "--enable-dummy", "--disable-system"}
 	if OnKernel {
 		command = command[:len(command)-2]
+	}
+	if s.usesDPDK {
+		command[0] = s.Dir + "/ovs-vswitchd" // As under Debian's alternatives. It names its files after this.
 	}
 	s.Forwarder = s.Start(command...)
 }

@@ -60,7 +60,11 @@ var (
 func (s *Switch) NewVM(name string, address Address) *VM {
 	s.T.Helper()
 	vm := &VM{Address: address, Name: name, on: s, received: map[Token]arrival{}}
-	Must(s.T, s.Do(func() error {
+	home := s
+	if OnDPDK {
+		home = s.guestSide()
+	}
+	Must(s.T, home.Do(func() error {
 		fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 		if err != nil {
 			return fmt.Errorf("/dev/net/tun: %w", err)
@@ -72,7 +76,7 @@ func (s *Switch) NewVM(name string, address Address) *VM {
 		return err
 	}))
 	s.T.Cleanup(func() { _ = vm.tap.Close() })
-	s.linkUp(name)
+	home.linkUp(name)
 	go vm.receive()
 	return vm
 }
@@ -89,6 +93,10 @@ func (s *Switch) Plug(name string, n byte, portSettings string) *VM {
 // for ovs-vsctl's add-port, and may go on to other commands.
 func (vm *VM) Plug(settings string) {
 	vm.on.T.Helper()
+	if OnDPDK {
+		vm.plugByVhost(settings)
+		return
+	}
 	vm.on.addPort(vm.Name, vm.MAC, settings)
 }
 
@@ -187,7 +195,7 @@ func (vm *VM) Await(token Token) bool {
 
 // Drain waits for as long as a packet normally takes at most.
 func Drain() {
-	if OnKernel {
+	if OnKernel || OnDPDK {
 		time.Sleep(150 * time.Millisecond)
 	}
 	time.Sleep(25 * time.Millisecond)
