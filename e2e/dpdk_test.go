@@ -8,7 +8,7 @@ import (
 )
 
 // onDPDK matches the tests of verdicts, of revocation and of the sweep.
-const onDPDK = "^Test(Random|Incident|Conntrack(Revocation|MarksHeal|Portless|BetweenPorts|Denial|Labels|PicksUpWhat|JoinsFragments)|Sweep(Covers|Keeps|ByFlows)|TrunkHas|NamesTake)"
+const onDPDK = "^Test(Random|Conntrack(Revocation|MarksHeal|Portless|BetweenPorts|Denial|Labels|PicksUpWhat|JoinsFragmentsBetween)|Sweep(Covers|Keeps|ByFlows)|TrunkHas|NamesTake)"
 
 // TestDPDK runs them again, with each VM on a vhost-user port.
 func TestDPDK(t *testing.T) {

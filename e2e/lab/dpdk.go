@@ -55,7 +55,7 @@ func (vm *VM) plugByVhost(settings string) {
 	if fault := guests.Run("ovs-vsctl get Interface virtio-%s error", vm.Name); fault != "[]\n" {
 		s.T.Fatalf("the virtio device: %s", fault)
 	}
-	guests.AddFlows("in_port=%s,actions=output:virtio-%[1]s\nin_port=virtio-%[1]s,actions=output:%[1]s", vm.Name)
+	guests.AddFlows("in_port=%d,actions=output:%d\nin_port=%[2]d,actions=output:%[1]d", guests.Number(vm.Name), guests.Number("virtio-"+vm.Name))
 	guests.Settle()
 	s.Run("ovs-vsctl --timeout=60 wait-until Interface %s link_state=up", vm.Name)
 }
