@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,8 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
+
+var securityGroups = regexp.MustCompile(`(?m)^security_groups:\n( .*\n)+`)
 
 // besideLarge times one rule's edit in the daemon: on a small host, beside many addresses, and beside many ports.
 // The policy is a directory, in which the groups have a file of their own.
@@ -36,11 +39,11 @@ func besideLarge(t *lab.Program) {
 				addList(s, p, host.listed, host.inline)
 			}
 			lab.Must(t, os.Mkdir(s.Dir+"/policy", 0o700))
-			if !host.isOneFile {
-				s.WriteFile("policy/others.yaml", asText(t, &policy.Policy{Ports: p.Ports, AddressGroups: p.AddressGroups}))
-				p = &policy.Policy{SecurityGroups: p.SecurityGroups}
-			}
 			text := asText(t, p)
+			if groups := securityGroups.FindString(text); !host.isOneFile {
+				s.WriteFile("policy/others.yaml", strings.Replace(text, groups, "", 1))
+				text = "version: 1\n" + groups
+			}
 			s.WriteFile("policy/groups.yaml", text)
 			daemon := s.Start(*fwctl, "daemon", "-f", s.Dir+"/policy", "--resync", "20s")
 			lab.Until(t, "the first commit", func() bool { return daemon.Commits() > 0 })
