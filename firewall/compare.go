@@ -24,16 +24,20 @@ type Comparison struct {
 	isInDoubt bool
 }
 
+// WantsComparison reports whether one is due at once, after a large bundle. Otherwise [Enforcer.Observe] reads the flows.
+func (e *Enforcer) WantsComparison() bool { return e.unsure }
+
 // BeginComparison returns where its result will arrive. It is nil if [Enforcer.Distrust] will do as well.
 func (e *Enforcer) BeginComparison(ctx context.Context) <-chan Comparison {
 	believed := e.survey
 	if e.stale || believed.Held.Len() < manyFlows {
 		return nil
 	}
+	e.unsure = false
 	e.changedSince = map[flow.Key]bool{}
 	result := make(chan Comparison, 1)
 	go func() {
-		dump, err := e.bridge.Flows(ctx)
+		dump, err := e.bridge.FlowsInPieces(ctx)
 		comparison := compare(believed, plan.NewSurvey(dump))
 		comparison.isInDoubt = comparison.isInDoubt || err != nil
 		result <- comparison

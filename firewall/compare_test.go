@@ -67,3 +67,20 @@ func TestASmallBridgeIsComparedInTheTransaction(t *testing.T) {
 	want.NoError(t, e.Run(t.Context(), firewall.Request{Record: record(policytest.TwoVMs(53))}).Err)
 	want.Equal(t, "no comparison runs", e.BeginComparison(t.Context()) == nil, true)
 }
+
+func TestALargeBundleIsFollowedByAComparisonUnlessOthersWroteToo(t *testing.T) {
+	for _, othersWrite := range []bool{false, true} {
+		h := newHost(t)
+		e := firewall.NewEnforcer(h.connect(), h.place.Store())
+		if othersWrite {
+			h.Before("Settle", func() { h.AddFlows("table=71,priority=9,actions=drop") })
+		}
+		want.NoError(t, e.Run(t.Context(), besideALongList(53)).Err)
+		want.Equal(t, "a comparison is wanted", e.WantsComparison(), true)
+		compared := e.BeginComparison(t.Context())
+		want.Equal(t, "the next change waits for a reading", e.Behind(), othersWrite)
+		if !othersWrite {
+			<-compared
+		}
+	}
+}

@@ -23,6 +23,8 @@ type Enforcer struct {
 	// survey is nil until the flows have been read. If stale, they may have changed since.
 	survey *plan.Survey
 	stale  bool
+	// unsure is set after a bundle of ours that was too much for the monitor, though all that it told of was ours.
+	unsure bool
 	// changedSince has the flows that our bundles have changed while a [Comparison] runs, and is nil otherwise.
 	changedSince map[flow.Key]bool
 	// portsChanged is set when others have touched a port since the last [Enforcer.Observe].
@@ -73,6 +75,8 @@ func (e *Enforcer) Observe(ctx context.Context) (Observation, error) {
 	if err := e.collectChanges(ctx, flow.Bundle{}); err != nil {
 		return Observation{}, err
 	}
+	e.stale = e.stale || e.unsure
+	e.unsure = false
 	seen := Observation{Reread: e.stale, PortsChanged: e.portsChanged}
 	e.portsChanged = false
 	var err error
@@ -82,7 +86,7 @@ func (e *Enforcer) Observe(ctx context.Context) (Observation, error) {
 
 // Behind reports whether the last transaction has met changes by others, which [Enforcer.Observe]
 // has yet to look at.
-func (e *Enforcer) Behind() bool { return e.stale || e.portsChanged }
+func (e *Enforcer) Behind() bool { return e.stale || e.unsure || e.portsChanged }
 
 // collectChanges takes any change of flows beyond our own bundle for someone else's.
 func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
@@ -97,14 +101,15 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 	for _, key := range own.Delete {
 		changes.Flows[key.Table]--
 	}
-	written := changes.Overflowed
+	isOwnOverflow := changes.Overflowed && own.Len() > 0 && e.changedSince == nil
+	written := changes.Overflowed && !isOwnOverflow
 	for table, byOthers := range changes.Flows {
 		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
 	}
-	if written { // Even if they have undone it since, the cache may have kept a verdict from meanwhile.
-		e.stale = true
-		e.settled = false
-	}
+	e.stale = e.stale || written
+	e.unsure = e.unsure || isOwnOverflow
+	// Even if they have undone it since, the cache may have kept a verdict from meanwhile.
+	e.settled = e.settled && !written && !changes.Overflowed
 	return nil
 }
 

@@ -36,6 +36,7 @@ type Database interface {
 // FlowTables is what decides where a packet goes: the flows, their meters, and the ports' flags.
 type FlowTables interface {
 	Flows(ctx context.Context) ([]flow.Flow, error)
+	FlowsInPieces(ctx context.Context) ([]flow.Flow, error)
 	MonitorFlows(ctx context.Context, ignore openflow.Ignore) error
 	Changes(ctx context.Context) (openflow.Changes, error)
 	ExpectCommit(ctx context.Context) (done func())
@@ -58,6 +59,7 @@ type Datapath interface {
 	Capacity(ctx context.Context, view *ovsdb.View) (bridge.Capacity, error)
 	JoinSmallFragments(ctx context.Context, view *ovsdb.View) error
 	LimitZones(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error
+	ChangeLimits(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error
 	EmptyZones(ctx context.Context, view *ovsdb.View, zones map[uint16]bool) error
 	IsCrowded(ctx context.Context, view *ovsdb.View) (bool, error)
 	HasHelper(ctx context.Context, view *ovsdb.View, name string, spareZone uint16) (bool, error)

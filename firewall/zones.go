@@ -46,15 +46,25 @@ func (e *Enforcer) limitZones(ctx context.Context, c *plan.Change) error {
 	all := c.Binding.Zones.Limits
 	limits := maps.Clone(all)
 	maps.DeleteFunc(limits, func(_ uint16, limit uint32) bool { return limit == 0 })
-	if e.limits != nil && maps.Equal(limits, e.limits) {
-		return nil
-	}
+	known := e.limits
 	e.limits = nil
-	if err := e.bridge.LimitZones(ctx, c.View, all); err != nil {
+	var err error
+	if known == nil {
+		err = e.bridge.LimitZones(ctx, c.View, all)
+	} else if changed := changedLimits(known, all); len(changed) > 0 {
+		err = e.bridge.ChangeLimits(ctx, c.View, changed)
+	}
+	if err != nil {
 		return fmt.Errorf("cannot set conntrack_limit: %w", err)
 	}
 	e.limits = limits
 	return nil
+}
+
+func changedLimits(before, after map[uint16]uint32) map[uint16]uint32 {
+	changed := maps.Clone(after)
+	maps.DeleteFunc(changed, func(zone uint16, limit uint32) bool { return before[zone] == limit })
+	return changed
 }
 
 func (e *Enforcer) releaseZones(ctx context.Context, c *plan.Change) error {

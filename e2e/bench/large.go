@@ -45,9 +45,9 @@ func besideLarge(t *lab.Program) {
 				text = "version: 1\n" + groups
 			}
 			s.WriteFile("policy/groups.yaml", text)
-			daemon := s.Start(*fwctl, "daemon", "-f", s.Dir+"/policy", "--resync", "20s")
+			daemon := s.Start(*fwctl, "daemon", "-f", s.Dir+"/policy", "--resync", "15s")
 			lab.Until(t, "the first commit", func() bool { return daemon.Commits() > 0 })
-			time.Sleep(2 * time.Second)
+			time.Sleep(6 * time.Second) // A comparison follows the first commit.
 			var edits sample
 			for n := range 15 {
 				edited, commits := strings.Replace(text, "ports: 443", fmt.Sprint("ports: ", 1000+n), 1), daemon.Commits()

@@ -26,10 +26,16 @@ func (b *Bridge) LimitZones(ctx context.Context, view *ovsdb.View, limits map[ui
 	if err != nil {
 		return err
 	}
+	return b.ChangeLimits(ctx, view, wrong)
+}
+
+// ChangeLimits is [Bridge.LimitZones] for limits that are known to differ. It saves the reading, which takes longest.
+func (b *Bridge) ChangeLimits(ctx context.Context, view *ovsdb.View, limits map[uint16]uint32) error {
 	// Once anyone has put a limit in the database, the switch takes none in another way. We do not
 	// begin with that, which would lock out those who use the commands.
-	if err = b.commandLimits(ctx, view, wrong); err != nil && strings.Contains(err.Error(), "set via database") {
-		return b.recordLimits(ctx, view, wrong)
+	err := b.commandLimits(ctx, view, limits)
+	if err != nil && strings.Contains(err.Error(), "set via database") {
+		return b.recordLimits(ctx, view, limits)
 	}
 	return err
 }

@@ -134,6 +134,9 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 
 // wait returns when another round is due.
 func (l *loop) wait(ctx context.Context, on signals) error {
+	if l.enforcer.WantsComparison() {
+		l.compared = l.enforcer.BeginComparison(ctx)
+	}
 	if l.enforcer.Behind() {
 		l.bridgeChanged.raise()
 	}

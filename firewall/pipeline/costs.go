@@ -1,8 +1,8 @@
 package pipeline
 
 import (
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ovsfw/ovsfw/firewall/flow"
@@ -76,7 +76,7 @@ func countBlocks(ranges []policy.PortRange) (count int) {
 // search returns the same value for all ports whose packets meet the same rules in the same way.
 func (c *costs) search(port *policy.Port) *search {
 	groups := groupsOf(port)
-	key := fmt.Sprint(strings.Join(groups, "\n"), "\n\n", strings.Join(port.LoggedGroups, "\n"), "\n\n", port.Audit)
+	key := strings.Join(groups, "\n") + "\n\n" + strings.Join(port.LoggedGroups, "\n") + "\n\n" + strconv.FormatBool(port.Audit)
 	if c.searches[key] != nil {
 		return c.searches[key]
 	}

@@ -42,9 +42,17 @@ type finder struct {
 }
 
 func newFinder(view *ovsdb.View, p *policy.Policy, manyHosts bool) finder {
-	f := finder{map[string]*ovsdb.Interface{}, map[label][]*ovsdb.Interface{}, map[policy.MAC]bool{}, map[string]*policy.Port{}, manyHosts}
+	f := finder{
+		byName: make(map[string]*ovsdb.Interface, len(view.Interfaces)), byLabel: make(map[label][]*ovsdb.Interface, len(view.Interfaces)),
+		portMACs: make(map[policy.MAC]bool, len(p.Ports)), namers: make(map[string]*policy.Port, len(p.Ports)), manyHosts: manyHosts,
+	}
+	asked := map[string]bool{attachedMAC: true}
 	for i := range p.Ports {
-		if port := &p.Ports[i]; !port.FromTemplate { // The template takes only what the others leave.
+		port := &p.Ports[i]
+		for key := range port.ExternalIDs {
+			asked[key] = true
+		}
+		if !port.FromTemplate { // The template takes only what the others leave.
 			f.portMACs[port.MAC] = true
 			f.namers[port.Interface] = port
 		}
@@ -56,8 +64,10 @@ func newFinder(view *ovsdb.View, p *policy.Policy, manyHosts bool) finder {
 		}
 		f.byName[iface.Name] = iface
 		for key, value := range iface.ExternalIDs {
-			l := newLabel(key, value)
-			f.byLabel[l] = append(f.byLabel[l], iface)
+			if asked[key] {
+				l := newLabel(key, value)
+				f.byLabel[l] = append(f.byLabel[l], iface)
+			}
 		}
 	}
 	return f

@@ -28,6 +28,9 @@ func (s share) String() string {
 }
 
 func parseShare(record string) (s share, isShare bool) {
+	if !strings.HasPrefix(record, "shared ") { // Most records are ports', and scanning is slow.
+		return s, false
+	}
 	var members string
 	if _, err := fmt.Sscanf(record, "shared %d %s", &s.vlan, &members); err != nil {
 		return s, false

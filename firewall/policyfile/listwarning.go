@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"go4.org/netipx"
-
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
@@ -43,21 +41,19 @@ func portsThatDeny(p *policy.Policy, addressGroup string) []policy.Port {
 
 // coveredNetwork describes the first entry of the list that holds one of the ports, or may. It is "" if none does.
 func coveredNetwork(group *policy.AddressGroup, ports []policy.Port) string {
-	var builder netipx.IPSetBuilder
+	var own []netip.Addr
 	for _, port := range ports {
-		for _, ip := range port.FixedIPs {
-			builder.Add(ip)
-		}
+		own = append(own, port.FixedIPs...)
 	}
 	for _, spared := range group.Except {
-		builder.RemovePrefix(spared)
+		own = slices.DeleteFunc(own, spared.Contains)
 	}
-	own, _ := builder.IPSet() // A valid policy has only valid addresses.
+	slices.SortFunc(own, netip.Addr.Compare)
 	learner := slices.IndexFunc(ports, func(port policy.Port) bool { return port.Learn != policy.Learn{} && len(port.FixedIPs) == 0 })
 	sparesPrivate := slices.ContainsFunc(group.Except, func(spared netip.Prefix) bool { return spared.Addr().IsPrivate() })
 	for _, entry := range group.Listed {
-		if own.OverlapsPrefix(entry) {
-			holder := slices.IndexFunc(ports, func(port policy.Port) bool { return slices.ContainsFunc(port.FixedIPs, entry.Contains) })
+		if next, _ := slices.BinarySearchFunc(own, entry.Masked().Addr(), netip.Addr.Compare); next < len(own) && entry.Contains(own[next]) {
+			holder := slices.IndexFunc(ports, func(port policy.Port) bool { return slices.Contains(port.FixedIPs, own[next]) })
 			return fmt.Sprintf("%s, where port %q is", entry, ports[holder].Name)
 		}
 		if learner >= 0 && !sparesPrivate && entry.Addr().IsPrivate() && !entry.IsSingleIP() {

@@ -61,8 +61,11 @@ func (s *Session) countUpdates(updates []byte) (news bool) {
 
 // Changes returns all that happened between the last call and this one.
 func (s *Session) Changes(ctx context.Context) (Changes, error) {
-	if _, err := s.ask(ctx); err != nil { // The switch sends what it owes before it answers.
-		return Changes{}, err
+	// The switch sends what it owes before it answers. If that was much it pauses the monitor, for a round or two of its loop.
+	for tries := 0; tries == 0 || tries < 4 && s.paused.Load(); tries++ {
+		if _, err := s.ask(ctx); err != nil {
+			return Changes{}, err
+		}
 	}
 	changes := Changes{Flows: map[uint8]int{}, Overflowed: s.overflowed.Swap(false), Ports: s.portsChanged.Swap(false)}
 	for table := range s.tableChanges {

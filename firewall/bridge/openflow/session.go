@@ -46,6 +46,7 @@ const (
 	niciraMonitorResumed = 23
 	niciraFlushZone      = 29
 
+	statsTables          = 3
 	statsPortDescription = 13
 	statsVendor          = 0xffff
 
@@ -107,6 +108,7 @@ type Session struct {
 	ignore       atomic.Pointer[Ignore]
 	tableChanges [256]atomic.Int64
 	overflowed   atomic.Bool
+	paused       atomic.Bool
 	portsChanged atomic.Bool
 }
 
@@ -236,6 +238,7 @@ func (s *Session) isEvent(m message) bool {
 		switch wire.Uint32(m.body[4:]) {
 		case niciraMonitorPaused, niciraMonitorResumed:
 			s.overflowed.Store(true)
+			s.paused.Store(wire.Uint32(m.body[4:]) == niciraMonitorPaused)
 		case niciraPacketIn:
 			if handle := s.onPacket.Load(); handle != nil {
 				(*handle)(m.body[8:])

@@ -64,7 +64,11 @@ func TestEventsAreCountedBeforeTheAnswer(t *testing.T) {
 		want.Equal(t, "wakes by it", p.wakes, 0)
 		want.Equal(t, "flows and a port", changesAfter(flowUpdate(60, 1), flowUpdate(60, 2), message{kind: typePortStatus}),
 			Changes{Flows: map[uint8]int{60: 2}, Ports: true})
-		want.Equal(t, "a pause", changesAfter(vendor(niciraMonitorPaused)).Overflowed, true)
+		go func() {
+			p.answer(vendor(niciraMonitorPaused))
+			p.answer(flowUpdate(60, 1), vendor(niciraMonitorResumed))
+		}()
+		want.Equal(t, "a pause, to its end", want.Got(s.Changes(t.Context()))(t), Changes{Flows: map[uint8]int{60: 1}, Overflowed: true})
 		cut := flowUpdate(60, 1)
 		cut.body = cut.body[:len(cut.body)-1]
 		want.Equal(t, "an update that is cut short", changesAfter(cut).Overflowed, true)
