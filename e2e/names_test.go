@@ -66,7 +66,7 @@ func (h *host) awaitListening(listens bool) {
 }
 
 // lookUp returns the records of one answer.
-func (w *namesWorld) lookUp(network, name string, kind uint16) (records []dns.RR) {
+func (w *namesWorld) lookUp(network, name string) []dns.RR {
 	w.t.Helper()
 	var conn net.Conn
 	lab.Must(w.t, w.a.Do(func() (err error) {
@@ -74,7 +74,7 @@ func (w *namesWorld) lookUp(network, name string, kind uint16) (records []dns.RR
 		return err
 	}))
 	defer conn.Close()
-	answer, _, err := (&dns.Client{Timeout: 30 * time.Second}).ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", kind).SetEdns0(4096, false), &dns.Conn{Conn: conn})
+	answer, _, err := (&dns.Client{Timeout: 30 * time.Second}).ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", dns.TypeA).SetEdns0(4096, false), &dns.Conn{Conn: conn})
 	lab.Must(w.t, err)
 	return answer.Answer
 }
@@ -114,7 +114,7 @@ func TestNamesOpenWhatCurlIsTold(t *testing.T) {
 	equal(t, "servers", len(servers), fetches/perAddress)
 	w.wantNoDrops()
 
-	equal(t, "records of another name", len(w.lookUp("udp", "other.example.org", dns.TypeA)), 1)
+	equal(t, "records of another name", len(w.lookUp("udp", "other.example.org")), 1)
 	w.reaches("198.51.100.9", false)
 	w.reaches("203.0.113.254", false)
 	contains(t, w.fwctl("status"), "mirror.example.org  203.0.113.1 ")
@@ -131,11 +131,11 @@ func TestNamesHoldALargeAnswerAndOneThatWasTriedInVain(t *testing.T) {
 	}
 	w.resolver.Serve("%s198.51.100.1 one.sites.example.org\n", hosts)
 	for _, network := range []string{"udp", "udp6"} {
-		records := w.lookUp(network, network+".sites.example.org", dns.TypeA)
+		records := w.lookUp(network, network+".sites.example.org")
 		equal(t, "records in fragments over "+network, len(records), 120)
 		w.reaches(records[119].(*dns.A).A.String(), true)
 	}
-	equal(t, "records over TCP", len(w.lookUp("tcp", "udp.sites.example.org", dns.TypeA)), 120)
+	equal(t, "records over TCP", len(w.lookUp("tcp", "udp.sites.example.org")), 120)
 	equal(t, "addresses", len(w.status().Resolved), 240)
 	w.wantNoDrops()
 
@@ -143,7 +143,7 @@ func TestNamesHoldALargeAnswerAndOneThatWasTriedInVain(t *testing.T) {
 	w.reaches("198.51.100.1", false)
 	w.Settle()
 	w.reaches("198.51.100.1", false)
-	w.lookUp("udp", "one.sites.example.org", dns.TypeA)
+	w.lookUp("udp", "one.sites.example.org")
 	equal(t, "the first datagram passes", w.a.Echoes(w.resolver.Guest, netip.MustParseAddr("198.51.100.1"), 7, 10, false), true)
 }
 
@@ -151,7 +151,7 @@ func TestNamesOutliveTheirTimeInAConnectionAndNeedNoDaemon(t *testing.T) {
 	w := newNamesWorld(t)
 	daemon := w.start("--keep-names 1s")
 	w.resolver.Serve("203.0.113.1 used.sites.example.org\n203.0.113.2 idle.sites.example.org\n203.0.113.3 later.sites.example.org\n")
-	w.lookUp("udp", "used.sites.example.org", dns.TypeA)
+	w.lookUp("udp", "used.sites.example.org")
 	conn, err := w.a.Dial("203.0.113.1:7", 30*time.Second)
 	lab.Must(t, err)
 	defer conn.Close()
@@ -163,14 +163,14 @@ func TestNamesOutliveTheirTimeInAConnectionAndNeedNoDaemon(t *testing.T) {
 		_, err = conn.Read(make([]byte, 1))
 		lab.Must(t, err)
 	}
-	w.lookUp("udp", "idle.sites.example.org", dns.TypeA)
+	w.lookUp("udp", "idle.sites.example.org")
 	lab.Until(t, "the idle address has gone", func() bool { return len(w.status().Resolved) == 1 })
 	echoes()
 	w.converge(w.path)
 	w.reaches("203.0.113.2", false)
 
 	daemon.Stop(syscall.SIGTERM)
-	equal(t, "records without a daemon", len(w.lookUp("udp", "later.sites.example.org", dns.TypeA)), 1)
+	equal(t, "records without a daemon", len(w.lookUp("udp", "later.sites.example.org")), 1)
 	contains(t, fmt.Sprint(w.status().Problems), "daemon")
 	w.apply(spec{top: strings.Replace(namesTop, "mirrors", "renamed", 1), a: strings.Replace(namesRules, "mirrors", "renamed", 1)})
 	echoes()
@@ -179,7 +179,7 @@ func TestNamesOutliveTheirTimeInAConnectionAndNeedNoDaemon(t *testing.T) {
 		daemon = w.start("")
 		lab.Must(t, daemon.Process.Signal(signal))
 		w.awaitListening(false)
-		equal(t, "records after "+signal.String(), len(w.lookUp("tcp", "later.sites.example.org", dns.TypeA)), 1)
+		equal(t, "records after "+signal.String(), len(w.lookUp("tcp", "later.sites.example.org")), 1)
 		daemon.Stop(syscall.SIGKILL)
 	}
 	echoes()

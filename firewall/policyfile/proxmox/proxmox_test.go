@@ -109,7 +109,7 @@ net4: virtio=02:00:00:00:00:05,bridge=vmbr0,firewall=1
 	p, _ := imported(t, files)
 	var ports []string
 	for _, port := range p.Ports {
-		ports = append(ports, fmt.Sprint(port.Name, " ", port.Interface, " ", port.VLAN, port.MAC[5:], port.FixedIPs, len(port.AddressPairs), port.AnyAddress,
+		ports = append(ports, fmt.Sprint(port.Name, " ", port.Interface, " ", port.VLAN, [1]byte(port.MAC[5:]), port.FixedIPs, len(port.AddressPairs), port.AnyAddress,
 			port.Unfiltered, port.LogDrops, port.Serves.Words(), port.SecurityGroups))
 	}
 	want.Equal(t, "ports", ports, []string{
