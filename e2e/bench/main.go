@@ -27,7 +27,7 @@ func main() {
 	known := map[string]func(*lab.Program){
 		"updates": updates, "daemon": daemonCosts, "scale": scale, "packets": packets, "sweep": sweep, "windows": windows, "cloud": cloud,
 		"large": besideLarge, "lists": besideLists, "clients": clients, "dpdk": dpdk, "dpdk-edits": editsOnDPDK, "stalls": stalls, "migration": migration,
-		"fleet": fleetPush, "fleet-scale": fleetScale, "learning": learning, "names": names, "blocks": blocks, "reach": reach,
+		"fleet": fleetPush, "fleet-scale": fleetScale, "learning": learning, "names": names, "blocks": blocks, "reach": reach, "plot": plot,
 	}
 	lab.Main(func(t *lab.Program) {
 		for name := range strings.SplitSeq(*parts, ",") {
