@@ -16,6 +16,8 @@ import (
 // manyFlows take about a tenth of a second to read.
 const manyFlows = 10_000
 
+func (e *Enforcer) isLarge() bool { return e.survey != nil && e.survey.Held.Len() >= manyFlows }
+
 // A Comparison is how the switch has differed from what the enforcer believed when that began.
 type Comparison struct {
 	// differing may have been changed by our own bundles meanwhile.
@@ -30,7 +32,7 @@ func (e *Enforcer) WantsComparison() bool { return e.unsure }
 // BeginComparison returns where its result will arrive. It is nil if [Enforcer.Distrust] will do as well.
 func (e *Enforcer) BeginComparison(ctx context.Context) <-chan Comparison {
 	believed := e.survey
-	if e.stale || believed.Held.Len() < manyFlows {
+	if e.stale || !e.isLarge() {
 		return nil
 	}
 	e.unsure = false
@@ -59,7 +61,8 @@ func compare(believed, found *plan.Survey) (c Comparison) {
 
 // EndComparison is [Enforcer.Distrust], but keeps its trust in the flows if the comparison bears that out.
 func (e *Enforcer) EndComparison(c Comparison) {
-	isAmiss := e.stale || c.isInDoubt || slices.ContainsFunc(c.differing, func(key flow.Key) bool { return !e.changedSince[key] })
+	byOthers := slices.DeleteFunc(c.differing, func(key flow.Key) bool { return e.changedSince[key] })
+	isAmiss := e.stale || c.isInDoubt || len(byOthers) > 0
 	e.Distrust()
 	e.stale = isAmiss
 	e.changedSince = nil

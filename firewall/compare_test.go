@@ -1,27 +1,17 @@
 package firewall_test
 
 import (
-	"net/netip"
 	"testing"
 
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/flow"
-	"github.com/ovsfw/ovsfw/firewall/policy"
 	"github.com/ovsfw/ovsfw/fixtures/fakeswitch"
 	"github.com/ovsfw/ovsfw/fixtures/policytest"
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
 
 func besideALongList(port int) firewall.Request {
-	p := policytest.TwoVMs(port)
-	group := policy.AddressGroup{Name: "abusers"}
-	for n := range 10_000 {
-		group.Addresses = append(group.Addresses, policy.HostPrefix(netip.AddrFrom4([4]byte{11, byte(n >> 8), byte(n), 1})))
-	}
-	p.AddressGroups = []policy.AddressGroup{group}
-	drop := policy.Rule{Direction: policy.Ingress, Family: policy.IPv4, Action: policy.Drop, RemoteAddressGroup: "abusers"}
-	p.SecurityGroups[0].Rules = append(p.SecurityGroups[0].Rules, drop)
-	return firewall.Request{Record: record(p)}
+	return firewall.Request{Record: record(policytest.BesideALongList(port))}
 }
 
 func TestAComparisonBesideEditsFindsOnlyWhatOthersDid(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 type Enforcer struct {
 	// Takeovers is for a daemon to replace with its own, which outlasts the connection.
 	Takeovers *Takeovers
+	// Tampered is told when another writer has changed one of our tables on a bridge that takes long to read.
+	Tampered func(table uint8)
 
 	bridge Switch
 	store  *state.Store
@@ -50,7 +52,7 @@ type Enforcer struct {
 
 // NewEnforcer returns an enforcer that knows nothing yet.
 func NewEnforcer(bridge Switch, store *state.Store) *Enforcer {
-	return &Enforcer{Takeovers: &Takeovers{}, bridge: bridge, store: store, stale: true}
+	return &Enforcer{Takeovers: &Takeovers{}, Tampered: func(uint8) {}, bridge: bridge, store: store, stale: true}
 }
 
 // Distrust makes the next transaction check everything against the switch and the disk again.
@@ -105,6 +107,9 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 	written := changes.Overflowed && !isOwnOverflow
 	for table, byOthers := range changes.Flows {
 		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
+		if byOthers > 0 && pipeline.OwnsTable(table) && e.isLarge() {
+			e.Tampered(table)
+		}
 	}
 	e.stale = e.stale || written
 	e.unsure = e.unsure || isOwnOverflow

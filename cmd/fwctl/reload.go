@@ -13,7 +13,8 @@ func (a *app) reloadCommand() *cobra.Command {
 		Long: `Make the daemon read its source now, and say what came of it.
 
 Reload returns when the switch has confirmed the policy. It exits with status 2
-if the daemon refused it, and then the last good policy stands.`,
+if the daemon refused it, and then the last good policy stands, or if a list
+could not be read.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			held, err := firewall.Reload(command.Context(), a.config)

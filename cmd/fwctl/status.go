@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,7 +59,7 @@ func printStatus(out page, status *report.Status) {
 	} else {
 		out.linef("daemon:  pid %d, up %s; %s, %s, %s cleared", d.PID, time.Since(d.Started).Round(time.Second),
 			plural(int(d.Commits), "commit"), plural(int(d.DriftRepairs), "drift repair"), plural(int(d.MarksCleared), "mark"))
-		if d.LastError != "" && status.Healthy {
+		if d.LastError != "" && !slices.Contains(status.Problems, d.LastError) {
 			out.linef("last error, now over: %s", d.LastError)
 		} else if d.LastError != "" {
 			out.linef("last error: %s", d.LastError)

@@ -26,6 +26,7 @@ const (
 	historyTrouble   trouble = "a rollback would not find the policy"
 	takeoverTrouble  trouble = "the bridge was not taken over"
 	switchTrouble    trouble = "the bridge is out of reach"
+	driftTrouble     trouble = "the bridge has drifted, and is being read"
 	limitTrouble     trouble = "the policy is not enforced in full"
 	storeTrouble     trouble = "the state directory failed"
 	stateDirTrouble  trouble = "the state directory takes no new file"
@@ -220,6 +221,7 @@ func (b *board) publish(result firewall.Result) {
 	for _, name := range c.Unfiltered() {
 		log.Warn("a port is no longer filtered", "interface", name)
 	}
+	b.noteStaleLists(c)
 	logForgotten(log, b.inForce, c.Record)
 	logAdditions(log, b.inForce, c.Record)
 	if b.inForce == nil || !c.Record.Accepted.Equal(b.inForce.Accepted) {
@@ -232,6 +234,25 @@ func (b *board) publish(result firewall.Result) {
 		b.counts.CommitTime += result.Took.Seconds()
 		b.counts.FlowsChanged += uint64(c.Bundle.Len())
 		log.Info("committed", "added", size.Added, "deleted", size.Deleted, "flows", size.Total, "took", result.Took)
+	}
+}
+
+// noteStaleLists logs each when it fails, and when it is read again. The caller holds the lock.
+func (b *board) noteStaleLists(c *plan.Change) {
+	var before []string
+	if b.latest != nil {
+		before = b.latest.StaleLists()
+	}
+	now := c.StaleLists()
+	for _, problem := range now {
+		if !slices.Contains(before, problem) {
+			b.counts.LastError = problem
+			b.counts.Failures++
+			b.log.Error("a list failed", "error", problem)
+		}
+	}
+	if len(before) > 0 && len(now) == 0 {
+		b.log.Info("recovered", "from", "a list failed")
 	}
 }
 

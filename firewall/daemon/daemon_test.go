@@ -419,3 +419,20 @@ func TestTheDaemonRestsBetweenComparisonsThatOutlastTheirPeriod(t *testing.T) {
 		want.Equal(h.t, "settled at some time", rested, true)
 	})
 }
+
+func TestALargeBridgeIsUnhealthyFromItsDriftUntilTheRepair(t *testing.T) {
+	running(t, func(h *host) {
+		p := policytest.BesideALongList(53)
+		want.NoError(t, h.enforce(p))
+		h.pass(2 * time.Minute)
+		h.expect(p, "")
+		read := make(chan struct{})
+		h.Before("Flows", func() { <-read })
+		h.DeleteFlows(func(f flow.Flow) bool { return f.Table == 82 })
+		h.pass(time.Millisecond)
+		h.expectProblem("the bridge has drifted, and is being read: another writer has changed table 82")
+		close(read)
+		h.pass(time.Second)
+		h.expect(p, "")
+	})
+}

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/ovsfw/ovsfw/firewall"
@@ -92,6 +93,7 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 	l := &loop{Daemon: d, bridge: bridge, enforcer: firewall.NewEnforcer(bridge, d.store), sweeper: startSweeper(ctx, d, bridge)}
 	defer l.sweeper.stop()
 	l.enforcer.Takeovers = &d.takeovers
+	l.enforcer.Tampered = func(table uint8) { d.note(driftTrouble, fmt.Errorf("another writer has changed table %d", table)) }
 	stopLearning, learnerClosed, err := d.learner.listen(ctx, bridge)
 	if err != nil {
 		return err
@@ -123,6 +125,9 @@ func (d *Daemon) runConnected(ctx context.Context) error {
 			}
 		}
 		d.note(switchTrouble, nil)
+		if !l.enforcer.Behind() {
+			d.note(driftTrouble, nil)
+		}
 		d.setInterference(l.auditor.confirmed())
 		d.endRound()
 		d.config.Alive()

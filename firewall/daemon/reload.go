@@ -29,6 +29,9 @@ func (d *Daemon) Reload(ctx context.Context) error {
 			if firewall.IsRefusal(err) {
 				return refusal(err)
 			}
+			if latest := d.lastCommitted(); err == nil && latest != nil && len(latest.StaleLists()) > 0 {
+				return &plan.PolicyError{Faults: append(latest.StaleLists(), "all else is enforced")}
+			}
 			return err
 		case <-timeout:
 			if d.inbox.forgetReloader(done) {

@@ -111,5 +111,27 @@ func TestAStaleListIsAProblem(t *testing.T) {
 		p.AddressGroups[0].Stale = "/lists/bad: no such file"
 		want.NoError(t, h.enforce(p))
 		h.expectProblem(`the list of address group "bad" keeps its last good content: /lists/bad: no such file`)
+		h.pass(2 * time.Minute)
+		counts := h.daemon.Status().Daemon
+		want.Equal(t, "lines and failures", fmt.Sprint(h.logged("a list failed"), counts.Failures), "1 1")
+		want.Equal(t, "the last error", []string{counts.LastError}, h.daemon.Status().Problems)
+		want.NoError(t, h.enforce(listing(60, 1, time.Time{})))
+		want.Equal(t, "lines of recovery", h.logged("recovered"), 1)
+	})
+}
+
+func TestReloadFailsForAStaleList(t *testing.T) {
+	bubble(t, func(h *host) {
+		requests := make(chan os.Signal, 1)
+		h.config.Choices.Source, h.config.Reload = state.File, requests
+		h.start()
+		p := listing(60, 1, time.Time{})
+		p.AddressGroups[0].Stale = "/lists/bad: no such file"
+		go func() {
+			<-requests
+			h.daemon.offerRecord(record(p))
+		}()
+		want.Fails(t, h.daemon.Reload(h.t.Context()), "no such file\nall else is enforced")
+		want.Equal(t, "in force", h.inForce(), "60 192.0.2.1")
 	})
 }

@@ -169,6 +169,11 @@ func (c *Change) Problems() []string {
 	if err := c.IptablesUnread(); err != nil {
 		problems = append(problems, err.Error())
 	}
+	return append(problems, c.StaleLists()...)
+}
+
+// StaleLists describes the lists that could not be read.
+func (c *Change) StaleLists() (problems []string) {
 	for _, group := range c.Record.Policy.AddressGroups {
 		if group.Stale != "" {
 			problems = append(problems, fmt.Sprintf("the list of address group %q keeps its last good content: %s", group.Label(), group.Stale))
