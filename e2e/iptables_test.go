@@ -23,6 +23,7 @@ func hybridPolicy(t *testing.T, s spec) *policy.Policy {
 func TestTakeoverKeepsWhatIptablesAllowsAndGivesItBack(t *testing.T) {
 	h := newHost(t)
 	w := &world{h, h.PlugHybrid(idOfA, 1, "tag=5"), h.PlugHybrid(idOfB, 2, "tag=5"), h.Plug("out", 100, "tag=5")}
+	w.DeepenQueues()
 	w.Run("iptables -P FORWARD DROP")
 	const sshFromB = "{direction: ingress, protocol: tcp, ports: 22, remote_group: b},"
 	before := hybridPolicy(t, spec{a: sshFromB + in("udp", "53-54"), b: "{direction: egress, protocol: udp}, {direction: egress, protocol: tcp},"})

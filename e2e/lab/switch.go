@@ -49,7 +49,7 @@ func newSwitch(t T, usesDPDK bool) *Switch {
 	}
 	s.Env = append(s.Env, "FWCTL_STATE_DIR="+s.StateDir(), "FWCTL_BRIDGE=br-int")
 	if OnKernel { // Under emulation, a test can outlast these.
-		for _, timeout := range []string{"udp_timeout", "icmp_timeout", "icmpv6_timeout", "sctp_timeout_closed", "sctp_timeout_cookie_wait"} {
+		for _, timeout := range []string{"udp_timeout", "icmp_timeout", "icmpv6_timeout", "gre_timeout", "sctp_timeout_closed", "sctp_timeout_cookie_wait"} {
 			s.Sysctl("netfilter/nf_conntrack_"+timeout, "600")
 		}
 	}
