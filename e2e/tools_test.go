@@ -59,7 +59,8 @@ func TestApplySendsOneOrderedBundleOrNothing(t *testing.T) {
 		log, err := os.ReadFile(w.Dir + "/ovs-vswitchd.log")
 		lab.Must(t, err)
 		return slices.DeleteFunc(strings.Split(string(log), "\n20"), func(entry string) bool {
-			return !strings.Contains(entry, "received: ") || !strings.Contains(entry, word)
+			asksForRevalidation := strings.Contains(entry, "DEL_STRICT priority=26230,in_port=65280") // There is no such port.
+			return asksForRevalidation || !strings.Contains(entry, "received: ") || !strings.Contains(entry, word)
 		})
 	}
 	applied := w.apply(spec{a: in("tcp", 22)})

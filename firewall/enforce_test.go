@@ -207,14 +207,15 @@ func TestAMACThatAPortLosesIsForgottenOnBothSidesOfTheBundle(t *testing.T) {
 	teach()
 	h.apply(paired)
 	want.Equal(t, "MACs while it is the port's", len(h.State().MACs), 1)
-	forgottenAt := func(method string) {
-		h.at(method, func() {
-			want.Equal(t, "MACs at "+method, len(h.State().MACs), 0)
-			teach()
-		})
+	isForgotten := func(when string) {
+		want.Equal(t, "MACs "+when, len(h.State().MACs), 0)
+		teach()
 	}
-	forgottenAt("Commit")
-	forgottenAt("Settle")
+	h.at("Settle", teach) // As when the switch counts the packets of a cached flow.
+	h.at("Commit", func() {
+		isForgotten("at the bundle")
+		h.at("Settle", func() { isForgotten("after it") })
+	})
 	h.apply(policytest.TwoVMs(53))
 	want.Equal(t, "MACs and a stale cache after the sweep", fmt.Sprint(h.State().MACs, h.State().CacheIsStale), "map[] false")
 }

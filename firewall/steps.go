@@ -100,6 +100,10 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *plan.Cha
 		return flags, err
 	}
 	if c.DropsAMAC() {
+		// The switch learns from a cached flow's packets only when it next counts them.
+		if err := e.bridge.Settle(ctx, c.View); err != nil {
+			return flags, err
+		}
 		if _, err := e.bridge.ForgetMACs(ctx, c.Mislearned()); err != nil {
 			return flags, err
 		}
