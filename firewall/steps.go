@@ -99,11 +99,12 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *plan.Cha
 	if err := e.reserveSuccessorZones(ctx, c); err != nil {
 		return flags, err
 	}
-	if c.DropsAMAC() {
-		// The switch learns from a cached flow's packets only when it next counts them.
+	if c.LosesAMAC() { // The switch learns from a cached flow's packets only when it next counts them.
 		if err := e.bridge.Settle(ctx, c.View); err != nil {
 			return flags, err
 		}
+	}
+	if c.DropsAMAC() {
 		if _, err := e.bridge.ForgetMACs(ctx, c.Mislearned()); err != nil {
 			return flags, err
 		}

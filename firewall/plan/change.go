@@ -168,3 +168,22 @@ func (c *Change) Mislearned() func(port, vlan uint16, mac [6]byte) bool {
 func (c *Change) DropsAMAC() bool {
 	return slices.ContainsFunc(c.Bundle.Delete, func(key flow.Key) bool { return key.Table == pipeline.TableHandOver })
 }
+
+// LosesAMAC reports whether the pipeline will no longer know one on any VLAN, as is never so for a new port.
+func (c *Change) LosesAMAC() bool {
+	lost := map[[6]byte]bool{}
+	for _, key := range c.Bundle.Delete {
+		if mac, ok := key.Match.MatchedToMAC(); ok && key.Table == pipeline.TableHandOver {
+			lost[mac] = true
+		}
+	}
+	if len(lost) == 0 {
+		return false
+	}
+	for key := range c.Flows.All(pipeline.TableHandOver) {
+		if mac, ok := key.Match.MatchedToMAC(); ok {
+			delete(lost, mac)
+		}
+	}
+	return len(lost) > 0
+}
