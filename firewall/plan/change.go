@@ -169,7 +169,7 @@ func (c *Change) DropsAMAC() bool {
 	return slices.ContainsFunc(c.Bundle.Delete, func(key flow.Key) bool { return key.Table == pipeline.TableHandOver })
 }
 
-// LosesAMAC reports whether the pipeline will no longer know one on any VLAN, as is never so for a new port.
+// LosesAMAC reports whether the bundle deletes a flow to some MAC and adds none, as is never so for a new port.
 func (c *Change) LosesAMAC() bool {
 	lost := map[[6]byte]bool{}
 	for _, key := range c.Bundle.Delete {
@@ -177,11 +177,8 @@ func (c *Change) LosesAMAC() bool {
 			lost[mac] = true
 		}
 	}
-	if len(lost) == 0 {
-		return false
-	}
-	for key := range c.Flows.All(pipeline.TableHandOver) {
-		if mac, ok := key.Match.MatchedToMAC(); ok {
+	for _, f := range c.Bundle.Add {
+		if mac, ok := f.Match.MatchedToMAC(); ok && f.Table == pipeline.TableHandOver {
 			delete(lost, mac)
 		}
 	}
