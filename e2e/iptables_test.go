@@ -3,6 +3,9 @@ package e2e
 import (
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/ti-mo/conntrack"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -17,6 +20,20 @@ func hybridPolicy(t *testing.T, s spec) *policy.Policy {
 		p.Ports[i].Name, p.Ports[i].Interface = id, ""
 	}
 	return p
+}
+
+// ageKernelConntrack does to the entries what a time without packets would.
+func (h *host) ageKernelConntrack(by time.Duration) {
+	table := h.KernelConntrack()
+	entries, err := table.Dump(nil)
+	lab.Must(h.t, err)
+	for _, entry := range entries {
+		if seconds := uint32(by.Seconds()); entry.Timeout > seconds {
+			lab.Must(h.t, table.Update(conntrack.Flow{Zone: entry.Zone, TupleOrig: entry.TupleOrig, Timeout: entry.Timeout - seconds}))
+		} else {
+			_ = table.Delete(entry) // It may have ended by itself.
+		}
+	}
 }
 
 // The host forwards nothing by default, as Docker leaves it.
@@ -59,6 +76,8 @@ func TestTakeoverKeepsWhatIptablesAllowsAndGivesItBack(t *testing.T) {
 	var meanwhile lab.Packet
 	if lab.OnKernel { // Flows cannot tell the kernel's conntrack of what passes in userspace.
 		meanwhile = w.open(w.b, w.out, udp(w.b, w.out, 124))
+	} else {
+		w.ageKernelConntrack(15 * time.Minute) // The operator is slow, or the agent.
 	}
 	w.StockDriver("--driver", "iptables_hybrid").StartWith(after, idOfA, idOfB)
 	w.fwctl("remove")

@@ -102,6 +102,9 @@ func (*Enforcer) reserveSuccessorZones(ctx context.Context, c *plan.Change) erro
 	return c.Iptables.PrepareWayBack(ctx, c.SuccessorZones)
 }
 
+// unattendedSeconds is how long a connection waits for the iptables driver in userspace, where no packet renews the kernel's entry until then.
+const unattendedSeconds = 60 * 60
+
 // bequeathConnections comes after that bundle, for the connections that are idle. It leaves out those that are revoked,
 // because iptables lets any connection that it knows go on.
 func (e *Enforcer) bequeathConnections(ctx context.Context, c *plan.Change) error {
@@ -115,6 +118,9 @@ func (e *Enforcer) bequeathConnections(ctx context.Context, c *plan.Change) erro
 		judgement, _ := judge.Decide(ctx, entry, ends) // A policy's verdict cannot fail.
 		if entry.Ended || judgement.Verdict == ctmark.Denied || judgement.Verdict == ctmark.Unknown && entry.Marked() {
 			return
+		}
+		if c.View.Userspace {
+			entry.Seconds = max(entry.Seconds, unattendedSeconds)
 		}
 		for _, end := range ends {
 			if zone := c.SuccessorZones[end.ID]; zone != 0 {
