@@ -38,16 +38,27 @@ func (e *editor) insert(entry Entry) error {
 		found, err := e.table.Get(entry.query())
 		if err == nil {
 			held := entryOf(&found)
-			if held.Tuple == entry.Tuple && held.Mark == entry.Mark && !held.Ended {
+			if held.Tuple != entry.Tuple || held.Mark != entry.Mark || held.Ended {
+				err = deleteByID(e.requests, held)
+			} else if err = e.prolong(held, entry); err == nil {
 				return nil
 			}
-			err = deleteByID(e.requests, held)
 		}
 		if err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	}
 	return nil // The connection is alive, and tracked as its packets have it.
+}
+
+// prolong gives an entry as much time as a new one would have. That of a TCP connection goes with its state.
+func (e *editor) prolong(held, wanted Entry) error {
+	update := held.query()
+	update.Timeout = wanted.flow().Timeout
+	if held.Protocol == unix.IPPROTO_TCP || held.Seconds >= update.Timeout {
+		return nil
+	}
+	return e.table.Update(update)
 }
 
 // flow is the entry as a connection that has been answered.

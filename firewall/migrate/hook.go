@@ -213,7 +213,7 @@ func (h Hook) export(ctx context.Context, d *Domain, box Box, r round) {
 func (h Hook) receive(ctx context.Context, d *Domain, box Box) error {
 	waiting, cancel := context.WithTimeout(ctx, longestMigration)
 	defer cancel()
-	err := box.Await(waiting, func() { h.importAll(ctx, d, box, ahead) })
+	err := box.Await(waiting, func() { h.importAll(ctx, d, box, ahead) }, func() { h.renewAll(ctx, d, box) })
 	if errors.Is(err, ErrWithdrawn) {
 		return nil
 	}
@@ -224,8 +224,7 @@ func (h Hook) receive(ctx context.Context, d *Domain, box Box) error {
 }
 
 func (h Hook) importAll(ctx context.Context, d *Domain, box Box, r round) {
-	// A NIC that the source did not filter has no file.
-	pending := slices.DeleteFunc(h.lanes(ctx, d), func(l lane) bool { return !box.Has(r.file(l)) })
+	pending := h.lanesWithFiles(ctx, d, box, r)
 	for try := 1; len(pending) > 0; try++ {
 		if try > 1 {
 			time.Sleep(importPause)
@@ -250,4 +249,21 @@ func (h Hook) importOne(ctx context.Context, d *Domain, l lane, box Box, r round
 			return err
 		})
 	})
+}
+
+// renewAll keeps what went ahead from ageing out while the domain's memory is copied, which can take many minutes.
+func (h Hook) renewAll(ctx context.Context, d *Domain, box Box) {
+	for _, l := range h.lanesWithFiles(ctx, d, box, ahead) {
+		err := h.onItsBridge(ctx, l.NIC, func(host *firewall.Host, p *policy.Policy) error {
+			return box.Read(ahead.file(l), func(in io.Reader) error { return renew(ctx, host, p, in) })
+		})
+		if err != nil {
+			h.log(d, l.NIC, ahead).Warn("the connections may age out before the domain comes", "error", err)
+		}
+	}
+}
+
+// lanesWithFiles leaves out the NICs that the source did not filter.
+func (h Hook) lanesWithFiles(ctx context.Context, d *Domain, box Box, r round) []lane {
+	return slices.DeleteFunc(h.lanes(ctx, d), func(l lane) bool { return !box.Has(r.file(l)) })
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
+	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -32,6 +34,21 @@ func Import(ctx context.Context, h *firewall.Host, p *policy.Policy, in io.Reade
 		err = firewall.InsertConnections(ctx, h.Bridge, arrival.View, arrival.Port, arrival.Entries)
 	}
 	return arrival.Imported, err
+}
+
+// renew gives the connections of an earlier [Import] their time again. It leaves out TCP, which has an hour or more,
+// and whose import in userspace lists conntrack.
+func renew(ctx context.Context, h *firewall.Host, p *policy.Policy, in io.Reader) error {
+	file, err := ReadFile(in)
+	if err != nil {
+		return err
+	}
+	file.Entries = slices.DeleteFunc(file.Entries, func(e ctmark.Entry) bool { return e.Protocol == policy.TCP })
+	arrival, err := judgeImport(ctx, h.Inspector, p, file)
+	if err != nil {
+		return err
+	}
+	return h.Bridge.InsertConnections(ctx, arrival.View, arrival.Entries)
 }
 
 // adoptLearned hands a daemon the addresses that the VM had learned and resolved, and returns the policy with them.

@@ -27,6 +27,9 @@ const (
 // systems have no events.
 const poll = 10 * time.Millisecond
 
+// renewal is half of the shortest time that an imported connection lasts without a packet.
+const renewal = 15 * time.Second
+
 // ErrWithdrawn says that the box is gone, or is now another host's.
 var ErrWithdrawn = errors.New("the migration was called off")
 
@@ -113,9 +116,10 @@ func (b Box) SentAhead() bool { return b.Has(aheadLabel) }
 // Has reports whether a file is there.
 func (b Box) Has(name string) bool { return b.Read(name, func(io.Reader) error { return nil }) == nil }
 
-// Await returns when the source has sent the box. If files are sent ahead of that, it calls ahead once.
-func (b Box) Await(ctx context.Context, ahead func()) error {
-	for {
+// Await returns when the source has sent the box. If files are sent ahead of that, it calls ahead once, and then renew every [renewal].
+func (b Box) Await(ctx context.Context, ahead, renew func()) error {
+	var due time.Time
+	for next := ahead; ; {
 		host, err := b.label(awaitedLabel)
 		full := errors.Is(err, fs.ErrNotExist)
 		if full {
@@ -126,9 +130,10 @@ func (b Box) Await(ctx context.Context, ahead func()) error {
 			return ErrWithdrawn
 		case err == nil && full:
 			return nil
-		case err == nil && ahead != nil && b.SentAhead():
-			ahead()
-			ahead = nil
+		case err == nil && time.Now().After(due) && b.SentAhead():
+			due = time.Now().Add(renewal)
+			next()
+			next = renew
 		}
 		select { // Another error may be a shared file system's hiccup.
 		case <-ctx.Done():

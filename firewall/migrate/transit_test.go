@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/ovsfw/ovsfw/fixtures/want"
 )
@@ -28,7 +30,7 @@ func TestFilesReachTheHostThatAwaitsThem(t *testing.T) {
 	want.NoError(t, destination.Open())
 	want.Equal(t, "after", source.AwaitedBy(), "b")
 	arrived, ahead := make(chan error), make(chan struct{})
-	go func() { arrived <- destination.Await(t.Context(), func() { close(ahead) }) }()
+	go func() { arrived <- destination.Await(t.Context(), func() { close(ahead) }, func() {}) }()
 	want.NoError(t, source.SendAhead())
 	<-ahead
 	want.NoError(t, source.Write("nic", writerOf("connections")))
@@ -46,19 +48,35 @@ func TestFilesReachTheHostThatAwaitsThem(t *testing.T) {
 	want.Equal(t, "what is left", len(want.Got(os.ReadDir(source.Dir))(t)), 0)
 }
 
+func TestWhatWentAheadIsRenewedUntilTheRestComes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, destination := boxes(t)
+		want.NoError(t, destination.Open())
+		time.AfterFunc(20*time.Second, func() { want.NoError(t, source.SendAhead()) })
+		time.AfterFunc(time.Minute, func() { want.NoError(t, source.Send()) })
+		start := time.Now()
+		var calls []string
+		note := func(what string) func() {
+			return func() { calls = append(calls, what+" at "+time.Since(start).Round(time.Second).String()) }
+		}
+		want.NoError(t, destination.Await(t.Context(), note("import"), note("renew")))
+		want.Equal(t, "calls", calls, []string{"import at 20s", "renew at 35s", "renew at 50s"})
+	})
+}
+
 func TestTheWaitEnds(t *testing.T) {
 	source, destination := boxes(t)
 	want.NoError(t, destination.Open())
 	late, cancel := context.WithCancel(t.Context())
 	cancel()
-	want.Fails(t, destination.Await(late, nil), "nothing came")
+	want.Fails(t, destination.Await(late, nil, nil), "nothing came")
 
 	want.NoError(t, source.Open()) // The VM is on its way back already.
-	want.Fails(t, destination.Await(t.Context(), nil), "called off")
+	want.Fails(t, destination.Await(t.Context(), nil, nil), "called off")
 	want.NoError(t, destination.Discard())
 	want.Equal(t, "the other's box", source.AwaitedBy(), "a")
 	want.NoError(t, source.Discard())
-	want.Fails(t, source.Await(t.Context(), nil), "called off")
+	want.Fails(t, source.Await(t.Context(), nil, nil), "called off")
 }
 
 func TestALinkDoesNotLeadOutOfTheDirectory(t *testing.T) {
