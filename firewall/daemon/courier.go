@@ -22,8 +22,9 @@ import (
 const (
 	// DefaultKeepNames is the least time for which a name keeps an address.
 	DefaultKeepNames = 5 * time.Minute
-	// longestHold is how long an answer waits for its commit. A client asks again after that.
-	longestHold = time.Second
+	// longestHold is how long an answer waits for its commit. On a busy host that may queue behind another.
+	// After 5 s most clients give up on the resolver, and a shut address is better than no answer.
+	longestHold = 4 * time.Second
 	// copyLag is by how much an answer may overtake the copies that belong to it, on their way through the switch.
 	copyLag = 50 * time.Millisecond
 	// maxHeld is how many of one port's packets may wait. More are delivered at once.
