@@ -45,7 +45,7 @@ type follower struct {
 	sink    Sink
 	watcher *fsnotify.Watcher
 	hold    hold
-	lists   *lists
+	known   *memory
 	// listPaths are the lists that the last load named. They are followed as the policy's files are.
 	listPaths []string
 
@@ -65,7 +65,7 @@ type follower struct {
 // A value on reload makes it read the files again at once. A policy that unfilters a port is offered only
 // when the files have said so for a second. InForce is as for [LoadAfter].
 func Follow(ctx context.Context, inForce func() *policy.Policy, path string, reload <-chan os.Signal, sink Sink) {
-	f := &follower{path: path, sink: sink, lists: listsAfter(inForce)}
+	f := &follower{path: path, sink: sink, known: newMemory(inForce)}
 	watcher, err := fsnotify.NewBufferedWatcher(eventBuffer)
 	if err != nil { // Polling covers a host that is out of watches.
 		f.run(ctx, nil, reload)
@@ -125,7 +125,7 @@ func (f *follower) check(ctx context.Context) {
 		f.load(ctx)
 	case reached(f.holdEnds), changed && f.hold.active(), fileGone:
 		f.trackAbsences()
-	case quiet && (isReadFailure(f.failure) || f.lists.someUnreadable()) && time.Since(f.lastLoad) >= pollInterval:
+	case quiet && (isReadFailure(f.failure) || f.known.lists.someUnreadable()) && time.Since(f.lastLoad) >= pollInterval:
 		f.load(ctx)
 	case quiet && f.failure == nil && !f.hold.active():
 		f.sink.Report(nil)
@@ -150,7 +150,7 @@ func (f *follower) followLists() {
 		delete(f.seen, path)
 	}
 	f.listPaths = nil
-	for path, list := range f.lists.named {
+	for path, list := range f.known.lists.named {
 		if _, isPolicyFile := f.seen[path]; !isPolicyFile {
 			f.seen[path] = list.stamp
 			f.listPaths = append(f.listPaths, path)
@@ -262,12 +262,12 @@ func (f *follower) read(ctx context.Context) (*parsed, error) {
 	if f.hold.inForce != nil {
 		return f.readUpdate()
 	}
-	return loadSettled(ctx, f.path, f.lists)
+	return loadSettled(ctx, f.path, f.known)
 }
 
 // readUpdate refuses files that look cut short beside the policy in force.
 func (f *follower) readUpdate() (*parsed, error) {
-	next, err := loadOnce(f.path, f.lists)
+	next, err := loadOnce(f.path, f.known)
 	if err != nil {
 		return nil, err
 	}

@@ -109,7 +109,7 @@ func following(t *testing.T, test func(*testing.T, *directory)) {
 }
 
 func (d *directory) follow() {
-	f := &follower{path: d.path, sink: d, lists: listsAfter(nil)}
+	f := &follower{path: d.path, sink: d, known: newMemory(nil)}
 	go f.run(d.t.Context(), d.events, d.reload)
 }
 

@@ -52,7 +52,7 @@ func TestAliasesCountAcrossFiles(t *testing.T) {
 		files = append(files, file{name: fmt.Sprint("f", n), data: []byte(text)})
 	}
 	var err error
-	allocated := allocatedMiB(func() { _, err = parse(files, &lists{}) })
+	allocated := allocatedMiB(func() { _, err = parse(files, newMemory(nil)) })
 	expectError(t, err, "f1:2:")
 	expectError(t, err, "with aliases expanded")
 	if allocated > 10 {

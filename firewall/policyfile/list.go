@@ -42,13 +42,6 @@ type lists struct {
 	named, good map[string]*list
 	total       int
 	inForce     func() *policy.Policy
-	// trees has the policy's own files, by their names.
-	trees map[string]*tree
-}
-
-// listsAfter returns lists that fall back on the policy in force. The function, and its result, may be nil.
-func listsAfter(inForce func() *policy.Policy) *lists {
-	return &lists{good: map[string]*list{}, inForce: inForce}
 }
 
 // lastGood returns what a list last held, or nil.

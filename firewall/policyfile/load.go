@@ -28,7 +28,7 @@ func (e *Error) Error() string { return strings.Join(e.Faults, "\n") }
 // are nil only if the file has no "ports" key, which is how a file that was cut short often looks.
 // It passes its own tests. The lists that it names are read from the disk, relative to name.
 func Parse(name string, data []byte) (*policy.Policy, error) {
-	result, err := parse([]file{{name: name, data: data}}, listsAfter(nil))
+	result, err := parse([]file{{name: name, data: data}}, newMemory(nil))
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func Load(path string) (*policy.Policy, error) { return LoadAfter(nil, path) }
 // LoadAfter is [Load] for a policy that is to replace another. A list that is missing, empty or damaged
 // keeps the content that it has there. The function, and its result, may be nil.
 func LoadAfter(inForce func() *policy.Policy, path string) (*policy.Policy, error) {
-	result, err := loadSettled(context.Background(), path, listsAfter(inForce))
+	result, err := loadSettled(context.Background(), path, newMemory(inForce))
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func LoadAfter(inForce func() *policy.Policy, path string) (*policy.Policy, erro
 }
 
 // loadSettled is for a reader that has no earlier policy, and so cannot tell that a port is missing.
-func loadSettled(ctx context.Context, path string, known *lists) (*parsed, error) {
+func loadSettled(ctx context.Context, path string, known *memory) (*parsed, error) {
 	first, err := loadOnce(path, known)
 	if err != nil || !isDirectory(path) {
 		return first, err
@@ -91,7 +91,7 @@ func lastChange(directory string) time.Time {
 	return time.Unix(0, latest)
 }
 
-func loadOnce(path string, known *lists) (*parsed, error) {
+func loadOnce(path string, known *memory) (*parsed, error) {
 	files, err := readFiles(path)
 	if err != nil {
 		return nil, err

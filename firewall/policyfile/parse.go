@@ -40,16 +40,28 @@ type parsed struct {
 	lacksPorts map[string]bool
 }
 
-func parse(files []file, known *lists) (*parsed, error) {
-	known.begin()
+// A memory is what one reading of a policy leaves to the next.
+type memory struct {
+	lists lists
+	// trees has the policy's own files, by their names.
+	trees map[string]*tree
+}
+
+// newMemory returns one whose lists fall back on the policy in force. The function, and its result, may be nil.
+func newMemory(inForce func() *policy.Policy) *memory {
+	return &memory{lists: lists{good: map[string]*list{}, inForce: inForce}}
+}
+
+func parse(files []file, known *memory) (*parsed, error) {
+	known.lists.begin()
 	p := &parser{
-		lists:      known,
+		lists:      &known.lists,
 		trees:      map[string]*tree{},
 		places:     map[string][]place{},
 		lacksPorts: map[string]bool{},
 		entries:    map[*yaml.Node][]yamltree.Pair{},
 	}
-	roots := p.readTrees(files)
+	roots := p.readTrees(files, known.trees)
 	known.trees = nil
 	if len(files) > 1 { // A single file is seldom read again unchanged, and its tree is many times its size.
 		known.trees = p.trees
@@ -64,7 +76,7 @@ func parse(files []file, known *lists) (*parsed, error) {
 		p.limitCombinations()
 	}
 	if err := p.err(); err != nil {
-		return nil, known.explain(err)
+		return nil, known.lists.explain(err)
 	}
 	p.runTests()
 	p.warnOfListsThatCutVMsOff()
@@ -73,9 +85,9 @@ func parse(files []file, known *lists) (*parsed, error) {
 	p.warnOfUnreachableResolvers()
 	if err := p.err(); err != nil {
 		err.FailsItsTests = &p.policy
-		return nil, known.explain(err)
+		return nil, known.lists.explain(err)
 	}
-	known.forgetUnnamed()
+	known.lists.forgetUnnamed()
 	whole := p.policy // A copy, so that the syntax trees do not live as long as the policy.
 	whole.Notices = p.warnings
 	result := &parsed{policy: &whole, filtered: map[selector]string{}, lacksPorts: p.lacksPorts}
@@ -91,12 +103,12 @@ func parse(files []file, known *lists) (*parsed, error) {
 }
 
 // readTrees returns the root of each file that has one, or none if together they pass a limit.
-func (p *parser) readTrees(files []file) []place {
+func (p *parser) readTrees(files []file, earlier map[string]*tree) []place {
 	var budget yamltree.Budget
 	var roots []place
 	for _, f := range files {
 		p.file = f.name
-		t, err := parseTree(f, p.lists.trees[f.name], &budget)
+		t, err := parseTree(f, earlier[f.name], &budget)
 		switch {
 		case err != nil:
 			p.faults = append(p.faults, err)

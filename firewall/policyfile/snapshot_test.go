@@ -19,7 +19,7 @@ func readWhileEditing(d *directory, edit func(name string)) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	result, err := parse(files, &lists{})
+	result, err := parse(files, newMemory(nil))
 	if err != nil {
 		return "", err
 	}

@@ -16,7 +16,7 @@ func besideAddresses(tcpPort int, addresses string) []file {
 }
 
 func TestOnlyTheFileThatChangedIsParsedAgain(t *testing.T) {
-	known := listsAfter(nil)
+	known := newMemory(nil)
 	first := want.Got(parse(besideAddresses(1, "192.0.2.1"), known))(t).policy
 	second := want.Got(parse(besideAddresses(2, "192.0.2.1"), known))(t).policy
 	want.Equal(t, "the edited rule", summary(second), "2 ")
@@ -27,7 +27,7 @@ func TestOnlyTheFileThatChangedIsParsedAgain(t *testing.T) {
 
 func TestAFileThatHasNotChangedKeepsItsFaultsAndWarnings(t *testing.T) {
 	for _, addresses := range []string{"192.0.2.1, 192.0.2.300", "192.0.2.1/2"} {
-		known := listsAfter(nil)
+		known := newMemory(nil)
 		var remarks [2]string
 		for i := range remarks {
 			result, err := parse(besideAddresses(i+1, addresses), known)
