@@ -99,12 +99,11 @@ func (e *Enforcer) clearTheWay(ctx context.Context, request Request, c *plan.Cha
 	if err := e.reserveSuccessorZones(ctx, c); err != nil {
 		return flags, err
 	}
-	if c.LosesAMAC() { // The switch learns from a cached flow's packets only when it next counts them.
+	if pipeline.DropsAMAC(c.Bundle) {
+		// The switch learns from a cached flow's packets only when it next counts them.
 		if err := e.bridge.Settle(ctx, c.View); err != nil {
 			return flags, err
 		}
-	}
-	if c.DropsAMAC() {
 		if _, err := e.bridge.ForgetMACs(ctx, c.Mislearned()); err != nil {
 			return flags, err
 		}
@@ -172,7 +171,7 @@ func (e *Enforcer) finish(ctx context.Context, request Request, flags floodFlags
 			return err
 		}
 	}
-	if c.DropsAMAC() { // Until the bundle was in, the VM could teach the switch the MAC again.
+	if pipeline.DropsAMAC(c.Bundle) { // Until the bundle was in, the VM could teach the switch the MAC again.
 		_, _ = e.bridge.ForgetMACs(ctx, c.Mislearned()) // The sweep tries again, and reports a failure.
 	}
 	if err := e.setRemainingFlags(ctx, c, flags); err != nil {

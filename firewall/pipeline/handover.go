@@ -62,6 +62,27 @@ func (c *compiler) handOver() {
 	c.add(TableHandOver, priorityHandBack, flow.Any, c.handBack())
 }
 
+// DropsAMAC reports whether a bundle leaves the frames for some MAC to NORMAL, on a VLAN on which it did not before.
+// That is never so for a new port, whose flows take the place of those that waited for it.
+func DropsAMAC(bundle flow.Bundle) bool {
+	added := map[policy.MAC][]flow.Match{}
+	for _, f := range bundle.Add {
+		if mac, ok := f.Match.MatchedToMAC(); ok && f.Table == TableHandOver {
+			added[mac] = append(added[mac], f.Match)
+		}
+	}
+	return slices.ContainsFunc(bundle.Delete, func(deleted flow.Key) bool {
+		mac, ok := deleted.Match.MatchedToMAC()
+		return ok && deleted.Table == TableHandOver && !slices.ContainsFunc(added[mac], func(m flow.Match) bool { return shareAVLAN(m, deleted.Match) })
+	})
+}
+
+func shareAVLAN(a, b flow.Match) bool {
+	ofA, aHasOne := a.Matched(vlanReg)
+	ofB, bHasOne := b.Matched(vlanReg)
+	return !aHasOne || !bHasOne || ofA == ofB
+}
+
 // holdBackForReturning drops the frames for an unplugged VM that have nowhere else to go. NORMAL would flood
 // them, and so reach the VM's new port before that is filtered.
 func (c *compiler) holdBackForReturning() {

@@ -163,24 +163,3 @@ func (c *Change) Mislearned() func(port, vlan uint16, mac [6]byte) bool {
 		return managed && !rightful[station{port, vlan, mac}]
 	}
 }
-
-// DropsAMAC reports whether the pipeline may know fewer MACs after the bundle.
-func (c *Change) DropsAMAC() bool {
-	return slices.ContainsFunc(c.Bundle.Delete, func(key flow.Key) bool { return key.Table == pipeline.TableHandOver })
-}
-
-// LosesAMAC reports whether the bundle deletes a flow to some MAC and adds none, as is never so for a new port.
-func (c *Change) LosesAMAC() bool {
-	lost := map[[6]byte]bool{}
-	for _, key := range c.Bundle.Delete {
-		if mac, ok := key.Match.MatchedToMAC(); ok && key.Table == pipeline.TableHandOver {
-			lost[mac] = true
-		}
-	}
-	for _, f := range c.Bundle.Add {
-		if mac, ok := f.Match.MatchedToMAC(); ok && f.Table == pipeline.TableHandOver {
-			delete(lost, mac)
-		}
-	}
-	return len(lost) > 0
-}
