@@ -38,7 +38,8 @@ type Judgement struct {
 // Result is what a sweep found and did about one marked entry.
 type Result struct {
 	Entry
-	Judgement
+	// Judgement is shared with other results, because a whole table may be marked.
+	*Judgement
 	Action Action
 }
 
@@ -61,15 +62,14 @@ const batchSize = 4096
 // Run sweeps the table, and returns the results by zone and tuple. With an error, it returns
 // those so far. It calls the sweep's functions on the caller's goroutine.
 func (s Sweep) Run(ctx context.Context, table Table) (results []*Result, err error) {
-	// A whole table may be marked. So each entry is held once, and reasons that are equal are shared.
-	reasons := map[string]string{}
+	shared := map[Judgement]*Judgement{}
 	if err := table.Walk(ctx, Filter{MarkedOnly: true, Zones: s.Zones}, func(e Entry) { results = append(results, &Result{Entry: e}) }); err != nil {
 		return nil, err
 	}
 	done := 0
 	afterEach := func(r *Result) {
-		r.Reason = cmp.Or(reasons[r.Reason], r.Reason)
-		reasons[r.Reason] = r.Reason
+		r.Judgement = cmp.Or(shared[*r.Judgement], r.Judgement)
+		shared[*r.Judgement] = r.Judgement
 		if done++; s.Progress != nil {
 			s.Progress(done, len(results))
 		}
@@ -97,11 +97,11 @@ func (s Sweep) sweepBatch(ctx context.Context, table Table, batch []*Result, aft
 		if err != nil {
 			return err
 		}
+		result.Judgement = &judgement
 		if chosen {
-			result.Judgement = judgement
 			result.Action = Kept
 		}
-		if result.Verdict == Allowed {
+		if chosen && judgement.Verdict == Allowed {
 			wrong = append(wrong, result)
 		}
 		afterEach(result)

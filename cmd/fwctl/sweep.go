@@ -70,6 +70,7 @@ With --exit-code the status is 3 if there were wrong marks, for asking many host
 		if *interval < 0 {
 			return usagef("--interval cannot be negative")
 		}
+		slack.Store(tightSlack)
 		ctx := command.Context()
 		a.streaming = *interval > 0
 		for first := true; ; first = false {

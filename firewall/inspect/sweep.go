@@ -67,7 +67,7 @@ type Swept struct {
 // Connections describes them one at a time, since all the descriptions together can take hundreds of megabytes.
 func (s Swept) Connections(yield func(report.Connection) bool) {
 	for _, result := range s.Results {
-		connection := newConnection(result.Entry, s.judge.Ends(result.Entry), result.Judgement)
+		connection := newConnection(result.Entry, s.judge.Ends(result.Entry), *result.Judgement)
 		connection.Action = string(result.Action)
 		if !yield(connection) {
 			return
