@@ -67,7 +67,8 @@ func (c *compiler) handOver() {
 func DropsAMAC(bundle flow.Bundle) bool {
 	added := map[policy.MAC][]flow.Match{}
 	for _, f := range bundle.Add {
-		if mac, ok := f.Match.MatchedToMAC(); ok && f.Table == TableHandOver {
+		_, isForOneSender := f.Match.MatchedInPort()
+		if mac, ok := f.Match.MatchedToMAC(); ok && f.Table == TableHandOver && !isForOneSender {
 			added[mac] = append(added[mac], f.Match)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 func TestABundleThatDropsAMACIsKnown(t *testing.T) {
 	// b is on another VLAN than a, and the pair is at the same MAC on both.
-	flows := func(pairAt string, bIsPlugged bool) flow.Set {
+	flows := func(pairAt string, bIsPlugged bool, wayOut ...uint16) flow.Set {
 		p := policytest.TwoVMs(53)
 		for i := range p.Ports {
 			if port := &p.Ports[i]; pairAt == port.Name || pairAt == "both" {
@@ -21,7 +21,7 @@ func TestABundleThatDropsAMACIsKnown(t *testing.T) {
 		layout := layOut(p)
 		layout.Filtered[1].VLAN = 6
 		if !bIsPlugged {
-			layout.Filtered, layout.Returning = layout.Filtered[:1], []policy.MAC{p.Ports[1].MAC}
+			layout.Filtered, layout.Returning, layout.WayOut = layout.Filtered[:1], []policy.MAC{p.Ports[1].MAC}, wayOut
 		}
 		return want.Got(Compile(p, layout))(t)
 	}
@@ -34,6 +34,8 @@ func TestABundleThatDropsAMACIsKnown(t *testing.T) {
 		"it stays on another VLAN":      {flows("both", true), flows("b", true), true},
 		"it moves to another VLAN":      {flows("a", true), flows("b", true), true},
 		"a port comes":                  {flows("", false), flows("", true), false},
+		"one comes beside an uplink":    {flows("", false, 9), flows("", true), false},
+		"one leaves beside an uplink":   {flows("", true), flows("", false, 9), true},
 		"a port leaves, and is awaited": {flows("", true), flows("", false), false},
 	} {
 		want.Equal(t, name, DropsAMAC(flow.Diff(c.before, c.after)), c.drops)
