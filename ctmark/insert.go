@@ -51,11 +51,11 @@ func (e *editor) insert(entry Entry) error {
 	return nil // The connection is alive, and tracked as its packets have it.
 }
 
-// prolong gives an entry as much time as a new one would have. That of a TCP connection goes with its state.
+// prolong gives an entry as much time as a new one would have. A TCP connection that is opening or closing keeps its own.
 func (e *editor) prolong(held, wanted Entry) error {
 	update := held.query()
 	update.Timeout = wanted.flow().Timeout
-	if held.Protocol == unix.IPPROTO_TCP || held.Seconds >= update.Timeout {
+	if held.Protocol == unix.IPPROTO_TCP && held.State != tcpStates[tcpEstablished] || held.Seconds >= update.Timeout {
 		return nil
 	}
 	return e.table.Update(update)

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 
-	"github.com/ovsfw/ovsfw/ctmark"
 	"github.com/ovsfw/ovsfw/firewall"
 	"github.com/ovsfw/ovsfw/firewall/plan"
 	"github.com/ovsfw/ovsfw/firewall/policy"
@@ -36,16 +34,21 @@ func Import(ctx context.Context, h *firewall.Host, p *policy.Policy, in io.Reade
 	return arrival.Imported, err
 }
 
-// renew gives the connections of an earlier [Import] their time again. It leaves out TCP, which has an hour or more,
-// and whose import in userspace lists conntrack.
+// renew gives what an earlier [Import] has taken in its time again. Unlike that, it lists no conntrack table, which would
+// stall a userspace switch. It does nothing once the VM runs here, as the file is then out of date.
 func renew(ctx context.Context, h *firewall.Host, p *policy.Policy, in io.Reader) error {
 	file, err := ReadFile(in)
 	if err != nil {
 		return err
 	}
-	file.Entries = slices.DeleteFunc(file.Entries, func(e ctmark.Entry) bool { return e.Protocol == policy.TCP })
 	arrival, err := judgeImport(ctx, h.Inspector, p, file)
 	if err != nil {
+		return err
+	}
+	if silent, err := h.Bridge.SilentPorts(ctx); err != nil || !silent[arrival.Port.OFPort] {
+		return err
+	}
+	if _, err := adoptLearned(ctx, h, p, Header{Resolved: file.Resolved}); err != nil {
 		return err
 	}
 	return h.Bridge.InsertConnections(ctx, arrival.View, arrival.Entries)
