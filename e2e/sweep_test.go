@@ -124,7 +124,11 @@ func TestTakeoverKeepsConnections(t *testing.T) {
 	in, out := peer.Stream(node, tunnel), node.Stream(peer, tunnel.Reply())
 
 	path := w.file(spec{a: ipipIn + "{direction: egress, protocol: tcp}"})
-	w.daemon("--resync 5s -f %s", path) // A busy emulator takes seconds for one, and must be seen at rest between them.
+	resync := 5 * time.Second
+	if lab.OnKernel { // The daemon must be seen at rest, and a busy emulator takes ten seconds for a resync, and as long for a look.
+		resync = 45 * time.Second
+	}
+	w.daemon("--resync %s -f %s", resync, path)
 	w.converge(path)
 	for _, stream := range []*lab.Stream{in, out} {
 		sent, arrived := stream.Stop()
