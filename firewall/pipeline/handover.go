@@ -67,14 +67,20 @@ func (c *compiler) handOver() {
 func DropsAMAC(bundle flow.Bundle) bool {
 	added := map[policy.MAC][]flow.Match{}
 	for _, f := range bundle.Add {
+		if f.Table != TableHandOver {
+			continue
+		}
 		_, isForOneSender := f.Match.MatchedInPort()
-		if mac, ok := f.Match.MatchedToMAC(); ok && f.Table == TableHandOver && !isForOneSender {
+		if mac, ok := f.Match.MatchedToMAC(); ok && !isForOneSender {
 			added[mac] = append(added[mac], f.Match)
 		}
 	}
 	return slices.ContainsFunc(bundle.Delete, func(deleted flow.Key) bool {
+		if deleted.Table != TableHandOver {
+			return false
+		}
 		mac, ok := deleted.Match.MatchedToMAC()
-		return ok && deleted.Table == TableHandOver && !slices.ContainsFunc(added[mac], func(m flow.Match) bool { return shareAVLAN(m, deleted.Match) })
+		return ok && !slices.ContainsFunc(added[mac], func(m flow.Match) bool { return shareAVLAN(m, deleted.Match) })
 	})
 }
 
