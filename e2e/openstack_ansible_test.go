@@ -190,11 +190,19 @@ func (d *deployment) findsPoisonedTunnels() {
 	contains(d.t, d.control.Feed("", command...), "compute1 | CHANGED", "compute2 | CHANGED")
 
 	guest := d.sites[0].guest
-	poisoned := lab.Between(lab.Address{IP: ip(lab.OutsideAddress)}, guest.Address, policy.UDP, 40000, 5000)
-	d.compute.PlantMarks(d.compute.port(guest.Name).Zone, poisoned)
+	zone := d.compute.port(guest.Name).Zone
+	systemctl := func(verb string) {
+		d.control.Feed("", "ansible", "compute2", "-m", "shell", "-a", "systemctl "+verb+" ovsfw")
+	}
+	systemctl("stop") // At each resync the daemon would clear the mark itself, before the command finds it.
+	d.compute.PlantMarks(zone, lab.Between(lab.Address{IP: ip(lab.OutsideAddress)}, guest.Address, policy.UDP, 40000, 5000))
 	stdout, _, status := d.control.Try("", command...)
 	equal(d.t, "the status with a poisoned connection", status != 0, true)
 	contains(d.t, stdout, "compute1 | CHANGED", "compute2 | FAILED", "would clear", guest.Port)
+
+	systemctl("restart")
+	d.compute.awaitHealth(true, "")
+	d.control.Feed("", command...)
 }
 
 func (d *deployment) haRouterFailsOver() {
