@@ -5,10 +5,14 @@ Debian's python3-neutron has no executables, and the modules behind them move be
 
 import sys
 from importlib import metadata
+from unittest import mock
 
 
 def main() -> None:
     del sys.argv[0]
+    if sys.argv[0] == "neutron-keepalived-state-change":
+        # oslo.log would give logging a lock of eventlet's, at which real threads can hang for good.
+        mock.patch("oslo_log.log._fix_eventlet_logging", create=True).start()
     (program,) = (
         entry
         for entry in metadata.distribution("neutron").entry_points
