@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ovsfw/ovsfw/e2e/lab"
+	"github.com/ovsfw/ovsfw/fixtures/policytest"
 )
 
 // Each flow really does harm, and the daemon says so without being asked for a status.
@@ -35,6 +36,22 @@ func TestAForeignFlowThatTakesPacketsIsNamedEverywhere(t *testing.T) {
 		lab.Until(t, "health is back", func() bool { status, _ := w.Scrape("/healthz"); return status == http.StatusOK })
 		w.converge(path)
 		w.drops(w.out, w.a, udp(w.out, w.a, 54).With(fromPort(1)))
+	}
+}
+
+func TestALargeBridgeTellsItsOwnLostFlowsFromTheAgentsWork(t *testing.T) {
+	w := newWorld(t)
+	path := w.file(policytest.BesideALongList(53))
+	daemon := w.daemon("-f %s", path)
+	const alarm = "another writer has changed table "
+	for lost, other := range map[string]string{"0": "60", "60": "0"} {
+		w.converge(path)
+		before := len(daemon.Stderr.String())
+		both := "flow add cookie=9,table=" + other + ",priority=4,in_port=77,actions=drop\nflow delete table=" + lost + "\n"
+		w.Feed(both, "ovs-ofctl", "-OOpenFlow14", "bundle", w.Bridge, "-")
+		lab.Until(t, "the loss in table "+lost+" is a problem", func() bool { return strings.Contains(daemon.Stderr.String()[before:], alarm+lost) })
+		w.awaitHealth(true, "")
+		equal(t, "a flow of another owner was a problem", strings.Contains(daemon.Stderr.String()[before:], alarm+other), false)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 type Enforcer struct {
 	// Takeovers is for a daemon to replace with its own, which outlasts the connection.
 	Takeovers *Takeovers
-	// Tampered is told when another writer has changed one of our tables on a bridge that takes long to read.
+	// Tampered is told when another writer has changed our flows on a bridge that takes long to read.
 	Tampered func(table uint8)
 
 	bridge Switch
@@ -107,7 +107,7 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 	written := changes.Overflowed && !isOwnOverflow
 	for table, byOthers := range changes.Flows {
 		written = written || byOthers != 0 && (e.survey == nil || e.survey.Concerns(table))
-		if byOthers > 0 && pipeline.OwnsTable(table) && e.isLarge() {
+		if byOthers > 0 && e.isLarge() && e.changeHitOurFlows(ctx, table) {
 			e.Tampered(table)
 		}
 	}
@@ -116,6 +116,25 @@ func (e *Enforcer) collectChanges(ctx context.Context, own flow.Bundle) error {
 	// Even if they have undone it since, the cache may have kept a verdict from meanwhile.
 	e.settled = e.settled && !written && !changes.Overflowed
 	return nil
+}
+
+// changeHitOurFlows is for a table that others have changed. The agent often changes its own flows in a table
+// that we share, so that one is read, which is quick.
+func (e *Enforcer) changeHitOurFlows(ctx context.Context, table uint8) bool {
+	if !pipeline.SharesTable(table) {
+		return pipeline.OwnsTable(table)
+	}
+	dump, err := e.bridge.CountedFlows(ctx, table)
+	if err != nil { // Nothing says that they are whole.
+		return true
+	}
+	found := flow.NewSet(dump, e.survey.Held.Cookie)
+	for key, actions := range e.survey.Held.All(table) {
+		if pipeline.OwnsSharedFlow(key) && found.Flows[key] != actions {
+			return true
+		}
+	}
+	return false
 }
 
 // readBridge reads the flows only if they are stale.

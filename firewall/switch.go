@@ -37,6 +37,7 @@ type Database interface {
 type FlowTables interface {
 	Flows(ctx context.Context) ([]flow.Flow, error)
 	FlowsInPieces(ctx context.Context) ([]flow.Flow, error)
+	CountedFlows(ctx context.Context, tables ...uint8) ([]flow.Flow, error)
 	MonitorFlows(ctx context.Context, ignore openflow.Ignore) error
 	Changes(ctx context.Context) (openflow.Changes, error)
 	ExpectCommit(ctx context.Context) (done func())

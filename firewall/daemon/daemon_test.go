@@ -424,15 +424,26 @@ func TestALargeBridgeIsUnhealthyFromItsDriftUntilTheRepair(t *testing.T) {
 	running(t, func(h *host) {
 		p := policytest.BesideALongList(53)
 		want.NoError(t, h.enforce(p))
-		h.pass(2 * time.Minute)
-		h.expect(p, "")
-		read := make(chan struct{})
-		h.Before("Flows", func() { <-read })
-		h.DeleteFlows(func(f flow.Flow) bool { return f.Table == 82 })
-		h.pass(time.Millisecond)
-		h.expectProblem("the bridge has drifted, and is being read: another writer has changed table 82")
-		close(read)
-		h.pass(time.Second)
-		h.expect(p, "")
+		whileItIsRead := func(change, check func()) {
+			h.pass(2*time.Minute + time.Second)
+			read := make(chan struct{})
+			h.Before("Flows", func() { <-read })
+			change()
+			h.pass(time.Millisecond)
+			check()
+			close(read)
+			h.pass(time.Second)
+		}
+		for _, table := range []uint8{82, 60, 0} {
+			whileItIsRead(func() {
+				h.DeleteFlows(func(f flow.Flow) bool { return f.Table == table })
+			}, func() {
+				h.expectProblem(fmt.Sprint("the bridge has drifted, and is being read: another writer has changed table ", table))
+			})
+			h.expect(p, "")
+		}
+		whileItIsRead(func() { h.AddFlows("cookie=0x9, table=60, priority=4,in_port=77 actions=drop") }, func() {
+			want.Equal(t, "healthy while the agent's own flow is read", h.daemon.Status().Healthy, true)
+		})
 	})
 }
