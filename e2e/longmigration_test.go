@@ -14,12 +14,6 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/report"
 )
 
-// newDestination is a second bridge, on which the VM a is plugged and has sent nothing.
-func newDestination(source *world) *world {
-	there := &host{source.AddBridge("br-two"), source.t}
-	return &world{host: there, a: there.Plug("a2", 1, "tag=5"), out: there.Plug("out2", 100, "tag=5")}
-}
-
 // beginLongMigration plays the source host, whose domain takes long to leave.
 func (w *world) beginLongMigration(exported string) (end func()) {
 	name, err := os.Hostname()

@@ -201,7 +201,7 @@ func (d *deployment) findsPoisonedTunnels() {
 	contains(d.t, stdout, "compute1 | CHANGED", "compute2 | FAILED", "would clear", guest.Port)
 
 	systemctl("restart")
-	d.compute.awaitHealth(true, "")
+	lab.Until(d.t, "the daemon has cleared the mark", func() bool { return d.compute.awaitHealth(true, "").Daemon.MarksCleared == 1 })
 	d.control.Feed("", command...)
 }
 

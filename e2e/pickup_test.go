@@ -277,8 +277,8 @@ func TestConntrackMovesToAnotherHost(t *testing.T) {
 	w.apply(spec{a: stays})
 	exported := w.fwctl("connections --export a")
 
-	there := &host{w.AddBridge("br-two"), t}
-	a, out := there.Plug("a2", 1, "tag=5"), there.Plug("out2", 100, "tag=5")
+	there := newDestination(w)
+	a, out := there.a, there.out
 	there.apply(spec{a: stays})
 	a.Send(tftp.Reply()) // The VM runs before its connections come, and gets these two wrong.
 	a.Send(reversed.Reply())
@@ -293,7 +293,7 @@ func TestConntrackMovesToAnotherHost(t *testing.T) {
 	}
 	equal(t, "entries after refusals", len(w.Conntrack(there.zone("a"))), 2)
 
-	got := jsonOf[report.Imported](there, "connections --import %s", w.WriteFile("a.connections", exported))
+	got := jsonOf[report.Imported](there.host, "connections --import %s", w.WriteFile("a.connections", exported))
 	equal(t, "result", got, report.Imported{Port: "a", Allowed: 10, Denied: 2})
 	there.endWindows()
 	for _, p := range outward {

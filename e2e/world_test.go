@@ -36,6 +36,12 @@ func newWorld(t *testing.T) *world {
 	return &world{h, h.Plug("a", 1, "tag=5"), h.Plug("b", 2, "tag=5"), h.Plug("out", 100, "tag=5")}
 }
 
+// newDestination is a second bridge, on which the VM a is plugged and has sent nothing.
+func newDestination(source *world) *world {
+	there := &host{source.AddBridge("br-two"), source.t}
+	return &world{host: there, a: there.Plug("a2", 1, "tag=5"), out: there.Plug("out2", 100, "tag=5")}
+}
+
 // A spec is a policy for a world, in which ports a and b each have a group of their own name.
 type spec struct {
 	// a and b are rules, and portA, portB and groupA further keys, in YAML's flow style.

@@ -426,6 +426,7 @@ func TestALargeBridgeIsUnhealthyFromItsDriftUntilTheRepair(t *testing.T) {
 		want.NoError(t, h.enforce(p))
 		whileItIsRead := func(change, check func()) {
 			h.pass(2*time.Minute + time.Second)
+			h.expect(p, "")
 			read := make(chan struct{})
 			h.Before("Flows", func() { <-read })
 			change()
