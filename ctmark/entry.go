@@ -38,11 +38,15 @@ type Entry struct {
 	Seconds uint32
 	// Ended is set for a TCP connection that both sides have closed.
 	Ended bool
+	// HasHelper is set if a helper reads the connection, to learn of its data connections.
+	HasHelper bool
 	// State is a word such as "established" or "unreplied", or empty if the datapath does not say.
 	State string
 	// Started and Bytes are 0 unless the kernel has been told to keep them. Started is in seconds since 1970.
 	Started int64
 	Bytes   uint64
+	// ControlPorts are the source and destination port of the connection that announced this one. Only the kernel tells them.
+	ControlPorts [2]uint16
 
 	// id is the kernel's own identity for the entry.
 	id uint32

@@ -54,6 +54,7 @@ func entryOf(f *conntrack.Flow) Entry {
 	return Entry{
 		Zone: f.Zone, Mark: f.Mark, Seconds: f.Timeout, Ended: ended, id: f.ID,
 		State: stateOf(f), Started: max(f.Timestamp.Start.Unix(), 0), Bytes: f.CountersOrig.Bytes + f.CountersReply.Bytes,
+		HasHelper: f.Helper.Name != "", ControlPorts: [2]uint16{f.TupleMaster.Proto.SourcePort, f.TupleMaster.Proto.DestinationPort},
 		Tuple: Tuple{
 			Protocol: proto.Protocol, Source: ip.SourceAddress, Destination: ip.DestinationAddress,
 			SourcePort: proto.SourcePort, DestinationPort: proto.DestinationPort,

@@ -45,3 +45,12 @@ func TestUserspaceEntriesThatChangeUnderASweepAreLeftAlone(t *testing.T) {
 		t.Errorf("%v, %d packets: %+v", err, s.packets, results)
 	}
 }
+
+func TestAUserspaceEntrySaysWhetherItHasAHelper(t *testing.T) {
+	const line = "tcp,orig=(src=10.0.0.1,dst=10.0.0.2,sport=1,dport=21),reply=(src=10.0.0.2,dst=10.0.0.1,sport=21,dport=1),mark=8,protoinfo=(state=ESTABLISHED)"
+	for suffix, hasHelper := range map[string]bool{"": false, ",helper=ftp": true} {
+		if entry, err := parseEntry(line + suffix); err != nil || entry.HasHelper != hasHelper {
+			t.Errorf("%q gives %+v, %v", suffix, entry, err)
+		}
+	}
+}

@@ -176,6 +176,7 @@ func parseEntry(line string) (Entry, error) {
 		ICMPID: uint16(number("id", 16)), ICMPType: uint8(number("type", 8)), ICMPCode: uint8(number("code", 8)),
 	}}
 	entry.Seconds = uint32(number("timeout", 32))
+	entry.HasHelper = values["helper"] != ""
 	entry.Ended = strings.Contains(rest, "state=TIME_WAIT") || strings.Contains(rest, "state=CLOSED")
 	if state, isTCP := strings.CutPrefix(values["protoinfo"], "(state="); isTCP {
 		entry.State = strings.ToLower(strings.TrimSuffix(state, ")"))

@@ -18,7 +18,9 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 	lab.Must(t, os.WriteFile(files+"/small", []byte("hello"), 0o644))
 	lab.Must(t, os.WriteFile(files+"/large", nil, 0o644))
 	lab.Must(t, os.Truncate(files+"/large", 1<<40))
-	config := h.WriteFile("vsftpd.conf", "listen=YES\nanonymous_enable=YES\nftp_username=daemon\nseccomp_sandbox=NO\nisolate=NO\nisolate_network=NO\n"+
+	// The userspace datapath heeds only the first announcement of an address and port. The guests swap
+	// roles below, so a server's data ports must differ from a client's, and no client may use one twice.
+	config := h.WriteFile("vsftpd.conf", "pasv_min_port=5000\npasv_max_port=5999\nlisten=YES\nanonymous_enable=YES\nftp_username=daemon\nseccomp_sandbox=NO\nisolate=NO\nisolate_network=NO\n"+
 		"connect_from_port_20=YES\nanon_max_rate=100000\nanon_root="+files+"\nsecure_chroot_dir="+files+"\n")
 	for _, guest := range []*lab.Guest{a, out} {
 		guest.Start("vsftpd", config)
@@ -37,8 +39,13 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 	if !lab.OnKernel { // Over IPv4, the userspace datapath reads only the older commands.
 		curl = append(curl, "--disable-epsv", "--disable-eprt")
 	}
+	clientPort := 6000
+	active := func() []string {
+		clientPort++
+		return []string{"--ftp-port", fmt.Sprint(":", clientPort)}
+	}
 	fetch := func(client, server *lab.Guest, seconds int) (got []string) {
-		for _, way := range [][]string{{"ftp", "--ftp-pasv"}, {"ftp", "--ftp-port", "-"}, {"tftp"}} {
+		for _, way := range [][]string{{"ftp", "--ftp-pasv"}, append([]string{"ftp"}, active()...), {"tftp"}} {
 			command := slices.Concat(curl, []string{"--max-time", fmt.Sprint(seconds), way[0] + "://" + server.IP.String() + "/small"}, way[1:])
 			text, trace, _ := client.Try("", append(command, "--verbose", "--trace-time")...)
 			if text == "" && seconds > 1 {
@@ -56,8 +63,24 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 	equal(t, "as a server", fmt.Sprint(fetch(out, a, 20)), "[hello hello hello]")
 
 	// The VM opens this data connection itself, so without the helper it needs an egress rule.
-	download := out.Start(append(curl, "--ftp-port", "-", "ftp://"+a.IP.String()+"/large")...)
+	download := out.Start(slices.Concat(curl, active(), []string{"ftp://" + a.IP.String() + "/large"})...)
 	lab.Until(t, "the download runs", func() bool { return download.Stdout.String() != "" })
+	ofDownload := func(connections []report.Connection) (found []string) {
+		for _, c := range connections {
+			if int(c.DestinationPort) == clientPort {
+				found = append(found, c.Verdict+": "+c.Reason)
+			}
+		}
+		return found
+	}
+	listed := func() []string {
+		return ofDownload(jsonOf[map[string][]report.Connection](h, "connections")["connections"])
+	}
+	cutBy := func(next spec) []string { return ofDownload(jsonOf[report.Plan](h, "plan -f %s", h.file(next)).Cut) }
+	equal(t, "its verdict", fmt.Sprint(listed()), "[allow: a data connection; group a allows ingress IPv4 tcp 21 with helper ftp]")
+	equal(t, "what a plain rule would cut", fmt.Sprint(cutBy(spec{a: anyOut + in("tcp", 21)})), "[]")
+	equal(t, "what the loss of the helper would cut", fmt.Sprint(cutBy(spec{a: in("tcp", 21)})), "[drop: no egress rule allows it]")
+
 	revoked := func() uint64 { return jsonOf[report.Counters](h, "counters").Ports[0].Drops["revoked"] }
 	h.apply(spec{a: anyOut + in("tcp", 21)})
 	before := len(download.Stdout.String())
@@ -71,6 +94,7 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 		lab.Drain()
 	}
 	equal(t, "bytes since its last rule went", len(download.Stdout.String())-size, 0)
+	equal(t, "its verdict then", fmt.Sprint(listed()), "[drop: no egress rule allows it]")
 }
 
 // loadHelpers is for the lab's kernel, which cannot load a module by itself.

@@ -108,23 +108,28 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 			keptFiltered[port.Interface.Name] = port.State != plan.Unfiltered
 		}
 	}
+	today := sweep.NewJudge(sweep.ByPolicy(current, before.Binding, found.Survey.Holdings))
 	ports := sweep.ByPolicy(current, before.Binding, found.Survey.Holdings)
 	index := policy.NewIndex(next)
 	for _, port := range ports {
-		today := port.Allows
 		successor, isKept := successors[seat{port.Interface, port.VLAN}]
 		if !isKept && keptFiltered[port.Interface] {
 			successor = plan.Port{State: plan.Closed, Reason: "no port names its VLAN"}
 		}
-		port.Allows = func(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
-			verdict, err := today(ctx, direction, mac, packet)
-			if successor.State == "" || !verdict.Allow && installed {
-				return policy.Verdict{Allow: true}, err // Unfiltered from now on, or dead already.
+		port.Allows = func(_ context.Context, direction policy.Direction, _ policy.MAC, packet policy.Packet) (policy.Verdict, error) {
+			if successor.State == "" {
+				return policy.Verdict{Allow: true}, nil // Unfiltered from now on.
 			}
-			return sweep.Survives(index, successor, direction, packet), err
+			return sweep.Survives(index, successor, direction, packet), nil
 		}
 	}
-	isLive := func(entry ctmark.Entry, _ []sweep.End) bool { return !entry.Marked() && !entry.Ended }
+	isLive := func(entry ctmark.Entry, _ []sweep.End) bool {
+		if entry.Marked() || entry.Ended {
+			return false
+		}
+		judgement, _ := today.Decide(ctx, entry, today.Ends(entry)) // A policy's verdict cannot fail.
+		return !installed || judgement.Verdict != ctmark.Denied
+	}
 	live, warnings, err := in.judgeConnections(ctx, found.View, ports, isLive)
 	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), warnings, err
 }

@@ -57,8 +57,15 @@ func Helpers(p *policy.Policy, layout Layout) (names []string) {
 	return names
 }
 
-// IsData reports whether an entry with this mark is a helper's data connection, which no rule need allow.
-func IsData(mark uint32) bool { return mark&(1<<dataMark) != 0 }
+// ControlDirection says, of a helper's data connection, whose rules judge its control connection. In the userspace
+// datapath a data connection cannot be given a mark of its own, and is told from that one by its lack of a helper.
+func ControlDirection(mark uint32, hasHelper bool) (direction policy.Direction, isData bool) {
+	isData = mark&(1<<dataMark) != 0 || IsHelped(mark) && !hasHelper
+	if mark&(1<<helpedIngressMark) != 0 {
+		return policy.Ingress, isData
+	}
+	return policy.Egress, isData
+}
 
 // IsHelped reports whether an entry with this mark is a control connection with a helper, or a data connection.
 func IsHelped(mark uint32) bool {

@@ -21,7 +21,7 @@ func ByPolicy(p *policy.Policy, bound *plan.Binding, held plan.Holdings) []*Port
 		}
 		ports = append(ports, &Port{
 			Label: b.Label(), Names: b.Names(), Interface: b.Interface.Name, VLAN: b.Policy.VLAN, ID: b.Interface.ExternalIDs["iface-id"],
-			Sources: b.Policy.Sources(), Zones: zones,
+			Sources: b.Policy.Sources(), Zones: zones, knowsRules: true,
 			Allows: func(_ context.Context, direction policy.Direction, _ policy.MAC, packet policy.Packet) (policy.Verdict, error) {
 				return index.Judge(b.Policy, direction, packet), nil
 			},

@@ -29,6 +29,9 @@ type Port struct {
 	Zones []uint16
 	// Allows judges the first packet of a connection. MAC is the port's in that packet.
 	Allows func(ctx context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error)
+
+	// knowsRules is set if a verdict has the rule that gave it.
+	knowsRules bool
 }
 
 // End is a port that takes part in a connection.
@@ -144,6 +147,9 @@ func isOnePort(senders, receivers []End) bool {
 // judge wants a connection allowed both ways if nobody knows which side opened it.
 func (end End) judge(ctx context.Context, entry ctmark.Entry) (policy.Verdict, error) {
 	verdict, err := end.Allows(ctx, end.Direction, end.Address.MAC, Packet(entry.Tuple))
+	if err == nil && !verdict.Allow && isData(entry) {
+		return end.judgeByControl(ctx, entry, verdict)
+	}
 	if err != nil || !verdict.Allow || !pipeline.IsUnsure(entry.Mark) {
 		return verdict, err
 	}
@@ -166,7 +172,7 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 	if len(ends) == 0 {
 		return ctmark.Judgement{Verdict: ctmark.Unknown, Reason: "no port in the zone has either address"}, nil
 	}
-	if pipeline.IsData(entry.Mark) {
+	if isData(entry) && !ends[0].knowsRules {
 		return ctmark.Judgement{Verdict: ctmark.Unknown, Port: ends[0].Label, Reason: "a data connection, which passes while its helper's rule is there"}, nil
 	}
 	var names []string

@@ -1,0 +1,50 @@
+package sweep
+
+import (
+	"context"
+
+	"github.com/ovsfw/ovsfw/ctmark"
+	"github.com/ovsfw/ovsfw/firewall/pipeline"
+	"github.com/ovsfw/ovsfw/firewall/policy"
+)
+
+// The userspace datapath does not tell the ports of a control connection. Its helpers work at these alone,
+// and a usual port stands for that of an FTP client.
+const (
+	ftpPort         = 21
+	tftpPort        = 69
+	usualClientPort = 49152
+)
+
+// isData reports whether a helper has opened the way for the connection.
+func isData(entry ctmark.Entry) bool {
+	_, isData := pipeline.ControlDirection(entry.Mark, entry.HasHelper)
+	return isData
+}
+
+// judgeByControl allows a data connection while a rule with a helper allows its control connection.
+// Otherwise the denial of its own addresses and ports stands.
+func (end End) judgeByControl(ctx context.Context, data ctmark.Entry, denial policy.Verdict) (policy.Verdict, error) {
+	direction, _ := pipeline.ControlDirection(data.Mark, data.HasHelper)
+	control := data.Tuple
+	if direction != end.Direction {
+		control = control.Reversed()
+	}
+	control.SourcePort, control.DestinationPort = controlPorts(data)
+	verdict, err := end.Allows(ctx, direction, end.Address.MAC, Packet(control))
+	if !verdict.Allow || verdict.Rule == nil || verdict.Rule.Helper == "" {
+		return denial, err
+	}
+	verdict.Reason = "a data connection; " + verdict.Reason
+	return verdict, err
+}
+
+func controlPorts(data ctmark.Entry) (source, destination uint16) {
+	switch {
+	case data.ControlPorts != [2]uint16{}:
+		return data.ControlPorts[0], data.ControlPorts[1]
+	case data.Protocol == policy.UDP: // A TFTP server sends to the port that has asked.
+		return data.DestinationPort, tftpPort
+	}
+	return usualClientPort, ftpPort
+}
