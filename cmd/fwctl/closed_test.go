@@ -47,7 +47,7 @@ func TestAVMThatAnOlderPolicyLacksKeepsItsFilter(t *testing.T) {
 }
 
 func TestAPortInAuditIsNotCalledFiltered(t *testing.T) {
-	h, address := newHost(t), freeAddress(t)
+	h, address := newHost(t), ovstest.FreeAddress()
 	h.start("daemon --metrics-address " + address + " -f " + h.write("p.yaml", strings.Replace(whole, "name: b,", "name: b, mode: audit,", 1)))
 	h.awaitStatus(0, "what its rules deny passes")
 	want.Equal(t, "states", h.states(), "a filtered; b audit; ")

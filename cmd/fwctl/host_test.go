@@ -113,15 +113,6 @@ func (h *host) start(line string) *background {
 	return b
 }
 
-func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 // ask sends a request to a TCP address or a unix socket. The status is 0 if there is no answer.
 func ask(address, method, path, body string) (status int, reply string) {
 	transport := &http.Transport{DisableKeepAlives: true}

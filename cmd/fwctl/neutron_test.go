@@ -237,7 +237,7 @@ func TestDoctorReadsTheAgentsSettings(t *testing.T) {
 		{driver, "[securitygroup]\nfirewall_driver = ovsfw", 0, "looks for the socket at /run/ovsfw/driver.sock"},
 		{" --os-cloud none", "[securitygroup]\nfirewall_driver = ovsfw", 1, "socket that nobody serves"},
 		{" --os-cloud none", "[securitygroup]\npermitted_ethertypes = 0x88cc", 1, "--permitted-ethertypes 0x88cc"},
-		{" --os-cloud none --transport-url rabbit://u:secret@" + freeAddress(t), "", 1, "the watcher would poll"},
+		{" --os-cloud none --transport-url rabbit://u:secret@" + ovstest.FreeAddress(), "", 1, "the watcher would poll"},
 	} {
 		t.Setenv("OS_CLIENT_CONFIG_FILE", h.write("clouds.yaml", "clouds: {}"))
 		said := h.expect("doctor"+c.flags+h.agentConfig(c.settings), c.status, c.words)

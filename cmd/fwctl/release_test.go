@@ -157,7 +157,7 @@ func TestReleasedJSONKeysAndMetricsRemain(t *testing.T) {
 		shadow.stop()
 		keys = append(keys, jsonKeys(t, "shadow", shadow.stdout.String())...)
 
-		address := freeAddress(t)
+		address := ovstest.FreeAddress()
 		daemon := h.start("daemon --output json --metrics-address " + address + " -f " + narrowed)
 		ovstest.Until(t, "the daemon commits", func() bool { return strings.Contains(daemon.stderr.String(), `"committed"`) })
 		h.awaitStatus(0, "daemon:  pid")
