@@ -77,9 +77,11 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 		return ofDownload(jsonOf[map[string][]report.Connection](h, "connections")["connections"])
 	}
 	cutBy := func(next spec) []string { return ofDownload(jsonOf[report.Plan](h, "plan -f %s", h.file(next)).Cut) }
+	const orphaned = "[drop: a data connection; no rule with a helper allows its control connection, and no egress rule allows it]"
 	equal(t, "its verdict", fmt.Sprint(listed()), "[allow: a data connection; group a allows ingress IPv4 tcp 21 with helper ftp]")
+	contains(t, h.fwctl("explain --from a --to %s --source-port 20 --port %d", out.IP, clientPort), "sender a: drop", "of a; allow: a data connection")
 	equal(t, "what a plain rule would cut", fmt.Sprint(cutBy(spec{a: anyOut + in("tcp", 21)})), "[]")
-	equal(t, "what the loss of the helper would cut", fmt.Sprint(cutBy(spec{a: in("tcp", 21)})), "[drop: no egress rule allows it]")
+	equal(t, "what the loss of the helper would cut", fmt.Sprint(cutBy(spec{a: in("tcp", 21)})), orphaned)
 
 	revoked := func() uint64 { return jsonOf[report.Counters](h, "counters").Ports[0].Drops["revoked"] }
 	h.apply(spec{a: anyOut + in("tcp", 21)})
@@ -94,7 +96,7 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 		lab.Drain()
 	}
 	equal(t, "bytes since its last rule went", len(download.Stdout.String())-size, 0)
-	equal(t, "its verdict then", fmt.Sprint(listed()), "[drop: no egress rule allows it]")
+	equal(t, "its verdict then", fmt.Sprint(listed()), orphaned)
 }
 
 // loadHelpers is for the lab's kernel, which cannot load a module by itself.

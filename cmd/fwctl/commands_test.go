@@ -87,6 +87,8 @@ func TestCommandsFollowAConnectionUntilItIsCutAndSwept(t *testing.T) {
 	h.SendUDP("a", 1, 2, 53, 40000)
 	h.expect("connections a", 0, "udp 10.0.0.2:40000 > 10.0.0.1:53", "1 connection")
 	h.expect("plan -f "+narrowed, 0, "This would cut 1 live connection", "- rule", "+ rule")
+	otherMAC := h.write("mac.yaml", strings.Replace(whole, "fa:16:3e:00:00:01", "fa:16:3e:00:00:09", 1))
+	h.expect("plan -f "+otherMAC, 0, "This would cut 1 live connection", "the port no longer has the MAC fa:16:3e:00:00:01")
 	h.expect("plan -f "+h.write("fewer.yaml", groups+"ports:\n"+portB), 0, "UNFILTERED: a")
 	h.expect("explain -f "+narrowed+" --from b --to a --protocol udp --port 53", 0, "drop: udp", "DIFFERS:", "conntrack: udp")
 
@@ -100,6 +102,30 @@ func TestCommandsFollowAConnectionUntilItIsCutAndSwept(t *testing.T) {
 	h.expect("apply -f "+open, 0, "1 mark cleared")
 	h.expect("remove", 0, "filters nothing here")
 	h.expect("status", 1, "unhealthy")
+}
+
+func TestASourceIsJudgedWithTheHostsQuarantinesAndBlocks(t *testing.T) {
+	h := newHost(t)
+	path := h.write("p.yaml", whole)
+	narrowed := h.write("narrowed.yaml", strings.Replace(whole, "ports: 53", "ports: 54", 1))
+	h.expect("apply -f "+path, 0)
+	h.SendUDP("b", 2, 1, 40000, 53)
+	h.SendUDP("a", 1, 2, 53, 40000)
+	h.expect("apply -f "+narrowed, 0)
+	h.SendUDP("b", 2, 1, 40000, 53)
+	ovstest.Until(t, "the connection is marked", func() bool { return strings.Contains(h.expect("connections a", 0), "marked invalid") })
+
+	for _, c := range []struct{ order, undo, reason string }{
+		{"quarantine a --allow-from 10.0.0.100", "release a", "in quarantine"},
+		{"block 10.0.0.1", "unblock 10.0.0.1", "is blocked"},
+	} {
+		h.expect(c.order, 0)
+		h.expect("sweep --dry-run --exit-code -f "+path, 0, c.reason, "1 kept")
+		h.expect("connections a -f "+path, 0, c.reason)
+		h.expect("sweep --dry-run --port a", 0, "no ingress flow allows it", "1 kept")
+		h.expect(c.undo, 0)
+	}
+	h.expect("sweep --dry-run --exit-code -f "+path, 3, "would clear")
 }
 
 func TestAStarterFiltersTheBridgesPorts(t *testing.T) {

@@ -44,7 +44,7 @@ on the host to which its VM has moved, and judges each by the policy there.`,
 			return usagef("--export and --import take no other port")
 		}
 		ctx := command.Context()
-		return a.withPolicy(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
+		return a.withPolicyAsEnforced(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
 			switch {
 			case exporting:
 				_, err := migrate.Export(ctx, host.Inspector, p, *export, a.stdout)

@@ -209,11 +209,19 @@ func printExplanation(out page, e *report.Explanation) {
 	}
 	for _, c := range e.Connections {
 		note := ""
+		if contradicts(c, e.Sender) || contradicts(c, e.Receiver) {
+			note = "; " + c.Verdict + ": " + c.Reason
+		}
 		if c.Marked {
-			note = `, marked invalid; see "fwctl sweep --dry-run"`
+			note += `, marked invalid; see "fwctl sweep --dry-run"`
 		}
 		out.linef("  conntrack: %s in zone %d of %s%s", c.Tuple, c.Zone, c.Port, note)
 	}
+}
+
+// contradicts reports whether a port lets a running connection pass, such as a helper's, and would not let a new one.
+func contradicts(c report.Connection, side *report.Side) bool {
+	return side != nil && side.Port == c.Port && c.Verdict == policy.Allow.String() && side.Verdict != c.Verdict
 }
 
 func printSide(out page, role string, side *report.Side) {

@@ -62,7 +62,7 @@ func (a *app) drawAllowed(ctx context.Context, from *sourceFlags) (*graph.Pictur
 }
 
 func (a *app) drawLive(ctx context.Context, from *sourceFlags, mayStall bool) (picture *graph.Picture, err error) {
-	err = a.withPolicy(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
+	err = a.withPolicyAsEnforced(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
 		var talks []report.Talk
 		host.MayStall = mayStall
 		warnings, err := host.Talks(ctx, p, "", func(talk report.Talk) { talks = append(talks, talk) })

@@ -102,6 +102,19 @@ func (a *app) withHost(ctx context.Context, flags *sourceFlags, work func(*firew
 	})
 }
 
+// withPolicyAsEnforced is withPolicy for those who judge connections. It gives a source's policy
+// what the last good one has already: the host's blocks, quarantines and learned addresses.
+func (a *app) withPolicyAsEnforced(ctx context.Context, flags *sourceFlags, work func(*firewall.Host, *policy.Policy) error) error {
+	return a.withHost(ctx, flags, func(host *firewall.Host, p *policy.Policy) (err error) {
+		if p != nil {
+			p = host.WithAdditions(ctx, p)
+		} else if p, err = firewall.LastGood(ctx, a.config); err != nil {
+			return err
+		}
+		return work(host, p)
+	})
+}
+
 // withPolicy runs work on the bridge with the source's policy, or else with the last good one.
 func (a *app) withPolicy(ctx context.Context, flags *sourceFlags, work func(*firewall.Host, *policy.Policy) error) error {
 	return a.withHost(ctx, flags, func(host *firewall.Host, p *policy.Policy) (err error) {

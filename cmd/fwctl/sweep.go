@@ -117,7 +117,9 @@ func parseSweepFilters(zoneFlags []uint, protocolFlags []string) (zones []uint16
 
 func (a *app) sweepOnce(ctx context.Context, from *sourceFlags, options inspect.SweepOptions, evenIfEmpty bool) (cleared int, err error) {
 	err = a.withHost(ctx, from, func(host *firewall.Host, p *policy.Policy) error {
-		options.Policy = p
+		if p != nil {
+			options.Policy = host.WithAdditions(ctx, p)
+		}
 		shown := time.Now()
 		options.Progress = func(done, total int) {
 			if time.Since(shown) > 2*time.Second {

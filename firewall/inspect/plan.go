@@ -116,9 +116,12 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 		if !isKept && keptFiltered[port.Interface] {
 			successor = plan.Port{State: plan.Closed, Reason: "no port names its VLAN"}
 		}
-		port.Allows = func(_ context.Context, direction policy.Direction, _ policy.MAC, packet policy.Packet) (policy.Verdict, error) {
+		port.Allows = func(_ context.Context, direction policy.Direction, mac policy.MAC, packet policy.Packet) (policy.Verdict, error) {
 			if successor.State == "" {
 				return policy.Verdict{Allow: true}, nil // Unfiltered from now on.
+			}
+			if successor.State == plan.Filtered && !slices.ContainsFunc(successor.Policy.HeldSources(), func(a policy.Address) bool { return a.MAC == mac }) {
+				return policy.Verdict{Reason: "the port no longer has the MAC " + mac.String()}, nil
 			}
 			return sweep.Survives(index, successor, direction, packet), nil
 		}

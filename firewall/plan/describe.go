@@ -157,7 +157,8 @@ func (c *Change) Unknowable() (warnings []string) {
 	}
 	return []string{fmt.Sprintf("conntrack has not seen the running connections of %s, so plan cannot know which are cut. "+
 		"TCP is picked up, and its ports tell who opened it. If both are in one range (0-511, 512-32767, 32768-65535) they cannot, "+
-		"and whoever speaks first is the opener, as in other protocols. It is cut if a rule denies it either way", strings.Join(names, ", "))}
+		"and whoever speaks first is the opener, as in other protocols. It is cut if a rule denies it either way. "+
+		"A running FTP or TFTP transfer needs a rule for its own ports", strings.Join(names, ", "))}
 }
 
 // Problems are what keeps the bridge from enforcing the policy as written.

@@ -70,6 +70,7 @@ func ByFlows(ctx context.Context, b *bridge.Bridge, view *ovsdb.View, dump []flo
 			confirmed[stock] = stock != 0 && zone == stock
 		}
 		own := held.OwnZones[id]
+		zone = cmp.Or(zone, held.ZonesInUse[own]) // A quarantine drops the traced packet before conntrack.
 		port := &Port{
 			Interface: iface.Name, ID: iface.ExternalIDs["iface-id"],
 			Sources: addresses, Zones: []uint16{zone, held.InheritedZones[own]}, Allows: probe.Allows,

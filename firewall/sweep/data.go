@@ -33,6 +33,7 @@ func (end End) judgeByControl(ctx context.Context, data ctmark.Entry, denial pol
 	control.SourcePort, control.DestinationPort = controlPorts(data)
 	verdict, err := end.Allows(ctx, direction, end.Address.MAC, Packet(control))
 	if !verdict.Allow || verdict.Rule == nil || verdict.Rule.Helper == "" {
+		denial.Reason = "a data connection; no rule with a helper allows its control connection, and " + denial.Reason
 		return denial, err
 	}
 	verdict.Reason = "a data connection; " + verdict.Reason
