@@ -40,12 +40,12 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 		curl = append(curl, "--disable-epsv", "--disable-eprt")
 	}
 	clientPort := 6000
-	active := func() []string {
+	active := func(client *lab.Guest) []string {
 		clientPort++
-		return []string{"--ftp-port", fmt.Sprint(":", clientPort)}
+		return []string{"--ftp-port", fmt.Sprintf("%s:%d-%[2]d", client.IP, clientPort)} // Debian 13's curl heeds only a range.
 	}
 	fetch := func(client, server *lab.Guest, seconds int) (got []string) {
-		for _, way := range [][]string{{"ftp", "--ftp-pasv"}, append([]string{"ftp"}, active()...), {"tftp"}} {
+		for _, way := range [][]string{{"ftp", "--ftp-pasv"}, append([]string{"ftp"}, active(client)...), {"tftp"}} {
 			command := slices.Concat(curl, []string{"--max-time", fmt.Sprint(seconds), way[0] + "://" + server.IP.String() + "/small"}, way[1:])
 			text, trace, _ := client.Try("", append(command, "--verbose", "--trace-time")...)
 			if text == "" && seconds > 1 {
@@ -63,7 +63,7 @@ func TestConntrackHelpersServeRealClients(t *testing.T) {
 	equal(t, "as a server", fmt.Sprint(fetch(out, a, 20)), "[hello hello hello]")
 
 	// The VM opens this data connection itself, so without the helper it needs an egress rule.
-	download := out.Start(slices.Concat(curl, active(), []string{"ftp://" + a.IP.String() + "/large"})...)
+	download := out.Start(slices.Concat(curl, active(out), []string{"ftp://" + a.IP.String() + "/large"})...)
 	lab.Until(t, "the download runs", func() bool { return download.Stdout.String() != "" })
 	ofDownload := func(connections []report.Connection) (found []string) {
 		for _, c := range connections {
