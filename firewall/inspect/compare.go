@@ -124,7 +124,7 @@ func edgePeers(index *policy.Index, rule *policy.Rule, own netip.Addr) []netip.A
 }
 
 func edgePackets(rule *policy.Rule, family policy.Family) []policy.Packet {
-	packet := policy.Packet{Protocol: policy.TCP, SourcePort: 49152, DestinationPort: 9, ICMPType: 8, ICMPCode: rule.ICMPCode.Value}
+	packet := policy.Packet{Protocol: policy.TCP, SourcePort: policy.UsualClientPort, DestinationPort: 9, ICMPType: 8, ICMPCode: rule.ICMPCode.Value}
 	if protocol := rule.AllProtocols()[0].In(family); protocol.Set {
 		packet.Protocol = protocol.Value
 	}

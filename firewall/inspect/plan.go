@@ -108,10 +108,13 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 			keptFiltered[port.Interface.Name] = port.State != plan.Unfiltered
 		}
 	}
-	today := sweep.NewJudge(sweep.ByPolicy(current, before.Binding, found.Survey.Holdings))
-	ports := sweep.ByPolicy(current, before.Binding, found.Survey.Holdings)
+	todaysPorts := sweep.ByPolicy(current, before.Binding, found.Survey.Holdings)
+	today := sweep.NewJudge(todaysPorts)
 	index := policy.NewIndex(next)
-	for _, port := range ports {
+	var ports []*sweep.Port
+	for _, original := range todaysPorts {
+		port := new(*original)
+		ports = append(ports, port)
 		successor, isKept := successors[seat{port.Interface, port.VLAN}]
 		if !isKept && keptFiltered[port.Interface] {
 			successor = plan.Port{State: plan.Closed, Reason: "no port names its VLAN"}
@@ -130,8 +133,11 @@ func (in Inspector) cutConnections(ctx context.Context, found plan.Bridge, curre
 		if entry.Marked() || entry.Ended {
 			return false
 		}
+		if !installed {
+			return true
+		}
 		judgement, _ := today.Decide(ctx, entry, today.Ends(entry)) // A policy's verdict cannot fail.
-		return !installed || judgement.Verdict != ctmark.Denied
+		return judgement.Verdict != ctmark.Denied
 	}
 	live, warnings, err := in.judgeConnections(ctx, found.View, ports, isLive)
 	return slices.DeleteFunc(live, func(c report.Connection) bool { return c.Verdict != string(ctmark.Denied) }), warnings, err

@@ -57,14 +57,18 @@ func Helpers(p *policy.Policy, layout Layout) (names []string) {
 	return names
 }
 
-// ControlDirection says, of a helper's data connection, whose rules judge its control connection. In the userspace
-// datapath a data connection cannot be given a mark of its own, and is told from that one by its lack of a helper.
-func ControlDirection(mark uint32, hasHelper bool) (direction policy.Direction, isData bool) {
-	isData = mark&(1<<dataMark) != 0 || IsHelped(mark) && !hasHelper
+// IsData reports whether an entry is a helper's data connection. In the userspace datapath that cannot be
+// given a mark of its own, and is told from its control connection by its lack of a helper.
+func IsData(mark uint32, hasHelper bool) bool {
+	return mark&(1<<dataMark) != 0 || IsHelped(mark) && !hasHelper
+}
+
+// ControlDirection says whose rules judge the control connection of a data connection with this mark.
+func ControlDirection(mark uint32) policy.Direction {
 	if mark&(1<<helpedIngressMark) != 0 {
-		return policy.Ingress, isData
+		return policy.Ingress
 	}
-	return policy.Egress, isData
+	return policy.Egress
 }
 
 // IsHelped reports whether an entry with this mark is a control connection with a helper, or a data connection.

@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// UsualClientPort stands for a source port that is not known.
+const UsualClientPort = 49152
+
 // Packet is the first packet of a connection.
 type Packet struct {
 	Protocol        uint8

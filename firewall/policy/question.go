@@ -118,7 +118,7 @@ func packetOf(q Test, source, destination netip.Addr) Packet {
 			packet.ICMPType = q.ICMPType.Value
 		}
 	} else if HasPorts(q.Protocol) {
-		packet.SourcePort = cmp.Or(q.SourcePort, 49152)
+		packet.SourcePort = cmp.Or(q.SourcePort, UsualClientPort)
 		packet.DestinationPort = q.Port
 	}
 	return packet

@@ -11,21 +11,14 @@ import (
 // The userspace datapath does not tell the ports of a control connection. Its helpers work at these alone,
 // and a usual port stands for that of an FTP client.
 const (
-	ftpPort         = 21
-	tftpPort        = 69
-	usualClientPort = 49152
+	ftpPort  = 21
+	tftpPort = 69
 )
-
-// isData reports whether a helper has opened the way for the connection.
-func isData(entry ctmark.Entry) bool {
-	_, isData := pipeline.ControlDirection(entry.Mark, entry.HasHelper)
-	return isData
-}
 
 // judgeByControl allows a data connection while a rule with a helper allows its control connection.
 // Otherwise the denial of its own addresses and ports stands.
 func (end End) judgeByControl(ctx context.Context, data ctmark.Entry, denial policy.Verdict) (policy.Verdict, error) {
-	direction, _ := pipeline.ControlDirection(data.Mark, data.HasHelper)
+	direction := pipeline.ControlDirection(data.Mark)
 	control := data.Tuple
 	if direction != end.Direction {
 		control = control.Reversed()
@@ -47,5 +40,5 @@ func controlPorts(data ctmark.Entry) (source, destination uint16) {
 	case data.Protocol == policy.UDP: // A TFTP server sends to the port that has asked.
 		return data.DestinationPort, tftpPort
 	}
-	return usualClientPort, ftpPort
+	return policy.UsualClientPort, ftpPort
 }

@@ -147,7 +147,7 @@ func isOnePort(senders, receivers []End) bool {
 // judge wants a connection allowed both ways if nobody knows which side opened it.
 func (end End) judge(ctx context.Context, entry ctmark.Entry) (policy.Verdict, error) {
 	verdict, err := end.Allows(ctx, end.Direction, end.Address.MAC, Packet(entry.Tuple))
-	if err == nil && !verdict.Allow && isData(entry) {
+	if err == nil && !verdict.Allow && pipeline.IsData(entry.Mark, entry.HasHelper) {
 		return end.judgeByControl(ctx, entry, verdict)
 	}
 	if err != nil || !verdict.Allow || !pipeline.IsUnsure(entry.Mark) {
@@ -172,7 +172,7 @@ func (j *Judge) Decide(ctx context.Context, entry ctmark.Entry, ends []End) (ctm
 	if len(ends) == 0 {
 		return ctmark.Judgement{Verdict: ctmark.Unknown, Reason: "no port in the zone has either address"}, nil
 	}
-	if isData(entry) && !ends[0].knowsRules {
+	if pipeline.IsData(entry.Mark, entry.HasHelper) && !ends[0].knowsRules {
 		return ctmark.Judgement{Verdict: ctmark.Unknown, Port: ends[0].Label, Reason: "a data connection, which passes while its helper's rule is there"}, nil
 	}
 	var names []string

@@ -12,7 +12,7 @@ const (
 	igmp          = 2
 	gre           = 47
 	http          = 80
-	ephemeralPort = 49152
+	ephemeralPort = policy.UsualClientPort
 )
 
 // A service is packets that the rules cannot tell apart but by their addresses.
