@@ -45,7 +45,7 @@ type Entry struct {
 	// Started and Bytes are 0 unless the kernel has been told to keep them. Started is in seconds since 1970.
 	Started int64
 	Bytes   uint64
-	// ControlPorts are the source and destination port of the connection that announced this one. Only the kernel tells them.
+	// ControlPorts are the source and destination port of the connection that announced this one, if they are known.
 	ControlPorts [2]uint16
 
 	// id is the kernel's own identity for the entry.

@@ -54,3 +54,19 @@ func TestAUserspaceEntrySaysWhetherItHasAHelper(t *testing.T) {
 		}
 	}
 }
+
+func TestAUserspaceDataConnectionGetsThePortsOfItsRunningSession(t *testing.T) {
+	entry := func(tuple, rest string) string { return "tcp,orig=(" + tuple + "),reply=()," + rest + "\n" }
+	const toServer, toClient = "src=10.0.0.1,dst=10.0.0.2,", "src=10.0.0.2,dst=10.0.0.1,"
+	listing := entry(toClient+"sport=20,dport=6000", "zone=1,mark=8") + entry(toServer+"sport=7,dport=5000", "zone=1,mark=8") +
+		entry(toServer+"sport=7,dport=5001", "zone=2,mark=8") + entry(toServer+"sport=7,dport=5002", "zone=1") +
+		entry(toServer+"sport=700,dport=21", "zone=1,mark=9,protoinfo=(state=ESTABLISHED),helper=ftp") +
+		entry(toServer+"sport=699,dport=21", "zone=1,mark=8,protoinfo=(state=TIME_WAIT),helper=ftp")
+	got := map[uint16][2]uint16{}
+	err := Userspace(&changingSwitch{listings: []string{listing}}, "netdev").Walk(t.Context(), Filter{}, func(e Entry) { got[e.DestinationPort] = e.ControlPorts })
+	for port, ports := range map[uint16][2]uint16{6000: {700, 21}, 5000: {700, 21}, 5001: {}, 5002: {}, 21: {}} {
+		if err != nil || got[port] != ports {
+			t.Errorf("to port %d: got %v, want %v; %v", port, got[port], ports, err)
+		}
+	}
+}

@@ -50,6 +50,7 @@ func (u userspace) list(ctx context.Context, filter Filter, visit func(Entry), a
 	if err != nil {
 		return err
 	}
+	sessions := ftpSessions(dump)
 	for line := range strings.Lines(dump) {
 		if filter.MarkedOnly && !strings.Contains(line, "mark=") {
 			continue
@@ -57,6 +58,9 @@ func (u userspace) list(ctx context.Context, filter Filter, visit func(Entry), a
 		entry, err := parseEntry(strings.TrimSpace(line))
 		if err != nil {
 			return fmt.Errorf("cannot read the conntrack entry %.200q: %w", line, err)
+		}
+		if !entry.HasHelper {
+			entry.ControlPorts = sessions[sessionOf(entry)]
 		}
 		if filter.admits(entry) {
 			visit(entry)

@@ -8,8 +8,7 @@ import (
 	"github.com/ovsfw/ovsfw/firewall/policy"
 )
 
-// The userspace datapath does not tell the ports of a control connection. Its helpers work at these alone,
-// and a usual port stands for that of an FTP client.
+// The userspace datapath's helpers work at these ports alone. They serve where the control connection was not found.
 const (
 	ftpPort  = 21
 	tftpPort = 69
